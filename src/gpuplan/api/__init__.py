@@ -1,0 +1,1 @@
+"""One function per verb. Only this layer joins the plan file, readers and planning."""

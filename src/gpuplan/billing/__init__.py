@@ -1,0 +1,1 @@
+"""Which GPUs serve each bucket, and what that costs."""

@@ -1,0 +1,1 @@
+"""What one replica sustains, and how many replicas a load needs."""

@@ -1,0 +1,1 @@
+"""Shared types, units, errors and warnings."""

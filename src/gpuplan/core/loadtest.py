@@ -1,0 +1,91 @@
+"""A load-test step, and the objective that it is held to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuplan.core.units import duration, percent
+
+Metric = Literal["ttft", "tpot", "itl", "e2e"]
+METRICS: tuple[Metric, ...] = ("ttft", "tpot", "itl", "e2e")
+METRIC_LABELS: dict[Metric, str] = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "E2E"}
+Arrival = Literal["poisson", "constant", "closed", "burst", "unknown"]
+Statistic = float | Literal["mean"]  # a percentile, or the mean
+
+
+@dataclass(frozen=True)
+class Slo:
+    ttft_s: float | None = None
+    tpot_s: float | None = None
+    itl_s: float | None = None
+    e2e_s: float | None = None
+    percentile: float = 99.0
+    error_rate: float = 0.01
+
+    @property
+    def targets_s(self) -> dict[Metric, float]:
+        stated = zip(METRICS, (self.ttft_s, self.tpot_s, self.itl_s, self.e2e_s), strict=True)
+        return {metric: target_s for metric, target_s in stated if target_s is not None}
+
+    def __str__(self) -> str:
+        targets = [f"{METRIC_LABELS[m]} {duration(s)}" for m, s in self.targets_s.items()]
+        latency = f"p{self.percentile:g} {', '.join(targets)}" if targets else "no latency target"
+        return f"{latency}; errors up to {percent(self.error_rate)}"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One load level on one replica. None means that the file does not say."""
+
+    file: str
+    throughput_rps: float
+    offered_rps: float | None = None  # infinite where everything was sent at once
+    concurrency: int | None = None
+    spacing: Literal["poisson", "constant", "unknown"] = "unknown"
+    duration_s: float | None = None
+    completed: float | None = None
+    failed: float | None = None
+    prompt_tokens: float | None = None
+    output_tokens: float | None = None
+    # As written in the file, impossible values included; read them through the methods.
+    recorded_s: Mapping[tuple[Metric, Statistic], float] = field(default_factory=dict)
+    ttfts_s: tuple[float, ...] = ()  # single requests, in the order sent
+    model: str | None = None
+    sweep: str | None = None  # shared by steps known to have one token mix
+    prompt_set: str | None = None  # shared by steps that seem to have sent the same prompts
+
+    @property
+    def arrival(self) -> Arrival:
+        if self.concurrency is not None:
+            return "closed"
+        return "burst" if self.offered_rps == float("inf") else self.spacing
+
+    @property
+    def open_rps(self) -> float | None:
+        """The offered rate, where it was finite and no cap held it back."""
+        return None if self.arrival in ("closed", "burst") else self.offered_rps
+
+    @property
+    def error_rate(self) -> float | None:
+        if not self.failed:
+            return self.failed
+        completed = self.completed
+        if completed is None:
+            completed = self.throughput_rps * (self.duration_s or 0)
+        return self.failed / (completed + self.failed)
+
+    def statistic_s(self, metric: Metric, statistic: Statistic) -> float | None:
+        value_s = self.recorded_s.get((metric, statistic), 0.0)
+        return value_s if value_s > 0 else None
+
+    def typical_s(self, metric: Metric) -> float | None:
+        return self.statistic_s(metric, "mean") or self.statistic_s(metric, 50.0)
+
+    def at_least(self, metric: Metric, percentile: float) -> tuple[float, float] | None:
+        """The lowest measured percentile that is not below the one asked for, and its value."""
+        measured = [
+            (statistic, value_s)
+            for (name, statistic), value_s in self.recorded_s.items()
+            if name == metric and statistic != "mean" and statistic >= percentile and value_s > 0
+        ]
+        return min(measured, default=None)

@@ -1,0 +1,163 @@
+"""Typed quantities: reading them with their units, and writing them for people."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from gpuplan.core.errors import InputError, shown
+
+HOUR_S = 3600.0
+DAY_S = 24 * HOUR_S
+WEEK_S = 7 * DAY_S
+MONTH_HOURS = 730.0
+MONTH_S = MONTH_HOURS * HOUR_S
+YEAR_S = 12 * MONTH_S
+LARGEST_NUMBER = 1e15  # far above any real count or price, far below overflow in their products
+
+_SECONDS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms msec millisecond milliseconds",
+        1.0: "s sec secs second seconds",
+        60.0: "m min mins minute minutes",
+        HOUR_S: "h hr hrs hour hours",
+        DAY_S: "d day days",
+        WEEK_S: "w week weeks",
+        MONTH_S: "mo month months",
+        YEAR_S: "y yr year years",
+    }.items()
+    for spelling in spellings.split()
+}
+_QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([A-Za-z%]*)\s*")
+_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
+
+
+def _split(value: object, example: str) -> tuple[float, str]:
+    match = _QUANTITY.fullmatch(str(value))
+    if match is None:
+        raise InputError(f"{shown(value)} is not understood; write it like {example}")
+    number = float(match[1])
+    if abs(number) > LARGEST_NUMBER or 0 < abs(number) < 1 / LARGEST_NUMBER:
+        raise InputError(f"{shown(value)} is out of range; write it like {example}")
+    return number, match[2]
+
+
+def parse_duration_s(value: object) -> float:
+    if isinstance(value, timedelta):
+        value = f"{value.total_seconds()}s"
+    number, unit = _split(value, "50ms, 2s, 5m, 1h, 5mo or 3y")
+    if not unit:
+        raise InputError(f"{value} has no unit; write {value}ms, {value}s, {value}m or {value}h")
+    if unit == "M":
+        raise InputError(f"{shown(value)} is ambiguous; write m for minutes or mo for months")
+    if unit.lower() not in _SECONDS:
+        raise InputError(f"{shown(unit)} is not a unit of time; use ms, s, m, h, d, w, mo or y")
+    if number <= 0:
+        raise InputError(f"{shown(value)} must be longer than zero")
+    # Dividing keeps 350ms equal to the 0.35 that a file in milliseconds gives.
+    scale = _SECONDS[unit.lower()]
+    return number / 1000 if scale < 1 else number * scale
+
+
+def parse_share(value: object) -> float:
+    number, unit = _split(value, "1% or 0.01")
+    if unit not in ("", "%"):
+        raise InputError(f"{shown(value)} is not a share; write it like 1% or 0.01")
+    if not unit and number > 1:
+        raise InputError(f"a bare share is a fraction up to 1; for a percentage write {value}%")
+    share = number / 100 if unit else number
+    if not 0 <= share <= 1:
+        raise InputError(f"{shown(value)} must lie between 0% and 100%")
+    return share
+
+
+def parse_percentile(value: object) -> float:
+    number, unit = _split(str(value).lower().removeprefix("p"), "99")
+    if unit not in ("", "%") or not 1 < number <= 100:
+        raise InputError(f"{shown(value)} is not a percentile; write it like 99 or 99.9")
+    return number
+
+
+def parse_positive(value: object) -> float:
+    number, unit = _split(value, "4.50, with no unit or separator")
+    if unit or number <= 0:
+        raise InputError(f"{shown(value)} must be a plain number above zero")
+    return number
+
+
+def parse_count(value: object) -> int:
+    number, unit = _split(value, "8")
+    if unit or not 0 <= number <= 1e9 or not number.is_integer():
+        raise InputError(f"{shown(value)} must be a whole number from zero to a billion")
+    return int(number)
+
+
+def parse_currency(value: object) -> str:
+    code = str(value).strip().upper()
+    if not re.fullmatch("[A-Z]{3}", code):
+        raise InputError(f"{shown(value)} is not a currency; write three letters, like USD")
+    return code
+
+
+def parse_time_zone(value: object) -> str:
+    name = str(value).strip()
+    try:
+        return ZoneInfo("UTC" if name.upper() == "UTC" else name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(
+            f"{shown(value)} is not a time zone; write it like Europe/Berlin or UTC"
+        ) from None
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or every whole one."""
+    if value == 0 or abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}".rstrip("0").rstrip(".")
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share == 0 or abs(share) >= 0.001 else f"{figure(share * 100)}%"
+
+
+def duration(seconds: float) -> str:
+    for size_s, name in ((YEAR_S, "year"), (DAY_S, "day")):
+        if seconds >= size_s:
+            return plural(seconds / size_s, name)
+    for size_s, name in ((HOUR_S, "h"), (60.0, "min"), (1.0, "s")):
+        if seconds >= size_s:
+            return f"{figure(seconds / size_s)} {name}"
+    return f"{figure(seconds * 1000)} ms"
+
+
+def term(seconds: float) -> str:
+    months = seconds / MONTH_S
+    return plural(months, "month") if months.is_integer() and months % 12 else duration(seconds)
+
+
+def money(amount: float, currency: str) -> str:
+    digits = f"{abs(amount):,.0f}" if abs(amount) >= 1000 else f"{abs(amount):,.2f}"
+    if 0 < abs(amount) < 0.1:
+        digits = figure(abs(amount))
+    text = f"{_SYMBOLS[currency]}{digits}" if currency in _SYMBOLS else f"{digits} {currency}"
+    return f"-{text}" if amount < 0 else text
+
+
+def moment(time_s: float, dated: bool) -> str:
+    """A time on the calendar, or else since the start of the trace's own clock."""
+    if not dated or not -6e10 < time_s < 2.5e11:
+        return f"{time_s:,.0f} s"
+    when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time_s)
+    return when.strftime("%Y-%m-%d %H:%M:%S UTC").replace(":00 UTC", " UTC")
+
+
+def plural(count: float, noun: str) -> str:
+    text = figure(count)
+    return f"{text} {noun}" if text == "1" else f"{text} {noun}s"
+
+
+def listed(items: list[str], most: int = 4) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,1 @@
+"""The plan file: its schema and its errors."""

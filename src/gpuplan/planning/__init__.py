@@ -1,0 +1,1 @@
+"""Choosing a fleet and explaining the choice."""

@@ -1,0 +1,98 @@
+"""The cheapest fleet of each strategy, and how sure the search is."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+from gpuplan.core.fleet import Offer, Problem
+from gpuplan.planning.rentals import Choices, all_choices
+from gpuplan.planning.search import Priced, Search, Strategy
+
+# Each strategy's budget, in buckets handled: a second or two. The plans that are promised an
+# exact answer get ten times as much, and rarely need any of the rest.
+WORK = 1e8
+_MAX_SEPARATE_SEARCHES = 32
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: tuple[Priced, ...]  # by rising cost; empty if nothing serves the load
+    gap: float  # the share of the first option's cost that an unseen fleet could still save
+
+
+def choose(problem: Problem, work: float | None = None) -> Choice:
+    problem = replace(problem, offers=_contenders(problem))
+    if not all(any(pool.configs_on(offer) for offer in problem.offers) for pool in problem.pools):
+        return Choice((), 0.0)
+    if work is None:
+        one_type = len({offer.gpu for offer in problem.offers}) == 1
+        work = 10 * WORK if len(problem.pools) == 1 or one_type else WORK
+    choices = all_choices(problem)
+    searches = [Search(problem, "elastic", work)]
+    searches[0].price({}, choices)
+    if any(offer.fixed for offer in problem.offers):
+        if any(choices.values()):
+            searches.append(_search(problem, "hybrid", choices, work))
+        searches.append(_search(problem, "fixed", {name: [] for name in choices}, work))
+    # The sort is stable, so a tie goes to the strategy that commits less.
+    found = (search.best for search in searches if search.best is not None)
+    options = sorted(found, key=lambda option: float(f"{option.monthly_cost:.11g}"))
+    floor = min(search.floor for search in searches)
+    if not options:
+        return Choice((), 0.0 if floor == math.inf else 1.0)
+    gap = 1 - floor / options[0].monthly_cost
+    return Choice(tuple(options), gap if gap > 1e-9 else 0.0)
+
+
+def _search(problem: Problem, strategy: Strategy, choices: Choices, work: float) -> Search:
+    search = Search(problem, strategy, work)
+    for scope in _scopes(problem, choices):
+        search.explore(scope)
+    search.polish(choices)
+    return search
+
+
+def _scopes(problem: Problem, choices: Choices) -> list[Choices]:
+    """One search per way of renting has the tightest bounds, while the ways are few."""
+    ways = math.prod(len(rentals) or 1 for rentals in choices.values())
+    if len(problem.pools) > 1 and ways > _MAX_SEPARATE_SEARCHES:
+        return [choices]
+    per_pool = []
+    for pool in problem.pools:
+        rent = {
+            rental: problem.offer(rental.offer).price_per_gpu_hour
+            * float(pool.config(rental.config).whole_gpus.mean())
+            for rental in choices[pool.name]
+        }
+        per_pool.append([[rental] for rental in sorted(rent, key=rent.__getitem__)] or [[]])
+    return [dict(zip(choices, way, strict=True)) for way in itertools.product(*per_pool)]
+
+
+def _contenders(problem: Problem) -> tuple[Offer, ...]:
+    """The offers that some pool can use and that no other offer can always stand in for."""
+    kept: list[Offer] = []
+    usable = [offer for offer in problem.offers if problem.users(offer) and offer.cap_gpus > 0]
+    # At the same price, the shorter term is the one to keep.
+    for offer in sorted(usable, key=lambda o: (o.price_per_gpu_hour, o.term_s or math.inf)):
+        if not any(_stands_in(problem, cheaper, offer) for cheaper in kept):
+            kept.append(offer)
+    return tuple(offer for offer in usable if offer in kept)
+
+
+def _stands_in(problem: Problem, cheaper: Offer, offer: Offer) -> bool:
+    node_gpus = cheaper.gpus_per_node
+    if (cheaper.gpu, cheaper.fixed) != (offer.gpu, offer.fixed):
+        return False
+    if cheaper.max_gpus is not None or offer.gpus_per_node % node_gpus:
+        return False
+    users = problem.users(cheaper)
+    if not offer.fixed:
+        return users >= problem.users(offer) and cheaper.warm_gpus <= offer.warm_gpus
+    # Moving fixed GPUs between offers must not change which replicas fit, or who takes them.
+    sizes = {c.gpus_per_replica for pool in problem.pools for c in pool.configs_on(cheaper)}
+    siblings = [other for other in problem.offers if other.fixed and other.gpu == offer.gpu]
+    return (
+        len(sizes) == 1
+        and (node_gpus % min(sizes) == 0 or min(sizes) % node_gpus == 0)
+        and all(problem.users(other) == users for other in siblings)
+    )
