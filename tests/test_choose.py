@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.core.fleet import Config, Offer, Pool, Problem
-from gpuplan.planning import choose as choosing
+from gpuplan.planning import boxes
 from gpuplan.planning.choose import choose
 
 
@@ -70,7 +70,7 @@ def test_every_strategy_equals_brute_force(problem):
 @given(problems())
 def test_one_search_over_all_rentals_equals_brute_force(problem):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choosing, "_MAX_SEPARATE_SEARCHES", 0)
+        patch.setattr(boxes, "_MAX_SEPARATE_WAYS", 0)
         assert costs(choose(problem)) == pytest.approx(cheapest_by_strategy(problem))
 
 

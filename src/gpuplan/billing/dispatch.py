@@ -90,7 +90,7 @@ def rent_rest(problem: Problem, fixed: Schedule, rentals: Mapping[str, Rental]) 
 def held_gpus(offer: Offer, needed_gpus: Floats) -> Floats:
     """What an elastic offer in use holds: whole nodes, and never less than its warm minimum."""
     nodes = np.ceil(needed_gpus / offer.gpus_per_node)
-    return np.maximum(nodes * offer.gpus_per_node, offer.warm_gpus)
+    return np.asarray(np.maximum(nodes * offer.gpus_per_node, offer.warm_gpus))
 
 
 def _take(config: Config, left: Floats, room_gpus: Floats | float) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """The one error that bad input raises."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from difflib import get_close_matches
 
 
@@ -32,9 +32,9 @@ class Problems:
         self._found: list[str] = []
 
     @contextmanager
-    def at(self, place: str) -> Iterator[None]:
+    def at(self, place: str | None = None) -> Iterator[None]:
         try:
-            with located(place):
+            with located(place) if place else nullcontext():
                 yield
         except InputError as error:
             self._found.extend(error.problems)
@@ -51,6 +51,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"did you mean '{spelling[nearest[0]]}'?"
     return f"use one of: {', '.join(spelling.values())}"
+
+
+def one_of(value: object, choices: Collection[str]) -> str:
+    name = str(value).strip().lower().replace("-", "_").replace(" ", "_")
+    if name not in choices:
+        raise InputError(f"{shown(value)} is not known; {suggest(name, choices)}")
+    return name
 
 
 def shown(value: object) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from gpuplan.core.load import Floats, round_up
@@ -47,7 +48,11 @@ class Config:
     gpus_per_replica: int
     replicas: Floats  # needed to serve the whole pool, per observed bucket, unrounded
 
-    @property
+    @cached_property
+    def gpus(self) -> Floats:
+        return self.replicas * self.gpus_per_replica
+
+    @cached_property
     def whole_gpus(self) -> Floats:
         return round_up(self.replicas) * self.gpus_per_replica
 
@@ -74,6 +79,9 @@ class Problem:
     pools: tuple[Pool, ...]
     offers: tuple[Offer, ...]
     headroom_gpus: int = 0
+
+    def pool(self, name: str) -> Pool:
+        return next(pool for pool in self.pools if pool.name == name)
 
     def offer(self, name: str) -> Offer:
         return next(offer for offer in self.offers if offer.name == name)

@@ -95,7 +95,9 @@ class Load:
         """Prompt and output tokens per request."""
         requests = 0.0 if self.requests is None else float(self.requests[self.observed].sum())
         prompt, output = (
-            None if tokens is None or not requests else float(tokens[self.observed].sum()) / requests
+            None
+            if tokens is None or not requests
+            else float(tokens[self.observed].sum()) / requests
             for tokens in (self.prompt_tokens, self.output_tokens)
         )
         return prompt, output
@@ -109,7 +111,9 @@ class Load:
             load = replace(load, prompt_tokens=self.requests * prompt_tokens)
         if load.output_tokens is None and output_tokens is not None:
             load = replace(load, output_tokens=self.requests * output_tokens)
-        if load.residency is None and not (load.prompt_tokens is None or load.output_tokens is None):
+        if load.residency is None and not (
+            load.prompt_tokens is None or load.output_tokens is None
+        ):
             held = residency_of_totals(self.requests, load.prompt_tokens, load.output_tokens)
             load = replace(load, residency=held)
         return load

@@ -3,7 +3,8 @@
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -38,6 +39,7 @@ class Result:
     kind: ClassVar[str]
     assumptions: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
+    inputs: tuple[Path, ...] = field(default=(), metadata=NOT_IN_JSON, repr=False, compare=False)
 
     @property
     def feasible(self) -> bool:
@@ -53,7 +55,7 @@ class Result:
 
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
-        kept = [field.name for field in fields(value) if field.metadata.get("json", True)]
+        kept = [each.name for each in fields(value) if each.metadata.get("json", True)]
         return {name: _plain(getattr(value, name)) for name in kept}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

@@ -21,20 +21,18 @@ from gpuplan.planning.rentals import Choices
 class Cuts:
     """Bounds for one set of rental choices. A box is a range of nodes for each fixed offer."""
 
-    def __init__(self, problem: Problem, fixed: Sequence[Offer], choices: Choices) -> None:
+    def __init__(
+        self, problem: Problem, fixed: Sequence[Offer], node_cost: Floats, choices: Choices
+    ) -> None:
         self._problem, self._fixed, self._choices = problem, fixed, choices
         self._node_gpus = np.array([offer.gpus_per_node for offer in fixed], dtype=np.float64)
-        prices = np.array([offer.price_per_gpu_hour for offer in fixed])
-        self.node_cost = self._node_gpus * prices * MONTH_HOURS
+        self._node_cost = node_cost
         types = list(dict.fromkeys(offer.gpu for offer in fixed))
         self._of_type = np.array([[offer.gpu == gpu for gpu in types] for offer in fixed])
-        self._gpus = {
-            config: _least_gpus(pool, config) for pool in problem.pools for config in pool.configs
-        }
         self._rent = {
             pool.name: np.minimum.reduce(
                 [
-                    self._gpus[pool.config(rental.config)]
+                    _least_gpus(pool, pool.config(rental.config))
                     * problem.offer(rental.offer).price_per_gpu_hour
                     for rental in choices[pool.name]
                 ]
@@ -58,7 +56,7 @@ class Cuts:
         """Add what a priced fleet teaches. True if that raised the bound at the fleet."""
         known = float(self.bound(nodes[None], nodes[None])[0])
         worthwhile = known + 2e-5 * abs(known) + 1e-9
-        rows = [self._rent_cut(fixed.unmet, worthwhile - float(nodes @ self.node_cost))]
+        rows = [self._rent_cut(fixed.unmet, worthwhile - float(nodes @ self._node_cost))]
         if final.unmet:
             rows.append(self._shortage_cut(fixed.unmet, final.unmet, ceiling))
         count = len(self._rows)
@@ -73,7 +71,7 @@ class Cuts:
 
         offers = len(self._fixed)
         constants = self._rows[:, 0] + self._rows[:, 1 + offers :] @ self._spares(low[None])[0]
-        scale = float(self.node_cost.max())
+        scale = float(self._node_cost.max())
         solved = linprog(
             np.r_[np.zeros(offers), 1.0],
             A_ub=np.c_[self._rows[:, 1 : 1 + offers] / scale, -np.ones(len(self))],
@@ -102,7 +100,7 @@ class Cuts:
 
     def _cut(self, constant: float, gpu_values: Floats) -> Floats:
         spare_values = np.where(self._of_type, gpu_values[:, None], np.inf).min(axis=0)
-        slopes = self.node_cost - gpu_values * self._node_gpus
+        slopes = self._node_cost - gpu_values * self._node_gpus
         return np.concatenate([[constant], slopes, spare_values])
 
     def _rent_cut(self, left: Mapping[str, Floats], to_beat: float) -> Floats | None:
@@ -127,7 +125,7 @@ class Cuts:
     ) -> Floats | None:
         """A steep cut against fleets that are too small for this one's worst bucket."""
         pools = {pool.name: pool for pool in self._problem.pools}
-        size = {name: self._gpus[pools[name].configs[0]] for name in left}
+        size = {name: _least_gpus(pools[name], pools[name].configs[0]) for name in left}
         worst = int(np.sum([unmet[name] * size[name] for name in unmet], axis=0).argmax())
         bucket = slice(worst, worst + 1)
         offers = {
@@ -146,7 +144,7 @@ class Cuts:
             return None
         missing = needed * (1 - 1e-7) - capped_values @ [offer.cap_gpus for offer in capped]
         steepness = 1000 * ceiling / needed
-        return self._cut(missing * steepness, fixed_values * steepness)
+        return self._cut(float(missing) * steepness, fixed_values * steepness)
 
     def _relax(
         self, offers: Sequence[Offer], worth: Mapping[str, Floats], buckets: slice
@@ -158,23 +156,21 @@ class Cuts:
         values: dict[tuple[Config, ...], Floats] = {}  # offers that serve alike share a value
         keys = []
         for offer in offers:
-            uses = [(pool.name, config) for pool in pools for config in pool.configs_on(offer)]
+            uses = [(pool, config) for pool in pools for config in pool.configs_on(offer)]
             keys.append(tuple(config for _, config in uses))
             if keys[-1] in values:
                 continue
             value = nothing
-            for name, config in uses:
+            needs = [(pool.name, _least_gpus(pool, config)[buckets]) for pool, config in uses]
+            for name, gpus in needs:
                 if name in worth:
-                    gpus = np.maximum(self._gpus[config][buckets], 1e-300)
-                    value = np.maximum(value, worth[name] / gpus)
-            for name, config in uses:
-                least[name] = np.minimum(least[name], value * self._gpus[config][buckets])
+                    value = np.maximum(value, worth[name] / np.maximum(gpus, 1e-300))
+            for name, gpus in needs:
+                least[name] = np.minimum(least[name], value * gpus)
             values[keys[-1]] = value
         return [values[key] for key in keys], least
 
 
 def _least_gpus(pool: Pool, config: Config) -> Floats:
     # With one config the replicas add up to a whole number wherever they run.
-    if len(pool.configs) == 1:
-        return config.whole_gpus
-    return config.replicas * config.gpus_per_replica
+    return config.whole_gpus if len(pool.configs) == 1 else config.gpus

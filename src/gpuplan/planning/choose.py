@@ -1,17 +1,20 @@
 """The cheapest fleet of each strategy, and how sure the search is."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpuplan.core.fleet import Offer, Problem
+from gpuplan.planning.boxes import explore
+from gpuplan.planning.frontier import climb, frontier
 from gpuplan.planning.rentals import Choices, all_choices
-from gpuplan.planning.search import Priced, Search, Strategy
+from gpuplan.planning.search import Priced, Search
 
 # Each strategy's budget, in buckets handled: a second or two. The plans that are promised an
-# exact answer get ten times as much, and rarely need any of the rest.
-WORK = 1e8
-_MAX_SEPARATE_SEARCHES = 32
+# exact answer get five times as much, and rarely need any of the rest.
+WORK = 2e8
+SIDE_WORK = 2e7  # for the many searches that only explain the answer
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,8 @@ def choose(problem: Problem, work: float | None = None) -> Choice:
         return Choice((), 0.0)
     if work is None:
         one_type = len({offer.gpu for offer in problem.offers}) == 1
-        work = 10 * WORK if len(problem.pools) == 1 or one_type else WORK
-    choices = all_choices(problem)
-    searches = [Search(problem, "elastic", work)]
-    searches[0].price({}, choices)
-    if any(offer.fixed for offer in problem.offers):
-        if any(choices.values()):
-            searches.append(_search(problem, "hybrid", choices, work))
-        searches.append(_search(problem, "fixed", {name: [] for name in choices}, work))
+        work = 5 * WORK if len(problem.pools) == 1 or one_type else WORK
+    searches = _searches(problem, work)
     # The sort is stable, so a tie goes to the strategy that commits less.
     found = (search.best for search in searches if search.best is not None)
     options = sorted(found, key=lambda option: float(f"{option.monthly_cost:.11g}"))
@@ -44,28 +41,27 @@ def choose(problem: Problem, work: float | None = None) -> Choice:
     return Choice(tuple(options), gap if gap > 1e-9 else 0.0)
 
 
-def _search(problem: Problem, strategy: Strategy, choices: Choices, work: float) -> Search:
-    search = Search(problem, strategy, work)
-    for scope in _scopes(problem, choices):
-        search.explore(scope)
-    search.polish(choices)
-    return search
-
-
-def _scopes(problem: Problem, choices: Choices) -> list[Choices]:
-    """One search per way of renting has the tightest bounds, while the ways are few."""
-    ways = math.prod(len(rentals) or 1 for rentals in choices.values())
-    if len(problem.pools) > 1 and ways > _MAX_SEPARATE_SEARCHES:
-        return [choices]
-    per_pool = []
-    for pool in problem.pools:
-        rent = {
-            rental: problem.offer(rental.offer).price_per_gpu_hour
-            * float(pool.config(rental.config).whole_gpus.mean())
-            for rental in choices[pool.name]
-        }
-        per_pool.append([[rental] for rental in sorted(rent, key=rent.__getitem__)] or [[]])
-    return [dict(zip(choices, way, strict=True)) for way in itertools.product(*per_pool)]
+def _searches(problem: Problem, work: float) -> list[Search]:
+    choices = all_choices(problem)
+    no_rentals: Choices = {name: [] for name in choices}
+    elastic, hybrid, fixed = (Search(problem, s, work) for s in ("elastic", "hybrid", "fixed"))
+    elastic.price(np.zeros_like(elastic.top), choices)
+    if not fixed.fixed:
+        return [elastic]
+    nodes = frontier(fixed)
+    if nodes is None:
+        explore(fixed, no_rentals)
+    else:
+        climb(fixed, nodes, no_rentals)
+    fixed.polish(no_rentals)
+    if any(choices.values()):
+        if nodes is not None:
+            climb(hybrid, nodes, choices)
+        # The frontier lacks hybrids whose fixed part costs more than covering the whole peak.
+        if nodes is None or (fixed.best is not None and hybrid.to_beat > fixed.to_beat):
+            explore(hybrid, choices)
+        hybrid.polish(choices)
+    return [elastic, hybrid, fixed]
 
 
 def _contenders(problem: Problem) -> tuple[Offer, ...]:

@@ -1,5 +1,6 @@
 """Which elastic offer each pool should rent from, once the fixed GPUs have served."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -50,7 +51,6 @@ def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) 
         return Assignment(only, math.inf, 0)
     needs = _needs(problem, fixed, choices)
     pools = sorted(needs, key=lambda name: -needs[name][0].unrounded_cost)
-    least_after = np.cumsum([0, *(needs[name][0].unrounded_cost for name in pools[::-1])])[::-1]
 
     def cost_of(needed_gpus: dict[str, Floats]) -> float:
         held = {name: held_gpus(problem.offer(name), gpus) for name, gpus in needed_gpus.items()}
@@ -59,21 +59,23 @@ def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) 
         return bill(Schedule(elastic_gpus=held), problem.offers).monthly_cost
 
     # Sharing one offer is the usual winner, and the search would reach it last.
-    best_cost, best = math.inf, [max(needs[name], key=lambda n: _room(problem, n)) for name in pools]
+    best_cost, best = (
+        math.inf,
+        [max(needs[name], key=lambda n: _room(problem, n)) for name in pools],
+    )
     for offer in dict.fromkeys(need.rental.offer for name in pools for need in needs[name]):
         picks = [min(needs[name], key=lambda n: n.rental.offer != offer) for name in pools]
         if sum(need.unrounded_cost for need in picks) < best_cost:
-            together: dict[str, Floats] = {}
-            for need in picks:
-                together = _with(together, need)
-            if (cost := cost_of(together)) < best_cost:
-                best_cost, best = cost, picks
+            cost = cost_of(functools.reduce(_with, picks, {}))
+            best_cost, best = (cost, picks) if cost < best_cost else (best_cost, best)
 
     floor, steps = math.inf, sum(map(len, needs.values()))
-    stack: list[tuple[list[_Need], dict[str, Floats]]] = [([n], {}) for n in needs[pools[0]][::-1]]
+    least_after = _least_after(problem, [needs[name] for name in pools])
+    stack: list[tuple[float, list[_Need], dict[str, Floats]]]
+    rest = sum(needs[name][0].unrounded_cost for name in pools[1:])
+    stack = [(need.unrounded_cost + rest, [need], {}) for need in needs[pools[0]][::-1]]
     while stack:
-        picks, before = stack.pop()
-        bound = sum(need.unrounded_cost for need in picks) + least_after[len(picks)]
+        bound, picks, before = stack.pop()
         if bound >= best_cost * (1 - 1e-12):
             continue
         if steps >= max_steps:
@@ -85,8 +87,9 @@ def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) 
             continue
         if len(picks) == len(pools):
             best_cost, best = cost, picks
-        else:
-            stack += [([*picks, need], together) for need in needs[pools[len(picks)]][::-1]]
+            continue
+        bound = cost + _least_extra(problem, together, least_after[len(picks)])
+        stack += [(bound, [*picks, need], together) for need in needs[pools[len(picks)]][::-1]]
     rentals = {name: need.rental for name, need in zip(pools, best, strict=True)}
     return Assignment(rentals, floor, steps)
 
@@ -104,6 +107,23 @@ def _needs(problem: Problem, fixed: Schedule, choices: Choices) -> dict[str, lis
             found.append(_Need(float(gpus.mean()) * price * MONTH_HOURS, rental, gpus))
         needs[pool.name] = sorted(found, key=lambda need: need.unrounded_cost)
     return needs
+
+
+def _least_after(problem: Problem, needs: list[list[_Need]]) -> dict[int, Floats]:
+    """For each depth, the least that the pools from there on add to the hourly rent."""
+    least: dict[int, Floats] = {}
+    for depth in range(len(needs) - 1, 0, -1):
+        rents = [n.gpus * problem.offer(n.rental.offer).price_per_gpu_hour for n in needs[depth]]
+        least[depth] = np.minimum.reduce(rents) + least.get(depth + 1, 0.0)
+    return least
+
+
+def _least_extra(problem: Problem, needed_gpus: dict[str, Floats], hourly_rent: Floats) -> float:
+    """What more pools must add a month, if they use all the GPUs already held and idle."""
+    for name, gpus in needed_gpus.items():
+        offer = problem.offer(name)
+        hourly_rent = hourly_rent - (held_gpus(offer, gpus) - gpus) * offer.price_per_gpu_hour
+    return float(np.maximum(hourly_rent, 0).mean()) * MONTH_HOURS
 
 
 def _with(needed_gpus: dict[str, Floats], need: _Need) -> dict[str, Floats]:

@@ -1,0 +1,132 @@
+"""`decide`: read a plan and the files that it names, and choose a fleet."""
+
+from functools import cache
+from pathlib import Path
+
+from gpuplan.api.arguments import read_from
+from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, StatedGoodput
+from gpuplan.capacity.mix import judge_mixes
+from gpuplan.core.errors import InputError, Problems, located
+from gpuplan.core.fleet import Offer
+from gpuplan.core.loadtest import Slo
+from gpuplan.core.results import Notice
+from gpuplan.core.traffic import Traffic
+from gpuplan.planfile.document import Document
+from gpuplan.planfile.read import read_plan
+from gpuplan.planfile.rules import gpu_key
+from gpuplan.planfile.schema import Plan, PoolSpec
+from gpuplan.planning import decide as planning
+from gpuplan.planning.case import Candidate, Case, Today, Workload
+from gpuplan.planning.decision import Decision
+from gpuplan.planning.sizing import shared_grid
+from gpuplan.readers.files import Source
+from gpuplan.readers.loadtests.formats import read_load_tests
+from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
+
+
+def decide(plan: str | Path) -> Decision:
+    """The cheapest fleet that meets a plan's objective.
+
+    Where none does, the result's `best` is None and `nearest_miss` says why.
+    """
+    spec, document = read_plan(Path(plan))
+    case = _read_case(spec, document)
+    with located(str(plan)):
+        return read_from(planning.decide(case), [Source(document.path), *spec.sources])
+
+
+def _read_case(plan: Plan, document: Document) -> Case:
+    problems = Problems()
+    traffics = _read_traffic(plan, document, problems)
+    candidates = _read_candidates(plan, document, problems)
+    problems.raise_any()
+    workloads = [
+        Workload(
+            name,
+            traffics[name],
+            candidates[name],
+            _slo(plan, pool),
+            None if pool.offers is None else frozenset(pool.offers),
+            pool.traffic_factor,
+            pool.burst_factor,
+        )
+        for name, pool in plan.pools.items()
+    ]
+    offers = [
+        Offer(name, gpu=_gpu(plan, o.gpu), term_s=o.term, **o.model_dump(exclude={"gpu", "term"}))
+        for name, o in plan.offers.items()
+    ]
+    today = None if plan.current is None else Today(**plan.current.model_dump())
+    return Case(
+        (*workloads,), (*offers,), plan.policy.headroom_gpus, plan.currency, plan.title, today
+    )
+
+
+def _read_traffic(plan: Plan, document: Document, problems: Problems) -> dict[str, Traffic]:
+    def place(name: str) -> str:
+        return document.place("pools", name, "demand" if plan.pools[name].demand else "traffic")
+
+    sources: dict[str, TrafficSource] = {}
+    for name, pool in plan.pools.items():
+        with problems.at(place(name)):
+            sources[name] = _open_traffic(pool, plan.bucket)
+    bucket_s = plan.bucket or default_bucket_s(list(sources.values()))
+    traffics: dict[str, Traffic] = {}
+    for name, source in sources.items():
+        if source.files:
+            with problems.at(place(name)):
+                traffics[name] = source.read(bucket_s)
+    with problems.at(str(document.path)):
+        grid = shared_grid(traffics) if traffics else None
+        for name, source in sources.items():
+            if not source.files:
+                with problems.at(place(name)):
+                    traffics[name] = source.read(bucket_s, grid)
+    return traffics
+
+
+def _open_traffic(pool: PoolSpec, bucket_s: float | None) -> TrafficSource:
+    spec = pool.traffic or pool.demand
+    assert spec is not None
+    source = TrafficSource.open(spec.files, spec.options, bucket_s)
+    if pool.demand and source.layout != "demand_series":
+        raise InputError("needs a series with timestamp and gpus; for requests, use traffic")
+    if pool.traffic and source.layout == "demand_series":
+        raise InputError("this series is already in GPUs; give it as demand, with a gpu")
+    if pool.traffic and source.hidden_peaks:
+        raise InputError(source.hidden_peaks)
+    return source
+
+
+def _read_candidates(
+    plan: Plan, document: Document, problems: Problems
+) -> dict[str, tuple[Candidate, ...]]:
+    read_once = cache(read_load_tests)  # pools often share one set of tests
+    candidates = {}
+    for name, pool in plan.pools.items():
+        found = []
+        if pool.gpu is not None:
+            found.append(Candidate(pool.gpu, _gpu(plan, pool.gpu), 1, GivenInGpus()))
+        for label, config in pool.configs.items():
+            with problems.at(document.place("pools", name, "configs", label, "load_tests")):
+                capacity: Capacity
+                warnings: list[Notice] = []
+                if config.goodput_rps is not None:
+                    capacity = StatedGoodput(config.goodput_rps)
+                else:
+                    steps, warnings = read_once(tuple(config.load_tests or ()))
+                    capacity = LoadTested(judge_mixes(steps, _slo(plan, pool) or Slo()))
+                gpu = _gpu(plan, config.gpu)
+                found.append(Candidate(label, gpu, config.gpus_per_replica, capacity, (*warnings,)))
+        candidates[name] = tuple(found)
+    return candidates
+
+
+def _slo(plan: Plan, pool: PoolSpec) -> Slo | None:
+    spec = pool.slo or plan.slo
+    return None if spec is None or pool.demand else spec.slo
+
+
+def _gpu(plan: Plan, name: str) -> str:
+    """A GPU's name as the first offer for it spells it."""
+    return next((o.gpu for o in plan.offers.values() if gpu_key(o.gpu) == gpu_key(name)), name)

@@ -1,0 +1,41 @@
+# A gpuplan plan. Run it with:  gpuplan decide plan.yaml
+# Its traffic, load tests and prices are synthetic: replace them with yours.
+# Paths are relative to this file. Durations and shares carry their unit (50ms, 1y, 1%).
+version: 1
+title: Synthetic example
+currency: USD
+
+# Demand is worked out for each bucket of this width.
+bucket: 5m
+
+# The objective. A load step passes if every target holds at the percentile.
+# The targets are ttft, tpot, itl and e2e; state those that you promise.
+slo: {ttft: 1s, tpot: 50ms, percentile: 99, error_rate: 1%}
+
+# One pool for each model or tenant that is routed apart.
+pools:
+  chat:
+    # A request log or a series: one file, a glob, or a list. With no log, describe it:
+    #   traffic: {requests_per_day: 5000000, shape: office_hours, prompt_tokens: 900, output_tokens: 250}
+    traffic: synthetic-traffic.csv
+    # Size for 15% above each bucket's mean, for the bursts inside it.
+    burst_factor: 1.15
+    # The candidate ways to serve it, each load-tested on one replica.
+    # With no load test, state the figure:  {gpu: H100-SXM, goodput_rps: 9}
+    configs:
+      h100: {gpu: H100-SXM, gpus_per_replica: 1, load_tests: synthetic-h100.csv}
+      l40s: {gpu: L40S, gpus_per_replica: 2, load_tests: synthetic-l40s.csv}
+
+# What you can buy. Prices are for one GPU for one hour; an owned price should cover
+# capital, power, space and staff, spread over the term. max_gpus caps any offer.
+offers:
+  buy-h100:     {kind: owned, gpu: H100-SXM, price_per_gpu_hour: 2.20, gpus_per_node: 8, term: 4y}
+  reserve-h100: {kind: committed, gpu: H100-SXM, price_per_gpu_hour: 3.10, gpus_per_node: 8, term: 1y}
+  cloud-h100:   {kind: on_demand, gpu: H100-SXM, price_per_gpu_hour: 4.50, warm_minimum_gpus: 2}
+  cloud-l40s:   {kind: on_demand, gpu: L40S, price_per_gpu_hour: 1.10, gpus_per_node: 2}
+
+# Spare GPUs of each type that you own or commit to. They are paid for and serve nothing.
+policy: {headroom_gpus: 1}
+
+# What you run today, to show the saving. Or give the bill:  current: {monthly_cost: 90000}
+current: {gpus: {reserve-h100: 32}}

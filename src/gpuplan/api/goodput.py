@@ -1,0 +1,30 @@
+"""`goodput`: what one replica sustains."""
+
+from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
+from gpuplan.capacity.goodput import Goodput, summarise_goodput
+from gpuplan.capacity.mix import judge_mixes
+from gpuplan.planfile.faults import read_options
+from gpuplan.planfile.schema import Files, SloSpec
+from gpuplan.readers.loadtests.formats import read_load_tests
+
+
+class _Options(SloSpec):
+    files: Files
+
+
+def goodput(
+    tests: Paths,
+    *,
+    ttft: Duration | None = None,
+    tpot: Duration | None = None,
+    itl: Duration | None = None,
+    e2e: Duration | None = None,
+    percentile: Number = 99,
+    error_rate: Number = 0.01,
+) -> Goodput:
+    """Judge every load step against the objective, and give each token mix's goodput."""
+    targets = {"ttft": ttft, "tpot": tpot, "itl": itl, "e2e": e2e}
+    others = {"files": path_list(tests) or [], "percentile": percentile, "error_rate": error_rate}
+    spec = read_options(_Options, targets | others)
+    steps, warnings = read_load_tests(spec.files)
+    return read_from(summarise_goodput(judge_mixes(steps, spec.slo), warnings), spec.files)

@@ -1,0 +1,45 @@
+"""`traffic`: what a log or series holds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
+from gpuplan.core.results import Notice
+from gpuplan.core.units import duration
+from gpuplan.planfile.faults import read_options
+from gpuplan.planfile.schema import BucketS, TrafficSpec
+from gpuplan.planning.traffic import TrafficSummary, summarise_traffic
+from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
+
+
+class _Options(TrafficSpec):
+    bucket: BucketS | None = None
+
+
+def traffic(
+    files: Paths | None = None,
+    *,
+    bucket: Duration | None = None,
+    columns: Mapping[str, str] | None = None,
+    time_unit: str | None = None,
+    time_zone: str | None = None,
+    date_order: str | None = None,
+    step: Duration | None = None,
+    sum_repeats: bool = False,
+    gap_after: Duration | None = None,
+    shape: str | None = None,
+    requests_per_day: Number | None = None,
+    prompt_tokens: Number | None = None,
+    output_tokens: Number | None = None,
+) -> TrafficSummary:
+    """The size and shape of a request log or series, or of traffic described without files."""
+    spec = read_options(_Options, locals() | {"files": path_list(files)})
+    source = TrafficSource.open(spec.files, spec.options, spec.bucket)
+    # A finer bucket would report a peak that the series never recorded.
+    finest_s = 0.0 if spec.shape else source.finest_bucket_s
+    bucket_s = max(spec.bucket or default_bucket_s([source]), finest_s)
+    summary = read_from(summarise_traffic(source.read(bucket_s)), spec.files)
+    if spec.bucket and bucket_s > spec.bucket:
+        message = f"the series steps by {duration(bucket_s)}, so that is the bucket"
+        return replace(summary, warnings=(Notice("bucket_below_step", message), *summary.warnings))
+    return summary

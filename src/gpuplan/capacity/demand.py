@@ -1,0 +1,160 @@
+"""From load to replicas."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from gpuplan.capacity.doubts import doubts
+from gpuplan.capacity.goodput import MixResult, mix_result
+from gpuplan.capacity.mix import Mix, mix_label
+from gpuplan.capacity.sweeps import SAME_MIX, length_ratio
+from gpuplan.capacity.work_model import WorkModel
+from gpuplan.core.errors import InputError
+from gpuplan.core.load import Floats, Load, residency
+from gpuplan.core.results import Basis, Notice
+from gpuplan.core.units import percent
+
+_NEAR_THE_TESTS = 1.25  # lengths this far past the tested range are not yet extrapolation
+_NOTABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The replicas that a load needs on one config, per bucket and unrounded."""
+
+    basis: Basis
+    replicas: Floats | None  # None where the config cannot serve the load; see `rejection`
+    fewest_replicas: Floats | None = None  # at the top of the goodput bracket, if it has one
+    rejection: str | None = None
+    mixes: tuple[MixResult, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+
+
+class Capacity(Protocol):
+    """What one replica of a config sustains."""
+
+    def demand(self, load: Load) -> Demand: ...
+
+
+@dataclass(frozen=True)
+class GivenInGpus:
+    """For a demand series, where a replica is one GPU."""
+
+    def demand(self, load: Load) -> Demand:
+        assert load.gpus is not None
+        return Demand("stated", load.gpus)
+
+
+@dataclass(frozen=True)
+class StatedGoodput:
+    goodput_rps: float
+
+    def demand(self, load: Load) -> Demand:
+        return Demand("stated", _by_requests(load, self.goodput_rps))
+
+
+@dataclass(frozen=True)
+class LoadTested:
+    mixes: Sequence[Mix]
+
+    def demand(self, load: Load) -> Demand:
+        by_nearness = sorted(
+            self.mixes,
+            key=lambda mix: (
+                length_ratio(load.mean_lengths(), (mix.prompt_tokens, mix.output_tokens)),
+                mix.best is None,
+            ),
+        )
+        results, warnings = tuple(map(mix_result, self.mixes)), doubts(by_nearness)
+        if rejection := _rejection(by_nearness):
+            return Demand("measured", None, rejection=rejection, mixes=results)
+        passing = [mix for mix in self.mixes if mix.goodput_rps]
+        sized = [mix for mix in passing if mix.prompt_tokens and mix.output_tokens]
+        known = [length is not None for length in load.mean_lengths()]
+        if len(self.mixes) > 1 and not (sized and all(known)):
+            raise InputError(
+                f"the load tests cover {len(self.mixes)} token mixes, and nothing says which one "
+                "the traffic has; give both of them prompt_tokens and output_tokens, or name the "
+                "tests of one mix"
+            )
+        used = sized if sized and any(known) else passing
+        rates_rps = [mix.goodput_rps or 0.0 for mix in used]
+        highs_rps = [mix.goodput_high_rps or mix.goodput_rps or 0.0 for mix in used]
+        basis: Basis = "measured"
+        if not all(known) or not sized:
+            lacking = "the traffic lacks" if sized else "the load tests lack"
+            message = f"{lacking} token lengths, so requests are taken to be like those tested"
+            warnings.append(Notice("lengths_unknown", message))
+        if sized and any(known):
+            load = load.with_lengths(used[0].prompt_tokens, used[0].output_tokens)
+            lengths = [(mix.prompt_tokens or 0.0, mix.output_tokens or 0.0) for mix in used]
+            replicas, fewest = (_by_tokens(load, lengths, r) for r in (rates_rps, highs_rps))
+            warnings += _beyond_the_tests(load, lengths, replicas)
+            basis = "measured" if _as_tested(load, lengths, rates_rps, replicas) else "scaled"
+        else:
+            replicas, fewest = (_by_requests(load, rps[0]) for rps in (rates_rps, highs_rps))
+        bracketed = any(mix.goodput_high_rps for mix in used)
+        return Demand(basis, replicas, fewest if bracketed else None, None, results, (*warnings,))
+
+
+def _rejection(by_nearness: Sequence[Mix]) -> str | None:
+    """Mixes that pass cannot vouch for traffic that is more like one that never does."""
+    nearest, *others = by_nearness
+    if nearest.best is not None:
+        return None
+    where = f" at {nearest.label}, the mix most like the traffic" if others else ""
+    return f"no load step passes{where}; the nearest is {nearest.nearest_miss()}"
+
+
+def _by_requests(load: Load, goodput_rps: float) -> Floats:
+    assert load.requests is not None
+    return load.requests / load.grid.bucket_s / goodput_rps
+
+
+def _totals(load: Load) -> tuple[Floats, Floats, Floats, Floats]:
+    totals = load.columns
+    return totals["requests"], totals["prompt_tokens"], totals["output_tokens"], totals["residency"]
+
+
+def _by_tokens(load: Load, lengths: list[tuple[float, float]], rates_rps: list[float]) -> Floats:
+    work_s = WorkModel.fit(lengths, rates_rps).replica_seconds(*_totals(load))
+    return work_s / np.float64(load.grid.bucket_s)
+
+
+def _as_tested(
+    load: Load, lengths: list[tuple[float, float]], rates_rps: list[float], replicas: Floats
+) -> bool:
+    """Whether the traffic has a tested mix, and the correction changed next to nothing."""
+    return any(
+        length_ratio(load.mean_lengths(), tested) <= SAME_MIX
+        and np.allclose(replicas[load.observed], _by_requests(load, rps)[load.observed], rtol=0.02)
+        for tested, rps in zip(lengths, rates_rps, strict=True)
+    )
+
+
+def _beyond_the_tests(
+    load: Load, lengths: list[tuple[float, float]], replicas: Floats
+) -> list[Notice]:
+    requests, prompt_tokens, output_tokens, _ = _totals(load)
+    busy = load.observed & (requests > 0)
+
+    def terms(prompt: Floats, output: Floats) -> Floats:
+        # The root puts residency on the scale of a length.
+        return np.maximum(np.c_[prompt, output, np.sqrt(residency(prompt, output))], 1)
+
+    tested = terms(*np.array(lengths).T)
+    seen = terms(prompt_tokens[busy] / requests[busy], output_tokens[busy] / requests[busy])
+    beyond = np.maximum(seen / tested.max(axis=0), tested.min(axis=0) / seen).max(axis=1)
+    outside = beyond > _NEAR_THE_TESTS
+    work = replicas[busy]
+    if work[outside].sum() <= _NOTABLE_SHARE * work.sum():
+        return []
+    heaviest = seen[outside][work[outside].argmax()]
+    factor = float(np.average(beyond[outside], weights=work[outside]))
+    message = (
+        f"{percent(work[outside].sum() / work.sum())} of the load lies outside the tested token "
+        f"mixes, by {factor:.1f}× on average; test at {mix_label(*heaviest[:2])}"
+    )
+    return [Notice("outside_tested_mixes", message)]

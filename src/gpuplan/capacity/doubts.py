@@ -1,0 +1,191 @@
+"""Why a load test may not carry a purchase, and the test that would settle it."""
+
+import itertools
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpuplan.capacity.judge import overloaded, queue_is_guessed, unmeasured
+from gpuplan.capacity.mix import Mix, load_label
+from gpuplan.capacity.sweeps import load_level
+from gpuplan.core.loadtest import METRIC_LABELS, Step
+from gpuplan.core.results import Notice
+from gpuplan.core.units import duration, figure, listed, plural
+
+_WIDE_BRACKET = 1.2
+_SHORTEST_RUN_S = 60.0
+_REQUEST_LIVES = 5  # a run shorter than this many requests, end to end, never settles
+_NEXT_RUN_S = 300.0
+
+
+def doubts(mixes: Sequence[Mix]) -> list[Notice]:
+    """One warning of each kind, however many mixes share it, told of the first that does."""
+    found: dict[str, list[tuple[Mix, str]]] = {}
+    for mix in mixes:
+        for code, message in dict(itertools.chain(_of_data(mix), _of_method(mix))).items():
+            found.setdefault(code, []).append((mix, message))
+    notices = []
+    for code, cases in found.items():
+        mix, message = cases[0]
+        if len(mixes) > 1:
+            others = f" and {len(cases) - 1} more of {len(mixes)} mixes" if cases[1:] else ""
+            message += f" (at {mix.label}{others})"
+        notices.append(Notice(code, message))
+    models = sorted({judged.step.model or "" for mix in mixes for judged in mix.steps} - {""})
+    if len(models) > 1:
+        message = f"the files test different models ({listed(models)}); give one config's only"
+        notices.insert(0, Notice("mixed_models", message))
+    if not mixes[0].slo.targets_s:
+        message = "no latency target is set, so steps pass however slow they are"
+        notices.insert(0, Notice("no_latency_target", message))
+    return notices
+
+
+def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
+    for judged in mix.steps:
+        step = judged.step
+        for (metric, statistic), value_s in step.recorded_s.items():
+            if value_s <= 0:
+                name = statistic if statistic == "mean" else f"p{statistic:g}"
+                yield (
+                    "impossible_latency",
+                    f"a {name} {METRIC_LABELS[metric]} of {value_s * 1000:.3g} ms is impossible "
+                    "and counts as not measured",
+                )
+        if (implied_s := _implied_tpot_s(step)) and (tpot_s := step.statistic_s("tpot", "mean")):  # noqa: SIM102
+            if implied_s > 1.5 * tpot_s:
+                yield (
+                    "latencies_disagree",
+                    f"mean TPOT is {duration(tpot_s)} at {load_label(step)}, but the other means "
+                    f"imply {duration(implied_s)}; check the columns",
+                )
+        if judged.passed and step.failed is None:
+            yield "failures_unrecorded", "failed requests were not counted, and are taken as none"
+        if queue_is_guessed(step):
+            yield (
+                "queue_guessed",
+                "without duration, TPOT and output length, a queue counts as stable when 90% of "
+                "the offered rate completed",
+            )
+
+
+def _of_method(mix: Mix) -> Iterator[tuple[str, str]]:
+    steps = [judged.step for judged in mix.steps]
+    if (levels := len(set(map(load_level, steps)))) < 3:
+        yield "few_load_levels", f"only {plural(levels, 'load level')}; test at least three"
+    if mix.best is None:
+        yield "no_passing_step", f"no step passes; the nearest is {mix.nearest_miss()}"
+        return
+    best, high_rps = mix.best.step, mix.goodput_high_rps
+    if high_rps is None:
+        yield (
+            "no_failing_step",
+            f"nothing fails above {figure(best.throughput_rps)} req/s, so goodput may be higher",
+        )
+    elif high_rps > _WIDE_BRACKET * best.throughput_rps:
+        yield (
+            "wide_bracket",
+            f"goodput lies between {figure(best.throughput_rps)} and {figure(high_rps)} req/s, "
+            "and the low end is used; test in between",
+        )
+    for judged in itertools.takewhile(lambda judged: judged is not mix.best, mix.steps):
+        if not judged.passed:
+            yield (
+                "failure_below_goodput",
+                f"{load_label(judged.step)} fails though {load_label(best)} passes; run both again",
+            )
+    if shortcoming := _too_short(best, mix.slo.percentile):
+        yield "short_run", f"the deciding step {shortcoming}"
+    if best.arrival == "constant":
+        yield (
+            "even_arrivals",
+            "evenly spaced arrivals queue less than real ones, flattering goodput",
+        )
+    if best.arrival == "closed":
+        yield "closed_loop", "a closed loop never builds a queue, which flatters goodput"
+    if evidence := _warm_cache_evidence(steps, best):
+        yield "warm_prefix_cache", f"{evidence}, so the prefix cache may have been warm"
+
+
+def _implied_tpot_s(step: Step) -> float | None:
+    e2e_s, ttft_s = step.statistic_s("e2e", "mean"), step.statistic_s("ttft", "mean")
+    if e2e_s is None or ttft_s is None or (step.output_tokens or 0) < 2:
+        return None
+    return (e2e_s - ttft_s) / ((step.output_tokens or 0) - 1)
+
+
+def _request_life_s(step: Step) -> float:
+    decode_s = (step.typical_s("tpot") or 0) * (step.output_tokens or 0)
+    return step.typical_s("e2e") or decode_s
+
+
+def _too_short(step: Step, percentile: float) -> str | None:
+    needed_s = max(_SHORTEST_RUN_S, _REQUEST_LIVES * _request_life_s(step))
+    if step.duration_s is not None and step.duration_s < needed_s:
+        return f"ran for {duration(step.duration_s)}; run it for at least {duration(needed_s)}"
+    if step.completed is not None and step.completed < _requests_for(percentile):
+        return f"has {plural(step.completed, 'request')}, too few for a p{percentile:g}"
+    return None
+
+
+def _requests_for(percentile: float) -> int:
+    """Enough to put two requests beyond the percentile."""
+    return round(200 / max(100 - percentile, 0.01))
+
+
+def _warm_cache_evidence(steps: list[Step], best: Step) -> str | None:
+    uses = Counter(step.prompt_set for step in steps)
+    if best.prompt_set is not None and uses[best.prompt_set] > 1:
+        return "the steps seem to send the same prompts"
+    lightest_s, best_s = steps[0].typical_s("ttft"), best.typical_s("ttft")
+    if lightest_s and best_s and best_s < 0.7 * lightest_s:
+        return "TTFT falls as the load rises"
+    return None
+
+
+def next_rates_rps(mix: Mix) -> list[float]:
+    """The Poisson rates worth testing next, the most telling first."""
+    low_rps, high_rps = mix.goodput_rps, mix.goodput_high_rps
+    steps = [judged.step for judged in mix.steps]
+    if low_rps is None:
+        lightest = steps[0]
+        base_rps = lightest.throughput_rps or lightest.open_rps or 1.0
+        # Where only a measurement was missing, the same load is worth running again.
+        again = unmeasured(lightest, mix.slo) and not overloaded(lightest)
+        rates = [base_rps * share for share in ((1, 0.5, 2) if again else (0.5, 0.25, 0.75))]
+    elif high_rps is None:
+        rates = [low_rps * share for share in (1.5, 1.25, 2)]
+    elif high_rps > _WIDE_BRACKET * low_rps:
+        rates = [low_rps + (high_rps - low_rps) * share for share in (0.5, 0.25, 0.75)]
+    elif any(_of_method(mix)):
+        rates = [low_rps * share for share in (1, 0.9, 0.8)]
+    else:
+        rates = []
+    return list(dict.fromkeys(float(f"{rate:.3g}") for rate in rates))
+
+
+def next_command(mix: Mix) -> str | None:
+    """The `vllm bench serve` run at the first of `next_rates_rps`."""
+    rates = next_rates_rps(mix)
+    if not rates:
+        return None
+    step = (mix.best or mix.steps[0]).step
+    run_s = max(_NEXT_RUN_S, 2 * _REQUEST_LIVES * _request_life_s(step) if mix.best else 0)
+    prompts = max(math.ceil(rates[0] * run_s), _requests_for(mix.slo.percentile))
+    seed = round(rates[0] * 1000) + 1  # new prompts for each rate keep the prefix cache cold
+    percentiles = ",".join(f"{p:g}" for p in sorted({50, mix.slo.percentile, 99}))
+    lengths = [
+        placeholder if tokens is None else round(tokens)
+        for tokens, placeholder in (
+            (mix.prompt_tokens, "PROMPT_TOKENS"),
+            (mix.output_tokens, "OUTPUT_TOKENS"),
+        )
+    ]
+    return (
+        f"vllm bench serve --model {shlex.quote(step.model or 'MODEL')} --dataset-name random "
+        f"--random-input-len {lengths[0]} --random-output-len {lengths[1]} --ignore-eos "
+        f"--request-rate {rates[0]:g} --num-prompts {prompts} --seed {seed} "
+        f"--percentile-metrics ttft,tpot,itl,e2el --metric-percentiles {percentiles} "
+        f"--metadata seed={seed} --save-result --save-detailed"
+    )

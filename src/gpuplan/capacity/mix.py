@@ -1,0 +1,86 @@
+"""The goodput of one token mix, as a bracket from its last pass to its first failure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuplan.capacity.judge import failures, overloaded, unmeasured
+from gpuplan.capacity.sweeps import by_mix, mean_lengths
+from gpuplan.core.loadtest import Slo, Step
+from gpuplan.core.units import figure
+
+
+@dataclass(frozen=True)
+class Judged:
+    step: Step
+    reasons: tuple[str, ...]  # why it failed
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+
+@dataclass(frozen=True)
+class Mix:
+    prompt_tokens: float | None
+    output_tokens: float | None
+    steps: tuple[Judged, ...]  # by rising load
+    slo: Slo
+
+    @property
+    def label(self) -> str:
+        return mix_label(self.prompt_tokens, self.output_tokens)
+
+    @property
+    def best(self) -> Judged | None:
+        passing = [judged for judged in self.steps if judged.passed]
+        return max(passing, key=lambda judged: judged.step.throughput_rps, default=None)
+
+    @property
+    def goodput_rps(self) -> float | None:
+        return self.best.step.throughput_rps if self.best else None
+
+    @property
+    def top_throughput_rps(self) -> float:
+        return max(judged.step.throughput_rps for judged in self.steps)
+
+    @property
+    def goodput_high_rps(self) -> float | None:
+        """What goodput lies below. None if no step above the best one showed a limit."""
+        best = self.best
+        if best is None:
+            return None
+        above = self.steps[[judged is best for judged in self.steps].index(True) + 1 :]
+        for judged in above:
+            step = judged.step
+            if judged.passed or (unmeasured(step, self.slo) and not overloaded(step)):
+                continue
+            # A swamped step shows only that goodput is below its rate and below the ceiling.
+            reached_rps = step.open_rps if overloaded(step) else step.throughput_rps
+            limit_rps = min(reached_rps or 0.0, self.top_throughput_rps)
+            return max(limit_rps, best.step.throughput_rps)
+        return None
+
+    def nearest_miss(self) -> str:
+        """The lightest of the steps that failed for the fewest reasons."""
+        nearest = min(self.steps, key=lambda judged: len(judged.reasons))
+        return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)})"
+
+
+def judge_mixes(steps: Iterable[Step], slo: Slo) -> list[Mix]:
+    return [
+        Mix(*mean_lengths(mix), tuple(Judged(s, tuple(failures(s, slo))) for s in mix), slo)
+        for mix in by_mix(steps)
+    ]
+
+
+def mix_label(prompt_tokens: float | None, output_tokens: float | None) -> str:
+    if prompt_tokens is None and output_tokens is None:
+        return "unrecorded token lengths"
+    prompt, output = ("?" if n is None else f"{n:,.0f}" for n in (prompt_tokens, output_tokens))
+    return f"{prompt} in / {output} out"
+
+
+def load_label(step: Step) -> str:
+    if step.concurrency is not None:
+        return f"{step.concurrency} in flight"
+    return "all at once" if step.open_rps is None else f"{figure(step.open_rps)} req/s"

@@ -1,0 +1,63 @@
+"""Options that several commands share. Values stay text: the library reads and checks them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpuplan.core.errors import InputError, shown
+
+
+def value(metavar: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def _format(choices: str) -> Any:
+    return typer.Option("--format", metavar="FORMAT", help=f"{choices}.", rich_help_panel="Output")
+
+
+_READING = "When a file is not understood"
+_OUTPUT_HELP = "Write to a file, whose extension picks the format."
+
+Format = Annotated[str | None, _format("text or json")]
+SeriesFormat = Annotated[str | None, _format("text, json, or csv for the buckets")]
+DecisionFormat = Annotated[str | None, _format("text, json, html, or csv for the demand series")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP, rich_help_panel="Output"),
+]
+Columns = Annotated[
+    list[str] | None,
+    value(
+        "ROLE=NAME",
+        "Name a column: timestamp, requests, rps, prompt_tokens, output_tokens or gpus.",
+        _READING,
+    ),
+]
+TimeUnit = Annotated[
+    str | None, value("UNIT", "Of numeric times: ns, us, ms, s, m, h, d or excel.", _READING)
+]
+TimeZone = Annotated[
+    str | None, value("ZONE", "Of times with no offset, like Europe/Berlin. Default UTC.", _READING)
+]
+DateOrder = Annotated[str | None, value("dmy|mdy", "For dates like 01/02/2026.", _READING)]
+Step = Annotated[str | None, value("DURATION", "The length of a series' intervals.", _READING)]
+SumRepeats = Annotated[
+    bool,
+    typer.Option(
+        "--sum-repeats", help="Add up rows of a series that share a time.", rich_help_panel=_READING
+    ),
+]
+GapAfter = Annotated[
+    str | None, value("DURATION", "A silence this long in a log is missing data.", _READING)
+]
+
+
+def column_names(pairs: list[str] | None) -> dict[str, str]:
+    names = {}
+    for pair in pairs or ():
+        role, equals, name = pair.partition("=")
+        if not equals:
+            raise InputError(f"--column: {shown(pair)} needs a role, like timestamp={pair}")
+        names[role] = name
+    return names

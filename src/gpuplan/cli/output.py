@@ -1,0 +1,57 @@
+"""Where a result goes, in which format, and the exit status that follows."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from gpuplan.core.errors import InputError, located, one_of
+from gpuplan.core.files import write_whole
+
+if TYPE_CHECKING:
+    from gpuplan.core.results import Result
+
+NO_ANSWER = 3
+_SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+
+
+def answer(
+    work: Callable[[], "Result"], formats: Sequence[str], format: str | None, output: Path | None
+) -> None:
+    """The format is checked before the work is done, so that a slip costs no time."""
+    format = _chosen(formats, format, output)
+    result = work()
+    from gpuplan.report.render import render, screen
+
+    body, warnings, footer = screen(result)
+    if output is not None:
+        if output.exists() and any(
+            output.samefile(path) for path in result.inputs if path.exists()
+        ):
+            raise InputError(f"{output}: is an input of this command; write to another file")
+        write_whole(output, render(result, format))
+        print(f"Wrote {output}", file=sys.stderr)
+        body = footer = ""
+    elif format != "text":
+        body, footer = render(result, format), ""
+    for stream, part in ((sys.stdout, body), (sys.stderr, warnings), (sys.stdout, footer)):
+        stream.write(part)
+        stream.flush()
+    if not result.feasible:
+        if output is not None or format != "text":
+            print(screen(result)[0].partition("\n\n")[0], file=sys.stderr)
+        raise typer.Exit(NO_ANSWER)
+
+
+def _chosen(formats: Sequence[str], format: str | None, output: Path | None) -> str:
+    if format is not None:
+        with located("--format"):
+            return one_of(format, formats)
+    if output is None or not output.suffix:
+        return "text"
+    if _SUFFIXES.get(output.suffix.lower()) not in formats:
+        suffixes = ", ".join(suffix for suffix, name in _SUFFIXES.items() if name in formats)
+        raise InputError(f"{output}: this command writes {suffixes}; use one, or add --format")
+    return _SUFFIXES[output.suffix.lower()]

@@ -1,0 +1,109 @@
+"""YAML as plain data, with the line of every key. Values stay text until the schema reads them."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from gpuplan.core.errors import InputError
+from gpuplan.readers.files import Source
+
+Key = tuple[str | int, ...]
+Fault = tuple[Key, str]
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000  # aliases can make a small file expand without end
+MAX_DEPTH = 20
+
+
+@dataclass
+class Document:
+    path: Path
+    data: Any = None
+    lines: dict[Key, int] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+
+    def line(self, key: Key) -> int:
+        """The line of a key, or of its nearest parent that is there."""
+        return next(
+            (self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), 1
+        )
+
+    def place(self, *key: str | int) -> str:
+        return f"{self.path}, line {self.line(key)}: {dotted(key)}".removesuffix(": ")
+
+    def build(self, node: Node, key: Key) -> Any:
+        if len(self.lines) > MAX_VALUES or len(key) > MAX_DEPTH:
+            raise InputError(f"{self.path}: nests or repeats far more than a plan can; simplify it")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, key)
+        if isinstance(node, SequenceNode):
+            for index, item in enumerate(node.value):
+                self.lines[*key, index] = item.start_mark.line + 1
+            return [self.build(item, (*key, index)) for index, item in enumerate(node.value)]
+        if str(node.tag).endswith(":null"):
+            self.faults.append((key, "has no value; give it one, or remove it"))
+            return None
+        return node.value
+
+    def _mapping(self, node: MappingNode, key: Key) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        own: dict[str, int] = {}
+        for name_node, value in node.value:
+            name, line = name_node.value, name_node.start_mark.line + 1
+            if not isinstance(name, str):
+                raise InputError(f"{self.path}, line {line}: a key must be a plain name")
+            self.lines[*key, name] = line
+            if name in own:
+                self.faults.append(((*key, name), f"is already on line {own[name]}; keep one"))
+            own[name] = line
+            built = self.build(value, (*key, name))
+            if name != "<<":
+                mapping[name] = built
+                continue
+            for inherited in built if isinstance(built, list) else [built]:
+                if not isinstance(inherited, dict):
+                    raise InputError(f"{self.path}, line {line}: << must refer to a mapping")
+                mapping = inherited | mapping
+        return mapping
+
+
+def dotted(key: Key) -> str:
+    return ".".join(str(part) for part in key if isinstance(part, str))
+
+
+def load(path: Path) -> Document:
+    if not path.is_file():
+        raise InputError(
+            f"{path}: no such plan file; check the name, or start one with `gpuplan init`"
+        )
+    with Source(path).open_text() as file:
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path}: over the limit of {MAX_BYTES:,} characters; is it a plan?")
+    # What a plan picks up when it is copied from a page or a chat.
+    text = re.sub(r"(?m)^```\w*$", "", text.replace(unicodedata.lookup("NO-BREAK SPACE"), " "))
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        problem = str(error.problem)
+        fix = (
+            "indent with spaces"
+            if "\\t" in problem
+            else "check its indentation, colons and brackets"
+        )
+        raise InputError(f"{path}, line {line}: not valid YAML ({problem}); {fix}") from None
+    except (YAMLError, RecursionError, AssertionError):
+        raise InputError(f"{path}: not a YAML text file; start one with `gpuplan init`") from None
+    if not isinstance(root, MappingNode):
+        found = "is empty" if root is None else "is not a plan"
+        raise InputError(f"{path}: {found}; it needs pools and offers, as `gpuplan init` shows")
+    document = Document(path)
+    document.data = document.build(root, ())
+    return document

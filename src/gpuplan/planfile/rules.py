@@ -1,0 +1,115 @@
+"""Rules that span several keys. They read the raw data, so that one run reports every mistake."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from gpuplan.core.errors import InputError, one_of, suggest
+from gpuplan.core.fleet import Offer
+from gpuplan.core.units import parse_count
+from gpuplan.planfile.document import Fault, Key
+
+Raw = dict[str, Any]
+
+
+def gpu_key(name: str) -> str:
+    """What two spellings of one GPU's name share."""
+    return name.strip().casefold()
+
+
+def broken_rules(plan: Raw) -> Iterator[Fault]:
+    offers = _entries(plan, "offers")
+    for name, offer in offers.items():
+        yield from _of_offer(("offers", name), offer)
+    for name, pool in _entries(plan, "pools").items():
+        yield from _of_pool(("pools", name), pool, has_slo="slo" in plan)
+        yield from _of_supply(("pools", name), pool, offers)
+    if isinstance(plan.get("current"), dict):
+        yield from _of_current(plan["current"], offers)
+
+
+def _entries(parent: Raw, key: str) -> dict[str, Raw]:
+    entries = parent.get(key)
+    if not isinstance(entries, dict):
+        return {}
+    return {name: entry if isinstance(entry, dict) else {} for name, entry in entries.items()}
+
+
+def _kind(offer: Raw) -> str | None:
+    with suppress(InputError):
+        return one_of(offer.get("kind"), ("owned", "committed", "on_demand"))
+    return None
+
+
+def _of_offer(key: Key, offer: Raw) -> Iterator[Fault]:
+    kind = _kind(offer)
+    if kind == "on_demand" and "term" in offer:
+        yield (*key, "term"), "an on_demand offer has no term; remove it, or make it committed"
+    if kind in ("owned", "committed") and "warm_minimum_gpus" in offer:
+        yield (*key, "warm_minimum_gpus"), "is for on_demand offers; remove it"
+    with suppress(InputError):  # a bad or absent number is not this rule's business
+        node, cap, warm = (
+            parse_count(offer.get(name, default))
+            for name, default in (
+                ("gpus_per_node", 1),
+                ("max_gpus", None),
+                ("warm_minimum_gpus", 0),
+            )
+        )
+        sized = Offer("", "on_demand", "", 1.0, max(node, 1), cap, warm)
+        if sized.warm_gpus > sized.cap_gpus:
+            yield (*key, "warm_minimum_gpus"), "is above max_gpus in whole nodes; lower it"
+
+
+def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
+    if not pool:
+        yield key, "is empty; give traffic and configs, or demand and gpu"
+    elif ("traffic" in pool) == ("demand" in pool):
+        yield key, "needs either traffic (with configs) or demand (with gpu)"
+    else:
+        source, needs, refuses = ("traffic", "configs", "gpu")
+        if "demand" in pool:
+            source, needs, refuses = ("demand", "gpu", "configs")
+        if not pool.get(needs):
+            yield key, f"a pool with {source} needs {needs}; add it"
+        if refuses in pool:
+            yield (*key, refuses), f"does not go with {source}; use {needs}"
+    for name, config in _entries(pool, "configs").items():
+        if ("load_tests" in config) == ("goodput_rps" in config):
+            yield (*key, "configs", name), "needs either load_tests or goodput_rps"
+        elif "load_tests" in config and not has_slo and "slo" not in pool:
+            fix = "add one, like slo: {ttft: 2s, tpot: 50ms}"
+            yield (*key, "configs", name, "load_tests"), f"are judged against an slo; {fix}"
+
+
+def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
+    allowed = pool.get("offers", list(offers))
+    allowed = [str(name) for name in (allowed if isinstance(allowed, list) else [allowed])]
+    unknown = [name for name in allowed if name not in offers]
+    for name in unknown if offers else ():
+        yield (*key, "offers"), f"no offer is called '{name}'; {suggest(name, offers)}"
+    if offers and not allowed:
+        yield (*key, "offers"), "is empty; name an offer, or remove it to allow them all"
+    wanted = [entry.get("gpu") for entry in (*_entries(pool, "configs").values(), pool)]
+    gpus = [gpu for gpu in wanted if isinstance(gpu, str)]
+    sold = [offers[name].get("gpu") for name in allowed if name in offers]
+    if unknown or not gpus or not sold or not all(isinstance(gpu, str) for gpu in sold):
+        return
+    if set(map(gpu_key, gpus)).isdisjoint(gpu_key(str(gpu)) for gpu in sold):
+        hint = suggest(gpus[0], map(str, sold))
+        yield key, f"no offer open to it prices {' or '.join(gpus)}; add one, or {hint}"
+
+
+def _of_current(current: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
+    if ("monthly_cost" in current) == bool(current.get("gpus") or "elastic" in current):
+        yield ("current",), "needs either monthly_cost or a fleet (gpus, elastic)"
+    held = list(_entries(current, "gpus"))
+    for name in held:
+        if offers and name not in offers:
+            yield ("current", "gpus", name), f"is not an offer; {suggest(name, offers)}"
+    elastic = current.get("elastic")
+    if isinstance(elastic, str) and offers:
+        if elastic not in offers:
+            yield ("current", "elastic"), f"is not an offer; {suggest(elastic, offers)}"
+        elif _kind(offers[elastic]) != "on_demand" or elastic in held:
+            yield ("current", "elastic"), "must be an on_demand offer that is not under gpus"

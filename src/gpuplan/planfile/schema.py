@@ -1,0 +1,169 @@
+"""The keys of a plan. Command-line options that mean the same are read by the same models."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+
+from gpuplan.core import units
+from gpuplan.core.errors import InputError, one_of, shown
+from gpuplan.core.fleet import OfferKind
+from gpuplan.core.loadtest import Slo
+from gpuplan.readers.files import Source, find
+from gpuplan.readers.traffic.options import DATE_ORDERS, ROLES, TIME_UNITS, TrafficOptions
+from gpuplan.readers.traffic.shapes import SHAPES
+
+PLAN_VERSION = 1
+
+
+def _version(value: object) -> int:
+    version = units.parse_count(value)
+    if version != PLAN_VERSION:
+        raise InputError(
+            f"this gpuplan reads version {PLAN_VERSION}; write that, or upgrade gpuplan"
+        )
+    return version
+
+
+def _size(value: object) -> int:
+    if (count := units.parse_count(value)) < 1:
+        raise InputError("must be at least 1")
+    return count
+
+
+def _burst_factor(value: object) -> float:
+    if (factor := units.parse_positive(value)) < 1:
+        raise InputError(f"{shown(value)} would size below the load; write 1 or more, like 1.2")
+    return factor
+
+
+def _bucket_s(value: object) -> float:
+    if (seconds := units.parse_duration_s(value)) < 1:
+        raise InputError(f"{shown(value)} is under a second; for minutes, write it like 5m")
+    return seconds
+
+
+def _files(value: object, info: ValidationInfo) -> list[Source]:
+    patterns = _as_list(value)
+    if not all(isinstance(pattern, str | Path) and str(pattern).strip() for pattern in patterns):
+        raise InputError("must be a file, a folder, a glob, or a list of them")
+    return find(patterns, (info.context or {}).get("base", Path()))
+
+
+def _as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_traffic(value: object) -> object:
+    return value if isinstance(value, dict) else {"files": value}
+
+
+def _choice(choices: Collection[str]) -> Callable[[object], str]:
+    return lambda value: one_of(value, choices)
+
+
+DurationS = Annotated[float, BeforeValidator(units.parse_duration_s)]
+BucketS = Annotated[float, BeforeValidator(_bucket_s)]
+Positive = Annotated[float, BeforeValidator(units.parse_positive)]
+Count = Annotated[int, BeforeValidator(units.parse_count)]
+Size = Annotated[int, BeforeValidator(_size)]
+Currency = Annotated[str, BeforeValidator(units.parse_currency)]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
+Files = Annotated[list[Source], PlainValidator(_files)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class SloSpec(Model):
+    ttft: DurationS | None = None
+    tpot: DurationS | None = None
+    itl: DurationS | None = None
+    e2e: DurationS | None = None
+    percentile: Annotated[float, BeforeValidator(units.parse_percentile)] = Slo.percentile
+    error_rate: Annotated[float, BeforeValidator(units.parse_share)] = Slo.error_rate
+
+    @property
+    def slo(self) -> Slo:
+        return Slo(self.ttft, self.tpot, self.itl, self.e2e, self.percentile, self.error_rate)
+
+
+class TrafficSpec(Model):
+    files: Files = []
+    columns: dict[Annotated[str, BeforeValidator(_choice(ROLES))], Label] = {}
+    time_unit: Annotated[str, BeforeValidator(_choice(TIME_UNITS))] | None = None
+    time_zone: Annotated[str, BeforeValidator(units.parse_time_zone)] | None = None
+    date_order: Annotated[str, BeforeValidator(_choice(DATE_ORDERS))] | None = None
+    step: DurationS | None = None
+    sum_repeats: bool = False
+    gap_after: DurationS | None = None
+    shape: Annotated[str, BeforeValidator(_choice(SHAPES))] | None = None
+    requests_per_day: Positive | None = None
+    prompt_tokens: Positive | None = None
+    output_tokens: Positive | None = None
+
+    @property
+    def options(self) -> TrafficOptions:
+        same = self.model_dump(include={field.name for field in fields(TrafficOptions)})
+        return TrafficOptions(step_s=self.step, gap_after_s=self.gap_after, **same)
+
+
+class ConfigSpec(Model):
+    gpu: Label
+    gpus_per_replica: Size = 1
+    load_tests: Files | None = None
+    goodput_rps: Positive | None = None
+
+
+class PoolSpec(Model):
+    traffic: Annotated[TrafficSpec, BeforeValidator(_as_traffic)] | None = None
+    configs: dict[Label, ConfigSpec] = {}
+    demand: Annotated[TrafficSpec, BeforeValidator(_as_traffic)] | None = None
+    gpu: Label | None = None
+    slo: SloSpec | None = None
+    offers: Annotated[list[Label], BeforeValidator(_as_list)] | None = None
+    traffic_factor: Positive = 1.0
+    burst_factor: Annotated[float, BeforeValidator(_burst_factor)] = 1.0
+
+
+class OfferSpec(Model):
+    kind: Annotated[OfferKind, BeforeValidator(_choice(("owned", "committed", "on_demand")))]
+    gpu: Label
+    price_per_gpu_hour: Positive
+    gpus_per_node: Size = 1
+    max_gpus: Count | None = None
+    warm_minimum_gpus: Count = 0
+    term: DurationS | None = None
+
+
+class PolicySpec(Model):
+    headroom_gpus: Count = 0
+
+
+class CurrentSpec(Model):
+    monthly_cost: Positive | None = None
+    gpus: dict[Label, Size] = {}
+    elastic: Label | None = None
+
+
+class Plan(Model):
+    version: Annotated[int, BeforeValidator(_version)] = PLAN_VERSION
+    title: Label | None = None
+    currency: Currency = "USD"
+    bucket: BucketS | None = None
+    slo: SloSpec | None = None
+    pools: Annotated[dict[Label, PoolSpec], Field(min_length=1)]
+    offers: Annotated[dict[Label, OfferSpec], Field(min_length=1)]
+    policy: PolicySpec = Field(default_factory=PolicySpec)
+    current: CurrentSpec | None = None
+
+    @property
+    def sources(self) -> Iterator[Source]:
+        for pool in self.pools.values():
+            for spec in filter(None, (pool.traffic, pool.demand)):
+                yield from spec.files
+            for config in pool.configs.values():
+                yield from config.load_tests or ()

@@ -1,0 +1,109 @@
+"""Reasons to distrust a decision that its own arithmetic can find."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpuplan.billing.bill import bill
+from gpuplan.billing.dispatch import dispatch
+from gpuplan.core.fleet import Pool, Problem
+from gpuplan.core.load import Floats, Grid, Mask, round_up
+from gpuplan.core.results import Notice
+from gpuplan.core.units import HOUR_S, WEEK_S, duration, listed, moment, money, percent
+from gpuplan.planning.case import Case
+from gpuplan.planning.choose import SIDE_WORK, choose
+from gpuplan.planning.options import in_words
+from gpuplan.planning.search import Priced
+from gpuplan.planning.sizing import Sizing
+
+_NEAR_PEAK = 0.9
+_WORTH_CHANGING = 0.005  # a flip that would save less of the bill is not worth a load test
+
+
+def trace_cautions(grid: Grid, observed: Mask, pools: tuple[Pool, ...]) -> Iterator[Notice]:
+    observed_s = observed.sum() * grid.bucket_s
+    if observed_s < WEEK_S - min(2 * grid.bucket_s, 2 * HOUR_S):  # a log's two ends may be partial
+        yield Notice(
+            "short_trace",
+            f"only {duration(observed_s)} of traffic; under a week misses the weekly shape",
+        )
+    starts_s = grid.starts_s[observed]
+    for pool in pools:
+        replicas = pool.configs[0].replicas if pool.configs else np.zeros(1)
+        if (next_share := _next_peak_share(starts_s, replicas)) is not None:
+            yield Notice(
+                "single_peak",
+                f"{pool.name}: the peak occurs once, at "
+                f"{moment(starts_s[replicas.argmax()], grid.dated)}, and the next is "
+                f"{percent(next_share)} of it; it sets the largest fleet",
+            )
+
+
+def plan_cautions(case: Case, sizing: Sizing) -> Iterator[Notice]:
+    bare = [
+        workload.name
+        for workload in case.workloads
+        if workload.burst_factor <= 1 and workload.traffic.layout != "demand_series"
+    ]
+    if bare:
+        yield Notice(
+            "no_burst_margin",
+            f"{listed(bare)}: sized for the mean of each {duration(sizing.grid.bucket_s)}, with "
+            "no margin for bursts inside it; set burst_factor",
+        )
+    for pool in sizing.problem.pools:
+        for index, later in enumerate(pool.configs):
+            first = next(config for config in pool.configs if config.gpu == later.gpu)
+            held = any(o.fixed and o.gpu == later.gpu for o in case.offers)
+            if index and held and later.whole_gpus.mean() < first.whole_gpus.mean():
+                yield Notice(
+                    "config_order",
+                    f"{pool.name}: {first.name} takes the fixed GPUs first, though {later.name} "
+                    f"needs fewer; list {later.name} first",
+                )
+
+
+def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notice]:
+    """Choose again with each GPU type's goodput at the top of its bracket."""
+    for gpu in dict.fromkeys(config.gpu for config in sizing.hopeful):
+        problem = _hopeful(sizing, gpu)
+        options = choose(problem, SIDE_WORK).options
+        kept_cost = bill(dispatch(problem, best.fleet), problem.offers).monthly_cost
+        if options and options[0].monthly_cost < kept_cost * (1 - _WORTH_CHANGING):
+            schedule = options[0].schedule
+            rented = {name: int(gpus.max()) for name, gpus in schedule.elastic_gpus.items()}
+            yield Notice(
+                "choice_flips_in_bracket",
+                f"with {gpu} at the top of its goodput bracket the answer would be to "
+                f"{in_words(problem.offers, schedule.fixed_gpus, rented)}, for "
+                f"{money(options[0].monthly_cost, currency)} a month",
+            )
+
+
+def _hopeful(sizing: Sizing, gpu: str) -> Problem:
+    pools = [
+        replace(
+            pool,
+            configs=tuple(sizing.hopeful.get(c, c) if c.gpu == gpu else c for c in pool.configs),
+        )
+        for pool in sizing.problem.pools
+    ]
+    return replace(sizing.problem, pools=tuple(pools))
+
+
+def _next_peak_share(starts_s: Floats, replicas: Floats) -> float | None:
+    """The highest load apart from the peak's own episode, if it needs clearly fewer replicas."""
+    peak = replicas.max()
+    high_s = starts_s[replicas >= _NEAR_PEAK * peak]
+    if peak == 0 or high_s[-1] - high_s[0] > 6 * HOUR_S:
+        return None
+    margin_s = min(HOUR_S, (starts_s[-1] - starts_s[0]) / 20)
+    apart = replicas[(starts_s < high_s[0] - margin_s) | (starts_s > high_s[-1] + margin_s)]
+    between = replicas[(starts_s >= high_s[0]) & (starts_s <= high_s[-1])]
+    # Two spikes with a lull between them are two peaks, however close.
+    if not apart.size or np.median(between) <= apart.max():
+        return None
+    if round_up(apart).max() == round_up(replicas).max():
+        return None
+    return float(apart.max() / peak)

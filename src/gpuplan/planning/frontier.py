@@ -1,0 +1,123 @@
+"""The exact search for one pool whose configs keep their goodput ratios in every bucket.
+
+Fixed GPUs of any type then add up to one number, their capacity, and more capacity never raises
+the rent. So only the fleets that no other beats on both capacity and cost need pricing.
+"""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuplan.core.fleet import Config, Offer, Problem
+from gpuplan.core.load import Floats, Ints
+from gpuplan.planning.rentals import Choices
+from gpuplan.planning.search import Search
+
+_MAX_COMBINATIONS = 4_000_000
+
+
+class _TooManyError(Exception):
+    pass
+
+
+def frontier(search: Search) -> Ints | None:
+    """Nodes per fixed offer, from no capacity up to the peak. None where this does not apply."""
+    problem = search.problem
+    configs = problem.pools[0].configs
+    if len(problem.pools) > 1 or len({config.gpu for config in configs}) < len(configs):
+        return None
+    shapes = [config.replicas / config.replicas.max() for config in configs]
+    if not all(np.allclose(shape, shapes[0], rtol=1e-13, atol=0) for shape in shapes[1:]):
+        return None
+    top = _worth_buying(problem, search.fixed, search.top, search.node_cost)
+    nodes, capacity = np.zeros((1, len(top)), dtype=np.int64), np.zeros(1)
+    try:
+        for config in configs:
+            more, more_capacity = _of_one_type(search, config, top)
+            first, second = _pairs(len(nodes), len(more))
+            capacity = capacity[first] + more_capacity[second]
+            cost = (nodes @ search.node_cost)[first] + (more @ search.node_cost)[second]
+            kept = _undominated(cost, capacity)
+            nodes, capacity = nodes[first[kept]] + more[second[kept]], capacity[kept]
+    except _TooManyError:
+        return None
+    return nodes
+
+
+def climb(search: Search, nodes: Ints, choices: Choices) -> None:
+    """Bisect the frontier: no fleet in a stretch costs less than its first one's fixed cost
+    plus the rent at the point after it."""
+    fixed_cost = nodes @ search.node_cost
+    heap = [(0.0, 1, len(nodes), 0.0)]
+    while heap and heap[0][0] < search.to_beat:
+        _, start, end, rent_after = heapq.heappop(heap)
+        if start == end:
+            continue
+        middle = (start + end) // 2
+        _, priced = search.price(nodes[middle], choices)
+        rent = math.inf if priced.schedule.unmet else priced.monthly_cost - fixed_cost[middle]
+        heapq.heappush(heap, (fixed_cost[start] + rent, start, middle, rent))
+        if middle + 1 < end:
+            heapq.heappush(heap, (fixed_cost[middle + 1] + rent_after, middle + 1, end, rent_after))
+
+
+def _of_one_type(search: Search, config: Config, top: Ints) -> tuple[Ints, Floats]:
+    """The cheapest nodes of the config's GPU for each share of the peak."""
+    size, headroom_gpus = config.gpus_per_replica, search.problem.headroom_gpus
+    nodes = np.zeros((1, len(top)), dtype=np.int64)
+    replicas = idle_gpus = np.zeros(1, dtype=np.int64)  # idle: too few for a replica of their own
+    for index, offer in enumerate(search.fixed):
+        if offer.gpu != config.gpu:
+            continue
+        first, count = _pairs(len(nodes), top[index] + 1)
+        whole, rest = np.divmod(count * offer.gpus_per_node, size)
+        replicas = replicas[first] + whole
+        idle_gpus = np.minimum(idle_gpus[first] + rest, headroom_gpus)
+        cost = (nodes @ search.node_cost)[first] + count * search.node_cost[index]
+        by_cost = np.argsort(cost, kind="stable")
+        state = (replicas * (headroom_gpus + 1) + idle_gpus)[by_cost]
+        kept = by_cost[np.unique(state, return_index=True)[1]]
+        nodes, replicas, idle_gpus = nodes[first[kept]], replicas[kept], idle_gpus[kept]
+        nodes[:, index] = count[kept]
+    serving = np.maximum(replicas * size + idle_gpus - headroom_gpus, 0) // size
+    capacity = serving / config.replicas.max()
+    kept = _undominated(nodes @ search.node_cost, capacity)
+    return nodes[kept], capacity[kept]
+
+
+def _worth_buying(problem: Problem, fixed: Sequence[Offer], top: Ints, node_cost: Floats) -> Ints:
+    """Cap each offer below the count that the best uncapped offer can replace for less."""
+    configs = [problem.pools[0].configs_on(offer)[0] for offer in fixed]
+    peaks = [float(config.replicas.max()) for config in configs]
+    uncapped = [index for index, offer in enumerate(fixed) if offer.max_gpus is None]
+    if not uncapped:
+        return top
+    best = min(
+        uncapped, key=lambda i: fixed[i].price_per_gpu_hour * configs[i].gpus_per_replica * peaks[i]
+    )
+    capped = top.copy()
+    for index, (offer, config) in enumerate(zip(fixed, configs, strict=True)):
+        counts = np.arange(1, top[index] + 1)
+        lost = np.ceil(counts * offer.gpus_per_node / config.gpus_per_replica)
+        gpus = np.ceil(lost * (peaks[best] / peaks[index])) * configs[best].gpus_per_replica
+        instead = np.ceil((gpus + problem.headroom_gpus) / fixed[best].gpus_per_node)
+        replaceable = instead * node_cost[best] < counts * node_cost[index]
+        if replaceable.any():
+            capped[index] = replaceable.argmax()
+    return capped
+
+
+def _pairs(first_count: int, second_count: int) -> tuple[Ints, Ints]:
+    if first_count * second_count > _MAX_COMBINATIONS:
+        raise _TooManyError
+    return np.divmod(np.arange(first_count * second_count), second_count)
+
+
+def _undominated(cost: Floats, capacity: Floats) -> Ints:
+    """By rising cost, the entries with more capacity than any cheaper one, up to the peak."""
+    capacity = np.minimum(capacity, 1.0)
+    order = np.lexsort((-capacity, cost))
+    most_before = np.r_[-1.0, np.maximum.accumulate(capacity[order])[:-1]]
+    return np.asarray(order[capacity[order] > most_before + 1e-13])

@@ -1,0 +1,157 @@
+"""From each pool's traffic to the replicas that its configs need, on buckets that all share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuplan.capacity.demand import Demand
+from gpuplan.core.errors import InputError, Problems
+from gpuplan.core.fleet import Config, Pool, Problem
+from gpuplan.core.load import Floats, Grid, Load, Mask
+from gpuplan.core.results import Notice, about, fingerprint
+from gpuplan.core.traffic import Traffic
+from gpuplan.core.units import MONTH_S, moment, percent
+from gpuplan.planning.case import Candidate, Case, Workload
+from gpuplan.planning.decision import ConfigResult, PoolResult, Rejected
+
+_TRICKLE_REPLICAS = 1e-6  # any load at all needs a replica, however short its requests
+_MAX_GPUS = 10_000_000
+
+
+@dataclass
+class Sizing:
+    grid: Grid
+    observed: Mask
+    problem: Problem
+    pools: dict[str, PoolResult] = field(default_factory=dict)
+    hopeful: dict[Config, Config] = field(default_factory=dict)  # at the top of its bracket
+    rejected: list[Rejected] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def shared_grid(traffics: dict[str, Traffic]) -> Grid:
+    """The buckets that lie within every pool's span."""
+    grids = [traffic.load.grid for traffic in traffics.values()]
+    first = max(grid.first for grid in grids)
+    count = min(grid.first + grid.count for grid in grids) - first
+    if count <= 0 or len({grid.dated for grid in grids}) > 1:
+        spans = [
+            f"{name} from {moment(t.start_s, t.load.grid.dated)} to "
+            f"{moment(t.start_s + t.span_s, t.load.grid.dated)}"
+            for name, t in traffics.items()
+        ]
+        raise InputError(
+            f"the pools share no time ({'; '.join(spans[:6])}); give them the same period, on one "
+            "clock"
+        )
+    return replace(grids[0], first=first, count=count)
+
+
+def size(case: Case) -> Sizing:
+    grid = shared_grid({workload.name: workload.traffic for workload in case.workloads})
+    loads = [w.traffic.load.on(grid).scaled(w.traffic_factor) for w in case.workloads]
+    observed = np.logical_and.reduce([load.observed for load in loads])
+    if not observed.any():
+        raise InputError("no bucket has data for every pool; give the pools the same period")
+    sizing = Sizing(grid, observed, Problem((), case.offers, case.headroom_gpus))
+    problems = Problems()
+    for workload, load in zip(case.workloads, loads, strict=True):
+        with problems.at(f"pools.{workload.name}"):
+            _add_pool(sizing, workload, replace(load, observed=observed))
+    problems.raise_any()
+    if not any(map(np.any, (c[observed] for load in loads for c in load.columns.values()))):
+        raise InputError("every bucket is zero, so there is nothing to size; check the traffic")
+    sizing.warnings += _lost_buckets(case.workloads, int(observed.sum()))
+    return sizing
+
+
+def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
+    columns = {name: values[load.observed] for name, values in load.columns.items()}
+    busy = np.any(list(columns.values()), axis=0)
+    sizing.warnings += about(workload.name, workload.traffic.warnings)
+    configs, results = [], {}
+    for candidate in workload.candidates:
+        name = f"{workload.name}.{candidate.name}"
+        demand = candidate.capacity.demand(load)
+        sizing.warnings += about(name, (*candidate.warnings, *demand.warnings))
+        config = None
+        if demand.replicas is None:
+            sizing.rejected.append(Rejected(name, demand.rejection or ""))
+        else:
+            config = _config(
+                candidate, demand.replicas[load.observed] * workload.burst_factor, busy
+            )
+            configs.append(config)
+            if demand.fewest_replicas is not None:
+                fewest = demand.fewest_replicas[load.observed] * workload.burst_factor
+                sizing.hopeful[config] = _config(candidate, fewest, busy)
+        results[candidate.name] = _config_result(candidate, demand, config, load)
+
+    def monthly(name: str) -> float | None:
+        return (
+            float(columns[name].mean()) * MONTH_S / load.grid.bucket_s if name in columns else None
+        )
+
+    sizing.pools[workload.name] = PoolResult(
+        layout=workload.traffic.layout,
+        basis=workload.traffic.basis,
+        slo=workload.slo,
+        traffic_factor=workload.traffic_factor,
+        burst_factor=workload.burst_factor,
+        monthly_requests=monthly("requests"),
+        monthly_output_tokens=monthly("output_tokens"),
+        fingerprint=fingerprint(load.grid, load.observed, *columns.values()),
+        configs=results,
+    )
+    if busy.any():
+        pool = Pool(workload.name, tuple(configs), workload.offers)
+        sizing.problem = replace(sizing.problem, pools=(*sizing.problem.pools, pool))
+    else:
+        sizing.warnings.append(Notice("idle_pool", f"{workload.name}: no load, so it gets no GPUs"))
+
+
+def _config(candidate: Candidate, replicas: Floats, busy: Mask) -> Config:
+    replicas = np.where(busy, np.maximum(replicas, _TRICKLE_REPLICAS), 0.0)
+    if not replicas.max() * candidate.gpus_per_replica <= _MAX_GPUS:
+        raise InputError(
+            f"{candidate.name} would need over {_MAX_GPUS:,} GPUs; check the units of the traffic "
+            "and of the goodput"
+        )
+    return Config(candidate.name, candidate.gpu, candidate.gpus_per_replica, replicas)
+
+
+def _config_result(
+    candidate: Candidate, demand: Demand, config: Config | None, load: Load
+) -> ConfigResult:
+    def goodput_rps(replicas: Floats | None) -> float | None:
+        if replicas is None or load.requests is None or not replicas[load.observed].any():
+            return None
+        replica_s = replicas[load.observed].sum() * load.grid.bucket_s
+        return float(f"{load.requests[load.observed].sum() / replica_s:.14g}")
+
+    return ConfigResult(
+        gpu=candidate.gpu,
+        gpus_per_replica=candidate.gpus_per_replica,
+        basis=demand.basis,
+        goodput_rps=goodput_rps(demand.replicas),
+        goodput_high_rps=goodput_rps(demand.fewest_replicas),
+        average_gpus=None if config is None else float(config.whole_gpus.mean()),
+        peak_gpus=None if config is None else int(config.whole_gpus.max()),
+        fingerprint=fingerprint([mix.steps for mix in demand.mixes] or candidate.capacity),
+        mixes=demand.mixes,
+        replicas=None if config is None else config.replicas,
+        gpus=None if config is None else config.whole_gpus,
+    )
+
+
+def _lost_buckets(workloads: Sequence[Workload], shared: int) -> list[Notice]:
+    fullest = max(workloads, key=lambda workload: int(workload.traffic.load.observed.sum()))
+    own = int(fullest.traffic.load.observed.sum())
+    if own == shared or fullest.traffic.layout == "described":
+        return []
+    message = (
+        f"{percent(1 - shared / own)} of the buckets of {fullest.name} are left out, because "
+        "another pool has no data for them"
+    )
+    return [Notice("pools_overlap_in_part", message)]

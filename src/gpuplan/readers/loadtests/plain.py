@@ -1,0 +1,166 @@
+"""The plain load-test table: one row for each step."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from gpuplan.core.errors import InputError, located, one_of, shown
+from gpuplan.core.loadtest import Metric, Statistic, Step
+from gpuplan.core.units import listed
+from gpuplan.readers import numbers
+from gpuplan.readers.files import UnrecognisedError
+from gpuplan.readers.loadtests.fields import amount, concurrency, latency_s, throughput_rps
+from gpuplan.readers.table import Table, words
+from gpuplan.readers.traffic.columns import role_of
+
+_NAMES = {
+    spelling: name
+    for name, spellings in {
+        "offered_rps": "offeredrps offeredrate requestrate targetrps rate qps",
+        "concurrency": "concurrency maxconcurrency users streams",
+        "throughput_rps": "throughputrps requestthroughput achievedrps throughputreqs throughput",
+        "duration_s": "durations duration durationsec durationseconds",
+        "completed": "completed completedrequests successful successfulrequests",
+        "failed": "failed failedrequests failures errors errored",
+        "arrival": "arrival arrivals",
+        "sweep": "sweep",
+        "model": "model modelid",
+    }.items()
+    for spelling in spellings.split()
+}
+_TEXT = ("arrival", "sweep", "model")
+_COUNTS = ("completed", "failed")
+_METRICS: dict[str, Metric] = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e"}
+_METRICS["e2el"] = "e2e"
+_STATISTICS: dict[str, Statistic] = {"mean": "mean", "avg": "mean", "median": 50.0, "max": 100.0}
+_PER_SECOND = {"ms": 1000, "s": 1, "sec": 1, "seconds": 1}
+_ARRIVALS = ("poisson", "constant", "closed", "burst", "trace")
+
+Latency = tuple[Metric, Statistic, int | None]  # the last is units per second
+
+
+def count_known(cells: Sequence[str]) -> int:
+    return sum(bool(_name(cell[:80]) or _latency(cell[:80])) for cell in cells)
+
+
+def read(table: Table) -> list[Step]:
+    columns: dict[str, int] = {}
+    latencies: dict[int, Latency] = {}
+    for index, header in enumerate(table.header):
+        if latency := _latency(header):
+            latencies[index] = latency
+        elif (name := _name(header)) and columns.setdefault(name, index) != index:
+            first = table.header[columns[name]]
+            raise InputError(
+                f"{table.source}: both {shown(first)} and {shown(header)} could be {name}; "
+                "rename the other one"
+            )
+    _check_header(table, columns, latencies)
+    numeric = [*latencies, *(index for name, index in columns.items() if name not in _TEXT)]
+    mark = numbers.decimal_mark(table, numeric, [columns[n] for n in _COUNTS if n in columns])
+    steps = []
+    for line, cells in table.rows():
+        cells = [numbers.plain(c, mark) if i in numeric else c for i, c in enumerate(cells)]
+        with located(table.where(line)):
+            recorded_s = {
+                (metric, statistic): value_s
+                for index, (metric, statistic, per_second) in latencies.items()
+                if (value_s := latency_s(cells[index], table.header[index], per_second or 1))
+                is not None
+            }
+            row = {name: cells[index] for name, index in columns.items()}
+            steps.append(_step(row, recorded_s, str(table.source)))
+    return steps
+
+
+def _check_header(
+    table: Table, columns: Mapping[str, int], latencies: Mapping[int, Latency]
+) -> None:
+    missing = []
+    if not columns.keys() & {"offered_rps", "concurrency"}:
+        missing.append("offered_rps or concurrency")
+    if "throughput_rps" not in columns and not columns.keys() >= {"completed", "duration_s"}:
+        missing.append("throughput_rps")
+    if len(missing) == 2:
+        raise UnrecognisedError(
+            f"{table.source}: not a load test; give `vllm bench serve` JSON, a GuideLLM report, "
+            "or a table with offered_rps or concurrency, throughput_rps and latencies"
+        )
+    if missing:
+        among = listed([shown(name) for name in table.header], 8)
+        raise InputError(f"{table.source}: no column {missing[0]} among {among}; add it")
+    for index, (_, _, per_second) in latencies.items():
+        if per_second is None:
+            name = table.header[index]
+            raise InputError(
+                f"{table.source}: {shown(name)} has no unit; name it {name}_ms or {name}_s"
+            )
+
+
+def _step(
+    row: Mapping[str, str], recorded_s: Mapping[tuple[Metric, Statistic], float], file: str
+) -> Step:
+    def number(name: str) -> float | None:
+        return amount(row.get(name), name, endless=name == "offered_rps")
+
+    with located("arrival"):
+        arrival = one_of(row["arrival"], _ARRIVALS) if row.get("arrival") else None
+    offered_rps = math.inf if arrival == "burst" else number("offered_rps") or None
+    cap = concurrency(row.get("concurrency"), "concurrency")
+    if cap is None and (offered_rps is None or arrival == "closed"):
+        raise InputError(
+            "the step has no load; fill in offered_rps, or concurrency for a closed loop"
+        )
+    completed, duration_s = number("completed"), number("duration_s") or None
+    achieved_rps = throughput_rps(number("throughput_rps"), completed, duration_s)
+    counted_rps = completed / duration_s if completed and duration_s else math.inf
+    limit_rps = min(counted_rps, offered_rps or math.inf)
+    if achieved_rps > 1.5 * limit_rps:
+        raise InputError(
+            f"a throughput of {achieved_rps:g} is far above the {limit_rps:g} req/s sent; give "
+            "requests a second, not tokens"
+        )
+    if duration_s is None and completed and achieved_rps:
+        duration_s = completed / achieved_rps
+    return Step(
+        file=file,
+        throughput_rps=achieved_rps,
+        offered_rps=offered_rps,
+        concurrency=cap,
+        spacing="poisson"
+        if arrival == "poisson"
+        else "constant"
+        if arrival == "constant"
+        else "unknown",
+        duration_s=duration_s,
+        completed=completed,
+        failed=number("failed"),
+        prompt_tokens=number("prompt_tokens") or None,
+        output_tokens=number("output_tokens") or None,
+        recorded_s=recorded_s,
+        model=row.get("model") or None,
+        sweep=f"{file} {row['sweep']}" if row.get("sweep") else None,
+    )
+
+
+def _name(header: str) -> str | None:
+    parts = words(header)
+    role = role_of(header)
+    # Here token columns are means per request, so a total must not pass for one.
+    if role and role[0].endswith("_tokens") and not {"total", "sum"} & set(parts):
+        return role[0]
+    return _NAMES.get("".join(parts))
+
+
+def _latency(header: str) -> Latency | None:
+    parts = [word for word in words(header) if word != "latency"]
+    metric = next((_METRICS[word] for word in parts if word in _METRICS), None)
+    per_second = next((_PER_SECOND[word] for word in parts if word in _PER_SECOND), None)
+    rest = [word for word in parts if word not in _METRICS and word not in _PER_SECOND]
+    if metric is None or len(rest) != 1:
+        return None
+    if rest[0] in _STATISTICS:
+        return metric, _STATISTICS[rest[0]], per_second
+    if re.fullmatch(r"p\d\d(\.\d+)?|p999", rest[0]):
+        return metric, float(rest[0][1:]) if rest[0] != "p999" else 99.9, per_second
+    return None

@@ -1,0 +1,62 @@
+"""Numbers as people write them, with either decimal mark and any thousands separator."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from gpuplan.core.errors import InputError, shown
+from gpuplan.readers.table import Table
+
+_MISSING = {"", "nan", "null", "none", "na", "n/a", "#n/a", "-", r"\n"}
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+|\d*)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+
+
+def plain(cell: str, decimal_mark: str) -> str:
+    """A number in a program's spelling, nothing for a missing one, and other text unchanged."""
+    if cell.isdigit() and cell.isascii():
+        return cell
+    text = unicodedata.normalize("NFKC", cell).strip()
+    if text.lower() in _MISSING:
+        return ""
+    if not _SPELLINGS[decimal_mark].fullmatch(text):
+        return cell
+    return re.sub(rf"[^-+\deE{decimal_mark}]", "", text).replace(",", ".")
+
+
+def decimal_mark(table: Table, columns: Sequence[int], counts: Sequence[int] = ()) -> str:
+    """The table's decimal mark, from the first cell that can be read only one way.
+
+    `counts` are the columns that hold whole numbers, where 1.200 beside 950 means thousands.
+    """
+    if table.format != "csv" or table.delimiter == ",":
+        return "."
+    doubtful: dict[int, tuple[int, str]] = {}
+    unmarked = set()
+    for line, cells in table.rows():
+        for column in columns:
+            text = unicodedata.normalize("NFKC", cells[column])
+            if _EITHER_WAY.fullmatch(text):
+                doubtful.setdefault(column, (line, text))
+            elif "." in text or "," in text:
+                fits = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
+                if len(fits) == 1:
+                    return fits[0]
+            elif text.isdigit() and int(text[:9]):
+                unmarked.add(column)
+    for column, (_, text) in doubtful.items():
+        if column in counts and column in unmarked:
+            return "," if "." in text else "."
+    for column, (line, text) in doubtful.items():
+        if "," in text or table.delimiter == ";":
+            raise InputError(
+                f"{table.where(line)}: {table.header[column]} is {shown(text)}, which could be "
+                "decimals or thousands; save the file with no thousands separator, or with a "
+                "fourth decimal"
+            )
+    return "."

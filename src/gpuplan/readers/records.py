@@ -1,0 +1,59 @@
+"""JSON values one at a time, from a document, a list, or one value a line."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gpuplan.core.errors import InputError
+from gpuplan.readers.files import Source
+
+_CHUNK = 1 << 20
+_BETWEEN = re.compile(r"(?:[\s,]|```\w*|//[^\n]*\n)*")  # with what pasting from a chat adds
+_LIST_OF_OBJECTS = re.compile(r"\[\s*[{\]]")
+
+
+def json_start(source: Source) -> str | None:
+    """The bracket that the file's JSON opens with, or None if it is not JSON."""
+    text = source.head_text
+    start = _skip(text, 0)
+    if text.startswith("{", start):
+        return "{"
+    return "[" if _LIST_OF_OBJECTS.match(text, start) else None
+
+
+def json_records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each top-level object, or object of a top-level list, with the line that it starts on."""
+    decoder, text, at, line, in_list = json.JSONDecoder(), "", 0, 1, False
+    with source.open_text() as file:
+        while True:
+            start = _skip(text, at)
+            line, at = line + text.count("\n", at, start), start
+            if text.startswith("]" if in_list else "[", at):
+                at, in_list = at + 1, not in_list
+                continue
+            try:
+                value, end = decoder.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                ran_out = len(text) - error.pos < 16 or error.msg.startswith("Unterminated")
+                if ran_out and (more := file.read(max(_CHUNK, len(text) - at))):
+                    text, at = text[at:] + more, 0
+                    continue
+                if at == len(text) and not in_list:
+                    return
+                line += text.count("\n", at, error.pos)
+                cause = "the file ends too soon" if ran_out else error.msg.lower()
+                raise InputError(
+                    f"{source}, line {line}: not valid JSON ({cause}); mend it or export it again"
+                ) from None
+            except (RecursionError, ValueError):
+                value, end = None, at
+            if not isinstance(value, dict):
+                raise InputError(f"{source}, line {line}: expected an object with named fields")
+            yield line, value
+            line, at = line + text.count("\n", at, end), end
+
+
+def _skip(text: str, at: int) -> int:
+    match = _BETWEEN.match(text, at)
+    return match.end() if match else at

@@ -1,0 +1,154 @@
+"""A file as a header and rows of text, whichever way it was saved."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from gpuplan.core.errors import InputError
+from gpuplan.core.results import Notice
+from gpuplan.readers.files import Source
+from gpuplan.readers.records import json_records, json_start
+
+Row = tuple[int, list[str]]  # its line (in Parquet, its row number) and its cells
+Recognise = Callable[[Sequence[str]], int]  # how many of some cells are known column names
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 60
+_SAMPLE_ROWS = 500
+_LISTS_OF_ROWS = ("data", "rows", "records", "results", "items", "requests")
+_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum):?\s*", re.IGNORECASE)
+
+csv.field_size_limit(1 << 24)  # a log may hold whole prompts
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Source
+    format: Literal["csv", "json", "parquet"]
+    header: tuple[str, ...]
+    delimiter: str = ","
+    above: tuple[str, ...] = ()  # the lines above the header
+
+    def where(self, line: int) -> str:
+        return f"{self.source}, {'row' if self.format == 'parquet' else 'line'} {line}"
+
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        return [cells for _, cells in itertools.islice(self.rows(), _SAMPLE_ROWS)]
+
+    def rows(self) -> Iterator[Row]:
+        """Every row that holds data, as wide as the header."""
+        if self.format == "csv":
+            return self._csv_rows()
+        if self.format == "parquet":
+            from gpuplan.readers.database import parquet_rows
+
+            return parquet_rows(self.source)
+        return (
+            (line, ["" if record.get(key) is None else str(record[key]) for key in self.header])
+            for line, record in _json_rows(self.source)
+        )
+
+    def notices(self) -> list[Notice]:
+        if any("synthetic" in line.lower() for line in self.above):
+            return [Notice("synthetic_data", f"{self.source.path.name} is synthetic")]
+        return []
+
+    def _csv_rows(self) -> Iterator[Row]:
+        width = len(self.header)
+        with self.source.open_text() as file:
+            lines = itertools.islice(file, len(self.above) + 1, None)
+            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+            line = len(self.above) + 2
+            try:
+                for raw in reader:
+                    cells = [cell.strip() for cell in raw]
+                    if self._holds_data(cells):
+                        if len(cells) < width or any(cells[width:]):
+                            raise InputError(self._ragged(line, raw))
+                        yield line, cells[:width]
+                    line = len(self.above) + 2 + reader.line_num
+            except csv.Error as error:
+                raise InputError(f"{self.where(line)}: {error}; check its quotes") from None
+
+    def _holds_data(self, cells: list[str]) -> bool:
+        first = next(filter(None, cells), None)
+        if first is None or tuple(cells[: len(self.header)]) == self.header:
+            return False
+        if first[0].isdigit():
+            return True
+        if first.startswith(("#", "```")) and len(cells) < max(len(self.header), 2):
+            return False
+        # A totals row has its label and otherwise nothing but numbers.
+        others = "".join(cells).replace(first, "", 1)
+        return not (_TOTAL.fullmatch(first) and re.fullmatch(r"[\d\s.,eE+]*", others))
+
+    def _ragged(self, line: int, cells: list[str]) -> str:
+        if any("\n" in cell for cell in cells):
+            fix = "close the quote that opens there"
+        elif len(cells) > len(self.header):
+            fix = f"put quotes round any value that holds {self.delimiter!r}"
+        else:
+            fix = "complete the row or remove it"
+        counts = f"the header has {len(self.header)} fields but this row has {len(cells)}"
+        return f"{self.where(line)}: {counts}; {fix}"
+
+
+def open_table(source: Source, recognise: Recognise) -> Table:
+    """Tell the format by content, and find the header: the row with most known names."""
+    if source.head.startswith(b"PAR1"):
+        from gpuplan.readers.database import parquet_header
+
+        return Table(source, "parquet", parquet_header(source))
+    text = source.head_text
+    if not text.strip():
+        raise InputError(f"{source}: the file is empty; export it again")
+    if "\0" in text[:4096]:
+        raise InputError(f"{source}: not a text or Parquet file; save it as CSV or JSON")
+    if json_start(source):
+        records = itertools.islice(_json_rows(source), _SAMPLE_ROWS)
+        return Table(source, "json", tuple({key: 0 for _, record in records for key in record}))
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+    candidates = []
+    for (index, line), delimiter in itertools.product(enumerate(lines), _DELIMITERS):
+        split = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        cells = [cell.strip() for cell in split]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rank = recognise(cells), len(cells) > 1, -index, len(cells)
+            candidates.append((rank, Table(source, "csv", (*cells,), delimiter, (*lines[:index],))))
+    if not candidates:
+        raise InputError(f"{source}: no header in the first {_HEADER_WITHIN_LINES} lines; add one")
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def words(name: str) -> list[str]:
+    """A column name's words: `ContextTokens` and `context_tokens` give the same."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    return re.findall(r"p\d+\.\d+|[^\W_]+", spaced.lower())
+
+
+def _json_rows(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, record in json_records(source):
+        lists = (record.get(key) for key in _LISTS_OF_ROWS)
+        wrapped = next((rows for rows in lists if isinstance(rows, list) and rows), None)
+        if wrapped is None or not all(isinstance(row, dict) for row in wrapped):
+            wrapped = [record]
+        for row in wrapped:
+            yield line, _flat(row)
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """One level of nesting becomes dotted names, as in `usage.prompt_tokens`."""
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat.update({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            flat[key] = "[...]" if isinstance(value, list) else value
+    return flat

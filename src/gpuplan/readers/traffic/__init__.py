@@ -1,0 +1,1 @@
+"""Request logs, series and described traffic."""

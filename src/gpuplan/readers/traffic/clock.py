@@ -1,0 +1,158 @@
+"""How a time column is written, and the SQL that turns it into seconds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import median
+
+from gpuplan.core.errors import InputError, shown
+from gpuplan.core.results import Notice
+from gpuplan.readers.database import literal
+from gpuplan.readers.numbers import plain
+from gpuplan.readers.table import Table, words
+from gpuplan.readers.traffic.columns import UNIT_WORDS
+from gpuplan.readers.traffic.options import TIME_UNITS_S, TrafficOptions, option
+
+_EARLIEST_DATE_S = 6e8  # 1989: smaller numbers count from the trace's own zero
+_EPOCH_UNITS = (("ns", 1e17), ("us", 1e14), ("ms", 1e11), ("s", _EARLIEST_DATE_S))
+_SERIAL_DATES = (40_000, 55_000)  # 2009 to 2050, as a spreadsheet counts days
+_SERIAL_1970 = 25_569
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d{2})\b")
+_NAMED_DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y"]
+_NAMED_DATES += ["%b %d %Y", "%B %d %Y", "%a %d %b %Y", "%d/%b/%Y"]
+_TIMES = [" %H:%M:%S", " %H:%M:%S.%n", " %H:%M", "", " %H:%M:%S%z", " %H:%M:%S.%n%z", " %H:%M%z"]
+_TIMES += [" %I:%M:%S %p", " %I:%M:%S.%n %p", " %I:%M %p"]
+_TIDY = (
+    (r"(\d:\d\d),(\d)", r"\1.\2"),
+    (r"[,\s\x{a0}\x{202f}]+", " "),
+    (r"(\d)T(\d)", r"\1 \2"),
+    (r"(/\d{4}):", r"\1 "),
+    (r"(\d) ?(Z|UTC|GMT)$", r"\1+00"),
+    (r"(:\d\d(?:\.\d+)?) (?:UTC|GMT)?([-+]\d)", r"\1\2"),
+)
+
+
+@dataclass(frozen=True)
+class Clock:
+    seconds_sql: str  # of a column named `timestamp`; NULL where it cannot be read
+    dated: bool
+    numeric: bool
+    reading: str  # how the times were understood, for the assumptions
+    warnings: tuple[Notice, ...] = ()
+
+
+def read_clock(table: Table, cells: Sequence[str], name: str, options: TrafficOptions) -> Clock:
+    """Work out the spelling from a sample of the column `name`."""
+    cells = [cell for cell in cells if cell]
+    numbers = [number for number in map(_number, cells) if number is not None]
+    if len(numbers) * 2 <= len(cells):
+        return _written(cells, options)
+    if options.time_unit is None and (pattern := _compact_pattern(cells)):
+        sql = f"epoch(try_strptime(timestamp::VARCHAR, '{pattern}')::TIMESTAMPTZ)"
+        return Clock(sql, True, True, _zone_reading(options))
+    middle = median(numbers)
+    unit = options.time_unit or next((UNIT_WORDS[w] for w in words(name) if w in UNIT_WORDS), None)
+    if words(name) in (["minute"], ["hour"], ["day"]) and middle >= _EARLIEST_DATE_S:
+        unit = options.time_unit  # the name gives the step, not the unit
+    unit = unit or next((unit for unit, least in _EPOCH_UNITS if middle >= least), None)
+    unit = unit or _layout_unit(table)
+    warnings = []
+    if unit is None:
+        unit = "s"
+        if (
+            _SERIAL_DATES[0]
+            < min(numbers)
+            <= max(numbers)
+            < min(min(numbers) + 600, _SERIAL_DATES[1])
+        ):
+            raise InputError(
+                f"{table.source}: {name} holds numbers like {shown(cells[0])}, which could be "
+                f"spreadsheet dates or seconds; choose with {option('time_unit', 'excel')}, or s"
+            )
+        if all(number.is_integer() for number in numbers):
+            message = f"{name} is read as seconds; if it is not, set {option('time_unit', 'ms')}"
+            warnings.append(Notice("time_unit_assumed", message))
+    value = "try_cast(timestamp AS DOUBLE)"
+    if unit == "excel":
+        milliseconds = f"try_cast(({value} - {_SERIAL_1970}) * 86400000 AS BIGINT)"
+        sql = f"epoch(try(epoch_ms({milliseconds}))::TIMESTAMPTZ)"
+        return Clock(sql, True, True, "spreadsheet " + _zone_reading(options))
+    unit_s = TIME_UNITS_S[unit]
+    # Dividing by a whole number is exact where multiplying by its inverse is not.
+    sql = f"{value} * {unit_s}" if unit_s >= 1 else f"{value} / {round(1 / unit_s)}"
+    dated = middle * unit_s >= _EARLIEST_DATE_S
+    return Clock(sql, dated, True, f"{unit} since {'1970' if dated else 'zero'}", (*warnings,))
+
+
+def settle_date_order(columns: Sequence[tuple[Table, int]]) -> str | None:
+    """Whether dates like 01/02/2026 put the day first, from the first row that can show it."""
+    doubt = None
+    for table, index in columns:
+        if not any(_DAY_AND_MONTH.match(cells[index]) for cells in table.sample):
+            continue
+        for line, cells in table.rows():
+            if match := _DAY_AND_MONTH.match(cells[index]):
+                if int(match[3]) > 12:
+                    return "mdy"
+                if int(match[1]) > 12 or match[2] == ".":
+                    return "dmy"
+                if doubt is None or doubt[2]:
+                    doubt = table.where(line), match[0], int(match[1]) == int(match[3])
+    if doubt is None:
+        return None
+    raise InputError(
+        f"{doubt[0]}: no row shows which number of {shown(doubt[1])} is the month; choose with "
+        f"{option('date_order', 'dmy')}, or mdy"
+    )
+
+
+def _written(cells: Sequence[str], options: TrafficOptions) -> Clock:
+    dates = _NAMED_DATES
+    if match := next(filter(None, map(_DAY_AND_MONTH.match, cells)), None):
+        order = ["%m", "%d"] if options.date_order == "mdy" else ["%d", "%m"]
+        dates = [match[2].join([*order, "%Y" if len(match[4]) == 4 else "%y"])]
+    tidy = "trim(timestamp::VARCHAR)"
+    for pattern, replacement in _TIDY:
+        tidy = f"regexp_replace({tidy}, {literal(pattern)}, {literal(replacement)}, 'g')"
+    patterns = ", ".join(literal(date + time) for date in dates for time in _TIMES)
+    parsed = f"try_strptime({tidy}, [{patterns}])"
+    if match is None:
+        # TIMESTAMPTZ, because a cast to TIMESTAMP drops an offset without a word.
+        parsed = f"coalesce(try_cast(timestamp AS TIMESTAMPTZ), {parsed})"
+    # A year such as 0026 is a misreading, so it becomes NULL.
+    return Clock(f"nullif(greatest(epoch({parsed}), -1), -1)", True, False, _zone_reading(options))
+
+
+def _zone_reading(options: TrafficOptions) -> str:
+    return f"dates, in {options.time_zone or 'UTC'} unless they give an offset"
+
+
+def _number(cell: str) -> float | None:
+    for mark in ".,":
+        try:
+            number = float(plain(cell, mark))
+        except ValueError:
+            continue
+        return number if abs(number) < 1e20 else None
+    return None
+
+
+def _compact_pattern(cells: Sequence[str]) -> str | None:
+    """The pattern of dates written as digits alone, such as 20260131."""
+    pattern = _COMPACT.get(len(cells[0]))
+    try:
+        if pattern and all(2010 <= datetime.strptime(c, pattern).year <= 2050 for c in cells):
+            return pattern
+    except ValueError:
+        pass
+    return None
+
+
+def _layout_unit(table: Table) -> str | None:
+    """Public traces whose headers give away their unit."""
+    names = {"_".join(words(name)) for name in table.header}
+    if names & {"chat_id", "log_type"}:  # Qwen Bailian, BurstGPT
+        return "s"
+    return "ms" if "hash_ids" in names else None  # Mooncake

@@ -1,0 +1,111 @@
+"""Which column is which, by the names that common tools use."""
+
+from collections.abc import Mapping, Sequence
+
+from gpuplan.core.errors import InputError, shown, suggest
+from gpuplan.readers.table import Table, words
+
+_TOKENS = {"tokens", "token", "toks", "len", "length"}
+_AMOUNT = {"num", "n", "number", "of", "count", "cnt", "total", "sum"}
+_MEAN = {"mean", "avg", "average"}
+_SIDES = {
+    "prompt_tokens": {"prompt", "input", "context", "prefill", "request", "in", "isl"},
+    "output_tokens": {"output", "completion", "generated", "generation", "decode", "response"}
+    | {"out", "osl"},
+}
+_NAMES = {
+    "requests": {"requests", "reqs", "calls", "queries", "modelrequests", "completions"},
+    "rps": {"rps", "qps", "requestspersecond", "requestspersec", "requestrate", "reqs/s"},
+    "gpus": {"gpus", "gpusneeded", "gpusrequired", "requiredgpus", "gpudemand", "demandgpus"},
+}
+# Best first: a request counts where it arrived, so its end time is never taken.
+_TIME_WORDS = ["arrival", "arrived", "timestamp", "start", "started", "datetime", "time", "ts"]
+_TIME_WORDS += ["received", "created", "t", "date", "bucket", "minute", "hour", "day"]
+_TIME_FILLER = {"at", "utc", "unix", "epoch", "iso", "bin", "window", "interval", "period"}
+_TIME_FILLER |= {"event", "local", "stamp", "req"}
+UNIT_WORDS = {
+    word: unit
+    for unit, spellings in {
+        "ns": "ns nanos nanoseconds",
+        "us": "us µs micros microseconds",
+        "ms": "ms msec millis milliseconds",
+        "s": "s sec secs second seconds",
+        "m": "min mins minute minutes",
+        "h": "h hour hours",
+        "d": "day days",
+    }.items()
+    for word in spellings.split()
+}
+
+
+def role_of(name: str) -> tuple[str, int] | None:
+    """What a column holds, and its rank among the names for that (lower is likelier)."""
+    parts = words(name)
+    core = [word for word in parts if word not in _AMOUNT]
+    side = "".join(w for w in core if w not in _TOKENS | _MEAN | {"usage", "sequence", "seq"})
+    for role, sides in _SIDES.items():
+        if side in sides and (not _TOKENS.isdisjoint(parts) or side in ("isl", "osl")):
+            return role, len(parts)
+        if any("".join(core) == word + suffix for word in sides for suffix in _TOKENS):
+            return role, 2  # CONTEXTTOKENS has no word breaks to go by
+    joined = "reqs/s" if core in (["req", "s"], ["requests", "s"]) else "".join(core)
+    counted = joined + "s" if len(core) < len(parts) else joined  # request_count, num_gpu
+    for role, names in _NAMES.items():
+        if joined in names or counted in names:
+            return role, 0
+    if parts in (["count"], ["n"]):
+        return "requests", 1
+    return _time_rank(parts)
+
+
+def _time_rank(parts: list[str]) -> tuple[str, int] | None:
+    if len(parts) == 1 and parts[0] not in _TIME_WORDS:  # STARTTIME
+        parts = [parts[0].removesuffix("time").removesuffix("at")]
+    ranks = [_TIME_WORDS.index(word) for word in parts if word in _TIME_WORDS]
+    allowed = {*_TIME_WORDS, *_TIME_FILLER, *UNIT_WORDS}
+    if ranks and min(ranks) < _TIME_WORDS.index("time"):
+        allowed.add("request")  # request_time alone is a web server's duration
+    if not ranks or not allowed.issuperset(parts):
+        return None
+    return "timestamp", min(ranks) * 10 + len(parts)
+
+
+def is_mean(name: str) -> bool:
+    return not _MEAN.isdisjoint(words(name))
+
+
+def count_known(cells: Sequence[str], named: Mapping[str, str]) -> int:
+    wanted = {name.strip().casefold() for name in named.values()}
+    return sum(cell.casefold() in wanted or role_of(cell[:80]) is not None for cell in cells)
+
+
+def match_columns(table: Table, named: Mapping[str, str]) -> dict[str, int]:
+    """The index of the column in each role. The user's names come first."""
+    folded = [name.strip().casefold() for name in table.header]
+    chosen = {}
+    for role, name in named.items():
+        if name.strip().casefold() not in folded:
+            raise InputError(
+                f"{table.source}: no column {shown(name)}; {suggest(name, table.header)}"
+            )
+        chosen[role] = folded.index(name.strip().casefold())
+    ranked: dict[str, list[tuple[int, int]]] = {}
+    for index, name in enumerate(table.header):
+        if (found := role_of(name)) and found[0] not in chosen and index not in chosen.values():
+            ranked.setdefault(found[0], []).append((found[1], index))
+    for role, candidates in ranked.items():
+        (rank, index), *others = sorted(candidates)
+        twin = others[0][1] if others and others[0][0] == rank else None
+        if twin is not None and any(cells[index] != cells[twin] for cells in table.sample):
+            raise InputError(
+                f"{table.source}: both {shown(table.header[index])} and "
+                f"{shown(table.header[twin])} could be {role}; {naming(role)}"
+            )
+        chosen[role] = index
+    if "requests" in chosen:
+        chosen.pop("requests" if "rps" in named else "rps", None)
+    return chosen
+
+
+def naming(role: str) -> str:
+    return f"name it with --column {role}=NAME (in a plan, columns: {{{role}: NAME}})"

@@ -1,0 +1,179 @@
+"""Request logs: one row for each request, bucketed in one pass."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gpuplan.core.errors import InputError, located
+from gpuplan.core.load import Floats, Grid, Mask, residency, runs
+from gpuplan.core.results import Notice, fingerprint
+from gpuplan.core.traffic import Gap, Spread, Traffic
+from gpuplan.core.units import duration, moment, plural
+from gpuplan.readers.traffic.columns import naming
+from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
+from gpuplan.readers.traffic.options import TrafficOptions, option
+from gpuplan.readers.traffic.partial import fill_out
+from gpuplan.readers.traffic.scanner import Scanner
+
+_MISSED_REQUESTS = 3  # an uncovered stretch that would hold fewer is just the wait for a request
+_ODD_SILENCE_S = 1800.0
+_ODD_SILENCE_REQUESTS = 100
+
+Rows = Mapping[str, Floats]
+
+
+def read_log(
+    scanner: Scanner, files: Sequence[TrafficFile], bucket_s: float, options: TrafficOptions
+) -> Traffic:
+    roles = [role for role in TOKEN_COLUMNS if role in files[0].columns]
+    rows = _scan(scanner, files, _select(roles, bucket_s))
+    buckets = {name: values[~np.isnan(rows["bucket"])] for name, values in rows.items()}
+    first_s, last_s = float(buckets["first_s"].min()), float(buckets["last_s"].max())
+    with located(str(files[0].table.source)):
+        grid = Grid.covering(first_s, last_s, bucket_s, files[0].clock.dated)
+    index = (buckets["bucket"] - grid.first).astype(np.int64)
+
+    def total(name: str) -> Floats:
+        return np.bincount(index, np.nan_to_num(buckets[name]), grid.count).astype(np.float64)
+
+    requests = total("requests")
+    work, totals, lengths, warnings = {"requests": requests}, {"requests": requests.sum()}, {}, []
+    for role in roles:
+        missing = requests - total(f"known_{role}")
+        if missing.sum() == requests.sum():
+            warnings.append(Notice("empty_column", f"{files[0].name(role)} is empty in every row"))
+            continue
+        lengths[role], totals[role] = (
+            _spread(rows[role], rows["requests"]),
+            total(f"sum_{role}").sum(),
+        )
+        work[role] = total(f"sum_{role}") + missing * (lengths[role].mean or 0.0)
+        if missing.any():
+            message = (
+                f"{files[0].name(role)} is empty for {plural(missing.sum(), 'request')}, which "
+                "are sized at the mean length"
+            )
+            warnings.append(Notice("missing_tokens", message))
+    if len(lengths) == 2:
+        usual = residency(*(lengths[role].mean or 0.0 for role in roles))
+        work["residency"] = total("residency") + (requests - total("known_residency")) * usual
+
+    firsts_s, lasts_s = np.full(grid.count, np.inf), np.full(grid.count, -np.inf)
+    np.minimum.at(firsts_s, index, buckets["first_s"])
+    np.maximum.at(lasts_s, index, buckets["last_s"])
+    logged = np.ones(grid.count, dtype=np.bool_)
+    gaps, odd = [], []
+    for start, end in runs(requests == 0):
+        silence = Gap(float(lasts_s[start - 1]), float(firsts_s[end] - lasts_s[start - 1]))
+        expected = min(requests[start - 1], requests[end]) * (end - start)
+        if options.gap_after_s is not None and silence.duration_s >= options.gap_after_s:
+            logged[start:end] = False
+            gaps.append(silence)
+        elif silence.duration_s >= _ODD_SILENCE_S and expected >= _ODD_SILENCE_REQUESTS:
+            odd.append(silence)
+    covered = _covered(grid, requests, firsts_s, lasts_s, logged)
+    if not (covered == 1).any():
+        covered = _one_rate(requests, (last_s - first_s) / bucket_s, covered)
+        message = f"the log is {duration(last_s - first_s)} long and fills no bucket of "
+        warnings.append(
+            Notice("no_whole_bucket", f"{message}{duration(bucket_s)}; its mean rate is used")
+        )
+    return Traffic(
+        layout="request_log",
+        load=fill_out(grid, work, covered, covered == 1),
+        start_s=first_s,
+        span_s=last_s - first_s,
+        totals=totals,
+        peak_bucket_requests=float(requests.max()),
+        gaps=tuple(gaps),
+        lengths=lengths,
+        assumptions=(
+            Notice("every_row_counts", "Every row of the log is load, failed requests included."),
+        ),
+        warnings=(*warnings, *_silence_warnings(odd, grid), *_like_a_series(firsts_s, requests)),
+    )
+
+
+def _select(roles: Sequence[str], bucket_s: float) -> str:
+    """Totals per bucket and, in the same pass, how many requests have each token length."""
+    fields = [f"{r}, sum({r}) AS sum_{r}, count({r}) AS known_{r}" for r in roles]
+    if len(roles) == 2:
+        held = "output_tokens * (prompt_tokens + output_tokens / 2)"
+        fields.append(f"sum({held}) AS residency, count({held}) AS known_residency")
+    groups = ", ".join(f"({name})" for name in ("bucket", *roles))
+    return (
+        "SELECT bucket, count(*) AS requests, min(time_s) AS first_s, max(time_s) AS last_s, "
+        f"{''.join(field + ', ' for field in fields)}"
+        "count_if(bad) * (1 - grouping(bucket)) AS bad "
+        f"FROM (SELECT *, floor(time_s / {bucket_s!r}::DOUBLE) AS bucket FROM rows) "
+        f"GROUP BY GROUPING SETS ({groups}) ORDER BY ALL"
+    )
+
+
+def _scan(scanner: Scanner, files: Sequence[TrafficFile], select: str) -> Rows:
+    results, seen = [], dict[str, TrafficFile]()
+    for file in files:
+        results.append(scanner.query(file, select))
+        twin = seen.setdefault(fingerprint(*results[-1].values()), file)
+        if twin is not file:
+            raise InputError(
+                f"{file.table.source}: holds the same requests as {twin.table.source}, which "
+                "would count twice; leave one out"
+            )
+    return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+
+
+def _spread(lengths: Floats, counts: Floats) -> Spread:
+    known = np.flatnonzero(~np.isnan(lengths))
+    known = known[np.argsort(lengths[known], kind="stable")]
+    lengths, counts = lengths[known], counts[known]
+    ranks = np.ceil(np.array([50, 90, 99, 100]) * counts.sum() / 100)
+    percentiles = lengths[np.searchsorted(np.cumsum(counts), ranks)]
+    return Spread(float(lengths @ counts / counts.sum()), *percentiles.tolist())
+
+
+def _covered(
+    grid: Grid, requests: Floats, firsts_s: Floats, lasts_s: Floats, logged: Mask
+) -> Floats:
+    """The share of each bucket that was logged: all of it, but where logging starts or stops."""
+    covered, starts_s = logged.astype(np.float64), grid.starts_s
+    for start, end in runs(logged):
+        before = (firsts_s[start] - starts_s[start]) / grid.bucket_s
+        after = 1 - (lasts_s[end - 1] - starts_s[end - 1]) / grid.bucket_s
+        inward = min(start + 1, end - 1), max(end - 2, start)
+        for edge, neighbour, share in zip((start, end - 1), inward, (before, after), strict=True):
+            busiest = requests[edge] if share < 0.5 else max(requests[edge], requests[neighbour])
+            if share > 0.02 and share * busiest > _MISSED_REQUESTS:
+                covered[edge] = max(covered[edge] - share, 1e-9)
+    return covered
+
+
+def _one_rate(requests: Floats, span_buckets: float, covered: Floats) -> Floats:
+    """Shares that give every bucket the log's mean rate."""
+    if span_buckets == 0:
+        return np.ceil(covered)
+    logged_buckets = covered.sum() * (1 + 1 / requests.sum())
+    return np.asarray(requests / requests.sum() * logged_buckets)
+
+
+def _silence_warnings(silences: list[Gap], grid: Grid) -> list[Notice]:
+    if not silences:
+        return []
+    longest = max(silences, key=lambda silence: silence.duration_s)
+    message = (
+        f"the log is silent for {duration(longest.duration_s)} from "
+        f"{moment(longest.start_s, grid.dated)}, which counts as no traffic; if logging had "
+        f"stopped, set {option('gap_after', '30m')}"
+    )
+    return [Notice("log_silence", message)]
+
+
+def _like_a_series(firsts_s: Floats, requests: Floats) -> list[Notice]:
+    """Rows at a slow, steady beat are more likely totals with no column of requests."""
+    times_s, counts = firsts_s[requests > 0], requests[requests > 0]
+    if len(times_s) < 4 or counts.max() > 10 or np.ptp(np.diff(times_s[1:])) > 0:
+        return []
+    message = "each row is read as one request; if rows are totals, add their count and " + naming(
+        "requests"
+    )
+    return [Notice("evenly_spaced_rows", message)]

@@ -1,0 +1,161 @@
+"""Queries over a traffic file's rows, with an exact error for the first bad one."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from gpuplan.core.errors import InputError, shown
+from gpuplan.core.load import Floats
+from gpuplan.core.units import LARGEST_NUMBER
+from gpuplan.readers.database import identifier, literal, parquet_relation, path_literal
+from gpuplan.readers.numbers import decimal_mark, plain
+from gpuplan.readers.records import json_start
+from gpuplan.readers.traffic.file import TrafficFile
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Runs queries over `rows`: `line`, `time_s`, a column per role, and whether it is `bad`.
+
+    DuckDB reads a clean file in place. At any irregularity the file is copied through the table
+    reader, which knows line numbers and people's spellings, and the query runs on the copy.
+    """
+
+    connection: duckdb.DuckDBPyConnection
+    scratch: Path
+
+    def query(self, file: TrafficFile, select: str) -> dict[str, Floats]:
+        """`select` must return a column `bad`. Nulls come back as NaN."""
+        try:
+            if relation := self._in_place(file):
+                result = self._run(file, relation, select, in_place=True)
+                if not result["bad"].any():
+                    return result
+        except (duckdb.Error, UnicodeError):
+            pass
+        relation = self._copy(file)
+        result = self._run(file, relation, select)
+        if result["bad"].any():
+            raise InputError(self._first_bad(file, relation, int(result["bad"].sum())))
+        return result
+
+    def places(self, files: Sequence[TrafficFile], time_s: float) -> list[str]:
+        """Where the rows with this time are."""
+        select = f"SELECT line FROM rows WHERE time_s = {float(time_s)!r}::DOUBLE ORDER BY line"
+        return [
+            file.table.where(int(line))
+            for file in files
+            for line in self._run(file, self._copy(file), select)["line"][:2]
+        ]
+
+    def _run(
+        self, file: TrafficFile, relation: str, select: str, in_place: bool = False
+    ) -> dict[str, Floats]:
+        result = self.connection.execute(_rows_sql(file, relation, in_place) + select).fetchnumpy()
+        return {
+            name: np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
+            for name, values in result.items()
+        }
+
+    def _in_place(self, file: TrafficFile) -> str | None:
+        table, source = file.table, file.table.source
+        indexes = [*file.time_columns, *file.columns.values()]
+        names = [table.header[index] for index in indexes]
+        if table.format == "parquet":
+            reader = parquet_relation(source, self.scratch)
+        elif source.encoding != "utf-8-sig" or source.compression not in (None, "gzip"):
+            return None
+        else:
+            settings = f"compression = '{source.compression or 'uncompressed'}', "
+            settings += "hive_partitioning = false, "
+            if table.format == "csv":
+                names = [f"c{index}" for index in indexes]
+                fields = [f"c{index}" for index in range(len(table.header))]
+                settings += (
+                    f"auto_detect = false, header = true, skip = {len(table.above)}, "
+                    f"delim = {literal(table.delimiter)}, quote = '\"', escape = '\"'"
+                )
+            else:
+                if any("." in name for name in names):
+                    return None
+                fields = names
+                shape = "array" if json_start(source) == "[" else "newline_delimited"
+                settings += f"format = '{shape}'"
+            typed = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in fields)
+            path = path_literal(source.path)
+            reader = f"read_{table.format}({path}, {settings}, columns = {{{typed}}})"
+        quoted = list(map(identifier, names))
+        times, values = quoted[: len(file.time_columns)], quoted[len(file.time_columns) :]
+        renamed = "".join(
+            f", {v} AS raw_{role}" for v, role in zip(values, file.columns, strict=True)
+        )
+        timestamp = " || ' ' || ".join(times)
+        return f"(SELECT NULL AS line, {timestamp} AS timestamp{renamed} FROM {reader})"
+
+    def _copy(self, file: TrafficFile) -> str:
+        path = self.scratch / "tidy.csv"
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as copy:
+            csv.writer(copy).writerows(_tidy_rows(file))
+        names = ["timestamp", *(f"raw_{role}" for role in file.columns)]
+        typed = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+        return (
+            f"read_csv({path_literal(path)}, auto_detect = false, header = false, delim = ',', "
+            f"quote = '\"', escape = '\"', columns = {{line: 'BIGINT', {typed}}})"
+        )
+
+    def _first_bad(self, file: TrafficFile, relation: str, count: int) -> str:
+        roles = ["timestamp", *file.columns]
+        cells = ["timestamp", *(f"raw_{role}" for role in file.columns)]
+        select = (
+            f"SELECT line, [{', '.join(_faults(file))}], [{', '.join(cells)}] "
+            "FROM rows WHERE bad ORDER BY line LIMIT 1"
+        )
+        [(line, faults, values)] = self.connection.execute(
+            _rows_sql(file, relation, False) + select
+        ).fetchall()
+        role, value = roles[faults.index(True)], values[faults.index(True)]
+        if role == "timestamp":
+            fix = "write a number" if file.clock.numeric else "write it like 2026-01-31 14:05:00"
+        else:
+            fix = f"write a {'whole ' * (file.layout == 'request_log')}number from zero up"
+        others = f" ({count - 1:,} more rows are bad)" if count > 1 else ""
+        found = "empty" if value is None else shown(value)
+        where = file.table.where(line)
+        return f"{where}: {file.name(role)} is {found}; {fix}, or remove the row{others}"
+
+
+def _faults(file: TrafficFile) -> list[str]:
+    """For the time and then each column, the SQL that says its cell is bad."""
+    faults = ["NOT coalesce(abs(time_s) < 1e12, false)"]
+    for role in file.columns:
+        whole = f" AND {role} = floor({role})" if file.layout == "request_log" else ""
+        valid = f"coalesce({role} BETWEEN 0 AND {LARGEST_NUMBER}{whole}, false)"
+        faults.append(f"(raw_{role} IS NOT NULL AND NOT {valid})")
+    return faults
+
+
+def _rows_sql(file: TrafficFile, relation: str, in_place: bool) -> str:
+    faults = _faults(file)
+    if in_place and file.table.delimiter != ",":  # there 1.200 may be twelve hundred
+        cells = [f"raw_{role}" for role in file.columns] + ["timestamp"] * file.clock.numeric
+        faults += [f"coalesce({cell} LIKE '%.___' AND length({cell}) < 8, false)" for cell in cells]
+    numbers = "".join(f", try_cast(raw_{role} AS DOUBLE) AS {role}" for role in file.columns)
+    return (
+        f"WITH typed AS (SELECT *, {file.clock.seconds_sql} AS time_s{numbers} FROM {relation}), "
+        f"rows AS (SELECT *, {' OR '.join(faults)} AS bad FROM typed) "
+    )
+
+
+def _tidy_rows(file: TrafficFile) -> Iterator[list[object]]:
+    values = list(file.columns.values())
+    numeric = values + list(file.time_columns) * file.clock.numeric
+    counts = [index for role, index in file.columns.items() if role not in ("rps", "gpus")]
+    mark = decimal_mark(file.table, numeric, counts)
+    for line, cells in file.table.rows():
+        time = " ".join([cells[index] for index in file.time_columns])
+        time = plain(time, mark) if file.clock.numeric else time
+        yield [line, time[:100], *[plain(cells[index], mark)[:100] for index in values]]

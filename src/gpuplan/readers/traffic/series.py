@@ -1,0 +1,139 @@
+"""Traffic and demand series, moved from their own step onto the buckets."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpuplan.core.errors import InputError
+from gpuplan.core.load import Floats, Grid, Load, Mask, residency_of_totals
+from gpuplan.core.results import Notice
+from gpuplan.core.traffic import Gap, Traffic
+from gpuplan.core.units import duration, plural
+from gpuplan.readers.traffic.columns import is_mean
+from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
+from gpuplan.readers.traffic.intervals import JITTER, Intervals
+from gpuplan.readers.traffic.options import TrafficOptions
+from gpuplan.readers.traffic.partial import fill_out
+from gpuplan.readers.traffic.shapes import weights
+
+_COUNTER_ROWS = 12
+
+
+def read_series(
+    file: TrafficFile, intervals: Intervals, bucket_s: float, options: TrafficOptions
+) -> Traffic:
+    starts_s, step_s = intervals.starts_s, intervals.step_s
+    values, warnings = _totals_per_row(file, intervals)
+    totals = {name: float(np.nansum(column)) for name, column in values.items()}
+    known: Mask = ~np.isnan(sum(values.values(), np.zeros(1)))
+    if not known.any():
+        raise InputError("no row has a value in every column; fill them in, or remove a column")
+    values = {name: np.where(known, column, 0.0) for name, column in values.items()}
+    if values.keys() >= set(TOKEN_COLUMNS):
+        values["residency"] = residency_of_totals(
+            *(values[n] for n in ("requests", *TOKEN_COLUMNS))
+        )
+    adjacent = np.diff(starts_s) <= step_s * (1 + JITTER)
+    ends_s = np.r_[np.where(adjacent, starts_s[1:], starts_s[:-1] + step_s), starts_s[-1] + step_s]
+    if step_s <= bucket_s * (1 + 1e-9):
+        # A row a moment early, from a drifting clock, belongs to the bucket that it was meant for.
+        nudged_s = starts_s + JITTER * step_s
+        grid = Grid.covering(nudged_s[0], nudged_s[-1], bucket_s, file.clock.dated)
+        load = _gathered(grid, nudged_s, step_s, values, known)
+    else:
+        half_s = bucket_s / 2
+        grid = Grid.covering(starts_s[0] + half_s, ends_s[-1] - half_s, bucket_s, file.clock.dated)
+        load = _spread(grid, starts_s, ends_s, values, known, options)
+        if options.shape is None:
+            message = f"the series steps by {duration(step_s)}, so finer buckets show no more"
+            warnings.append(Notice("bucket_below_step", message))
+        else:
+            message = f"within each {duration(step_s)} the shape {options.shape} is assumed"
+            warnings.append(Notice("assumed_traffic", message))
+    edges_s = np.c_[np.r_[starts_s[0], ends_s[known]], np.r_[starts_s[known], ends_s[-1]]]
+    return Traffic(
+        layout=file.layout,
+        load=load,
+        start_s=float(starts_s[0]),
+        span_s=float(ends_s[-1] - starts_s[0]),
+        totals=totals,
+        peak_bucket_requests=None if load.requests is None else float(load.requests.max()),
+        basis="measured" if options.shape is None else "assumed",
+        step_s=step_s,
+        gaps=tuple(Gap(a, b - a) for a, b in edges_s[edges_s[:, 1] > edges_s[:, 0]].tolist()),
+        warnings=tuple(warnings),
+    )
+
+
+def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Floats], list[Notice]]:
+    values, warnings = dict(rows.values), list[Notice]()
+    if file.layout == "demand_series":
+        return values, warnings
+    if "rps" in values:
+        values["requests"] = values.pop("rps") * rows.step_s
+    requests = values["requests"]
+    for role in TOKEN_COLUMNS:
+        if role not in values:
+            continue
+        tokens = values.pop(role)
+        if np.isnan(tokens).all():
+            warnings.append(Notice("empty_column", f"{file.name(role)} is empty in every row"))
+            continue
+        if is_mean(file.name(role)):
+            tokens = tokens * requests
+        both = ~np.isnan(tokens + requests)
+        if role == "prompt_tokens" and tokens[both].sum() < requests[both].sum():
+            raise InputError(
+                f"{file.name(role)} comes to under one token a request; give each interval's "
+                f"total or, for means per request, rename the column mean_{role}"
+            )
+        values[role] = np.where((requests == 0) & np.isnan(tokens), 0.0, tokens)
+    idle = sum(((requests == 0) & (values[n] > 0) for n in TOKEN_COLUMNS if n in values), start=0)
+    if count := int(np.count_nonzero(idle)):
+        message = f"tokens but no requests in {plural(count, 'interval')}; the tokens count as load"
+        warnings.append(Notice("tokens_without_requests", message))
+    rises = np.diff(requests[~np.isnan(requests)])
+    if len(rises) >= _COUNTER_ROWS and np.mean(rises >= 0) > 0.98 and np.mean(rises > 0) > 0.5:
+        message = "requests only ever rise; if they are a running total, give each interval's own"
+        warnings.append(Notice("running_total", message))
+    return values, warnings
+
+
+def _gathered(
+    grid: Grid, starts_s: Floats, step_s: float, values: Mapping[str, Floats], known: Mask
+) -> Load:
+    """Each row goes to the bucket where it starts. Splitting rows would blunt their peaks."""
+    index = (np.floor(starts_s / grid.bucket_s) - grid.first).astype(np.int64)
+    rows = np.bincount(index, known, grid.count).astype(np.float64)
+    if "gpus" in values:
+        gpus = np.zeros(grid.count)
+        np.maximum.at(gpus, index, values["gpus"])
+        return Load(grid, rows > 0, gpus=gpus)
+    totals = {
+        name: np.bincount(index, column, grid.count).astype(np.float64)
+        for name, column in values.items()
+    }
+    per_bucket = grid.bucket_s / step_s
+    return fill_out(grid, totals, rows / per_bucket, rows >= np.floor(per_bucket + 1e-6))
+
+
+def _spread(
+    grid: Grid,
+    starts_s: Floats,
+    ends_s: Floats,
+    values: Mapping[str, Floats],
+    known: Mask,
+    options: TrafficOptions,
+) -> Load:
+    """Each bucket takes its part of the row that it lies in: an even part, or the shape's."""
+    middles_s = grid.starts_s + grid.bucket_s / 2
+    row = np.maximum(np.searchsorted(starts_s, middles_s, side="right") - 1, 0)
+    observed = known[row] & (middles_s < ends_s[row])
+    if "gpus" in values:
+        return Load(grid, observed, gpus=values["gpus"][row] * observed)
+    share = grid.bucket_s / (ends_s - starts_s)[row] * observed
+    if options.shape is not None:
+        shape = weights(options.shape, grid, options.time_zone) * observed
+        row_mean = np.bincount(row, shape) / np.maximum(np.bincount(row, observed), 1)
+        share *= np.divide(shape, row_mean[row], out=np.zeros(grid.count), where=observed)
+    return Load(grid, observed, **{name: column[row] * share for name, column in values.items()})

@@ -1,0 +1,108 @@
+"""A decision's sentences and tables, shared by the terminal and the page."""
+
+from collections.abc import Callable
+
+from gpuplan.core.units import duration, figure, listed, money, percent, term
+from gpuplan.planning.decision import Commitment, Decision, Option
+from gpuplan.planning.options import in_words
+from gpuplan.report.layout import sentence
+
+_STRATEGIES = {"elastic": "All rented", "fixed": "All fixed", "hybrid": "Hybrid"}
+_NONE = "-"
+
+
+def headline(decision: Decision) -> str:
+    best, currency = decision.best, decision.currency
+    if best is None:
+        return f"No fleet meets the objective: {decision.nearest_miss}."
+    fleet = sentence(in_words(decision.offers.values(), best.fixed_gpus, best.peak_elastic_gpus))
+    text = f"{fleet} for {money(best.monthly_cost, currency)} a month"
+    commitments = [_commitment(commitment, currency) for commitment in best.commitments]
+    text += f", committing {listed(commitments, len(commitments)) or 'nothing'}"
+    today = decision.current
+    if today is not None and today.monthly_saving is not None and today.saving_share is not None:
+        change = "saves" if today.monthly_saving >= 0 else "adds"
+        text += (
+            f"; that {change} {money(abs(today.monthly_saving), currency)} a month "
+            f"({percent(abs(today.saving_share))}) on today's {money(today.monthly_cost, currency)}"
+        )
+    return f"{text}."
+
+
+def _commitment(commitment: Commitment, currency: str) -> str:
+    if commitment.total_cost is not None and commitment.term_s is not None:
+        return f"{money(commitment.total_cost, currency)} over {term(commitment.term_s)}"
+    length = "for the hardware's life" if commitment.kind == "owned" else "for a term not stated"
+    return f"{money(commitment.monthly_cost, currency)} a month {length}"
+
+
+def grounds(decision: Decision) -> str:
+    assumed = any(pool.basis == "assumed" for pool in decision.pools.values())
+    synthetic = any(warning.code == "synthetic_data" for warning in decision.warnings)
+    kind = "assumed " * assumed + "synthetic " * synthetic
+    text = (
+        f"From {duration(decision.observed_s)} of {kind}data in buckets of "
+        f"{duration(decision.bucket_s)}"
+    )
+    if decision.best is None:
+        return f"{text}."
+    if decision.optimality_gap:
+        return f"{text}; at most {percent(decision.optimality_gap)} above the cheapest fleet."
+    return f"{text}; the search was exact."
+
+
+def left_out(decision: Decision) -> str:
+    return f"Left out: {listed(list(decision.excluded), len(decision.excluded))}."
+
+
+def option_rows(decision: Decision) -> list[list[str]]:
+    """The strategies side by side."""
+    by_strategy = {option.strategy: option for option in decision.options[::-1]}
+    options = [by_strategy[strategy] for strategy in _STRATEGIES if strategy in by_strategy]
+
+    def row(
+        label: str, value: Callable[[Option], float | None], show: Callable[[float], str]
+    ) -> list[str]:
+        return [label, *(_NONE if (v := value(option)) is None else show(v) for option in options)]
+
+    def cash(amount: float) -> str:
+        return money(amount, decision.currency)
+
+    def holding(name: str, option: Option) -> str:
+        if name in option.peak_elastic_gpus:
+            return f"up to {option.peak_elastic_gpus[name]:,}"
+        return f"{option.fixed_gpus[name]:,}" if name in option.fixed_gpus else _NONE
+
+    rows = [
+        ["", *(_STRATEGIES[o.strategy] + " (best)" * (o is decision.best) for o in options)],
+        row("Monthly cost", lambda o: o.monthly_cost, cash),
+        row("Per million requests", lambda o: o.cost_per_million_requests, cash),
+        row("Per million output tokens", lambda o: o.cost_per_million_output_tokens, cash),
+        *(
+            [f"GPUs from {name}", *(holding(name, option) for option in options)]
+            for name in decision.offers
+        ),
+        row("Shape utilization of fixed GPUs", lambda o: o.shape_utilization, percent),
+        row("Break-even utilization", lambda o: o.break_even_utilization, percent),
+    ]
+    return [cells for cells in rows if set(cells[1:]) != {_NONE}]
+
+
+def config_rows(decision: Decision) -> list[list[str]]:
+    rows = [["Config", "Replica", "Goodput, req/s", "Basis", "Mean GPUs", "Peak GPUs"]]
+    for pool_name, pool in decision.pools.items():
+        for name, config in pool.configs.items():
+            bracket = [figure(rps) for rps in (config.goodput_rps, config.goodput_high_rps) if rps]
+            rows.append(
+                [
+                    f"{pool_name}.{name}",
+                    f"{config.gpus_per_replica} x {config.gpu}",
+                    " to ".join(dict.fromkeys(bracket)) or _NONE,
+                    config.basis,
+                    *(
+                        _NONE if n is None else figure(n)
+                        for n in (config.average_gpus, config.peak_gpus)
+                    ),
+                ]
+            )
+    return rows

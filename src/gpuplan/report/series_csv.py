@@ -1,0 +1,54 @@
+"""A result's buckets as CSV that gpuplan can read back."""
+
+import csv
+import io
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpuplan.core.load import Floats, Grid, Mask
+from gpuplan.planning.decision import Decision
+from gpuplan.planning.traffic import TrafficSummary
+
+
+def demand_csv(decision: Decision) -> str:
+    """For each config: the replicas that it needs, unrounded, and its GPUs in whole replicas."""
+    configs = {
+        f"{pool_name}.{name}.": config
+        for pool_name, pool in decision.pools.items()
+        for name, config in pool.configs.items()
+    }
+    columns = {
+        (prefix if len(configs) > 1 else "") + name: values
+        for prefix, config in configs.items()
+        for name, values in (("replicas", config.replicas), ("gpus", config.gpus))
+        if values is not None
+    }
+    synthetic = any(warning.code == "synthetic_data" for warning in decision.warnings)
+    return _csv(decision.curves.grid, decision.curves.observed, columns, synthetic)
+
+
+def traffic_csv(summary: TrafficSummary) -> str:
+    load = summary.load
+    columns = {name: v[load.observed] for name, v in load.columns.items() if name != "residency"}
+    synthetic = any(w.code in ("synthetic_data", "assumed_traffic") for w in summary.warnings)
+    return _csv(load.grid, load.observed, columns, synthetic)
+
+
+def _csv(grid: Grid, observed: Mask, columns: Mapping[str, Floats], synthetic: bool) -> str:
+    out = io.StringIO()
+    if synthetic:
+        out.write("# Synthetic: made from generated or assumed data.\n")
+    writer = csv.writer(out, lineterminator="\n")
+    # A spreadsheet would run a name that starts like a formula.
+    names = ["'" + name if name.lstrip()[:1] in "=+-@" else name for name in columns]
+    writer.writerow(["timestamp", *names])
+    times = [f"{start_s:.15g}" for start_s in grid.starts_s]
+    if grid.dated:
+        stamps = np.round(grid.starts_s * 1000).astype(np.int64).astype("datetime64[ms]")
+        times = [f"{stamp}Z".replace(".000Z", "Z") for stamp in np.datetime_as_string(stamps)]
+    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+    for time, has_data in zip(times, observed, strict=True):
+        cells = [f"{value:.15g}" for value in next(rows, ())] if has_data else [""] * len(names)
+        writer.writerow([time, *cells])
+    return out.getvalue()

@@ -1,0 +1,202 @@
+"""Each result for a terminal."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuplan.capacity.goodput import Goodput, MixResult
+from gpuplan.core.loadtest import METRIC_LABELS, Slo
+from gpuplan.core.results import Result
+from gpuplan.core.traffic import Spread
+from gpuplan.core.units import duration, figure, listed, moment, money, percent, plural
+from gpuplan.planning.breakeven import Breakeven
+from gpuplan.planning.decision import Decision
+from gpuplan.planning.traffic import TrafficSummary
+from gpuplan.report import decision_words as words
+from gpuplan.report.layout import paragraph, sentence, table
+
+_MOST_ROWS = 6
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+class Text(NamedTuple):
+    """Warnings are shown between the two parts."""
+
+    body: list[str]
+    footer: list[str]
+
+
+def text(result: Result) -> Text:
+    if isinstance(result, Decision):
+        return _decision(result)
+    if isinstance(result, Goodput):
+        return _goodput(result)
+    if isinstance(result, Breakeven):
+        return _breakeven(result)
+    assert isinstance(result, TrafficSummary)
+    return _traffic(result)
+
+
+def _decision(decision: Decision) -> Text:
+    title = f"{decision.title}. " if decision.title else ""
+    body = [paragraph(words.headline(decision)), paragraph(title + words.grounds(decision))]
+    if decision.options:
+        body += ["", *table(words.option_rows(decision))]
+    body += ["", *_first(table(words.config_rows(decision), left=(0, 1, 3)), _MOST_ROWS + 1)]
+    if decision.rejected:
+        entries = [paragraph(f"{r.name}: {r.reason}", "  ", "    ") for r in decision.rejected]
+        body += ["", "Rejected", *_first(entries, _MOST_ROWS)]
+    return Text(body, [paragraph(words.left_out(decision))] if decision.best else [])
+
+
+def _first(lines: list[str], most: int) -> list[str]:
+    if len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], f"  ... and {len(lines) - most} more in the report and the JSON"]
+
+
+def _goodput(result: Goodput) -> Text:
+    if result.nearest_miss is not None:
+        answer = f"No step meets the objective; the nearest is {result.nearest_miss}"
+    elif len(result.mixes) == 1:
+        answer = f"One replica sustains {figure(result.goodput_rps or 0)} req/s"
+    else:
+        rates = sorted(mix.goodput_rps for mix in result.mixes if mix.goodput_rps)
+        spread = " to ".join(dict.fromkeys([figure(rates[0]), figure(rates[-1])]))
+        answer = f"One replica sustains {spread} req/s, by token mix"
+    body = [paragraph(f"{answer}."), f"Objective: {result.slo}."]
+    for mix in result.mixes:
+        body += ["", *_mix(mix, result.slo)]
+    return Text(body, [])
+
+
+def _mix(mix: MixResult, slo: Slo) -> list[str]:
+    top = f"top throughput {figure(mix.top_throughput_rps)} req/s"
+    if mix.goodput_rps is None:
+        bracket = "no goodput"
+    elif mix.goodput_high_rps is None:
+        bracket = f"goodput at least {figure(mix.goodput_rps)} req/s"
+    else:
+        bracket = (
+            f"goodput from {figure(mix.goodput_rps)} to below {figure(mix.goodput_high_rps)} req/s"
+        )
+    metrics = list(slo.targets_s) or ["ttft", "tpot"]
+    rows = [["Load", "Req/s", *(METRIC_LABELS[metric] for metric in metrics), "Errors", "Verdict"]]
+    for step in mix.steps:
+        latencies_s = (getattr(step, f"{metric}_s") for metric in metrics)
+        rows.append(
+            [
+                step.label,
+                figure(step.throughput_rps),
+                *("-" if latency_s is None else duration(latency_s) for latency_s in latencies_s),
+                "-" if step.error_rate is None else percent(step.error_rate),
+                "pass" if step.passed else "FAIL",
+            ]
+        )
+    header, *steps = table(rows, left=(0, len(rows[0]) - 1))
+    lines = [paragraph(f"{sentence(mix.label)}: {bracket}; {top}."), f"  {header}"]
+    for line, step in zip(steps, mix.steps, strict=True):
+        lines.append(
+            paragraph("; ".join(step.reasons), f"  {line}: ") if step.reasons else f"  {line}"
+        )
+    if mix.next_command is not None:
+        rates = listed([f"{rate:g}" for rate in mix.next_rates_rps])
+        lines += [
+            f"  To settle it, test {rates} req/s, each with a new seed:",
+            f"    {mix.next_command}",
+        ]
+    return lines
+
+
+def _breakeven(result: Breakeven) -> Text:
+    def cash(amount: float) -> str:
+        return money(amount, result.currency)
+
+    cloud, owned = cash(result.cloud_monthly_cost), cash(result.owned_monthly_cost)
+    gpus = plural(result.owned_gpus, "GPU")
+    body = [
+        {
+            "own": f"Own: {owned} a month for {gpus}, against {cloud} to rent.",
+            "rent": f"Rent: {cloud} a month, against {owned} to own {gpus}.",
+            "tie": f"A tie: {cloud} a month, rented or owned.",
+        }[result.verdict]
+    ]
+    if result.hybrid is not None and 0 < result.hybrid.owned_gpus < result.owned_gpus:
+        body.append(
+            f"Cheaper than either: own {result.hybrid.owned_gpus:,} and rent the rest, for "
+            f"{cash(result.hybrid.monthly_cost)} a month."
+        )
+    cloud_price, owned_price = map(
+        cash, (result.cloud_price_per_gpu_hour, result.owned_price_per_gpu_hour)
+    )
+    hours = f"{figure(result.hours)} h"
+    working = [
+        [
+            "GPUs to own",
+            f"{result.owned_gpus:,}",
+            f"{result.peak_gpus:,} peak + {result.headroom_gpus:,} headroom",
+        ],
+        [
+            "Shape utilization",
+            percent(result.shape_utilization),
+            f"{figure(result.average_gpus)} average / {result.owned_gpus:,} owned",
+        ],
+        [
+            "Break-even utilization",
+            percent(result.break_even_utilization),
+            f"{owned_price} owned / {cloud_price} rented",
+        ],
+        [
+            "Rented, a month",
+            cloud,
+            f"{figure(result.average_rented_gpus)} GPUs x {cloud_price} x {hours}",
+        ],
+        ["Owned, a month", owned, f"{result.owned_gpus:,} GPUs x {owned_price} x {hours}"],
+    ]
+    footer = [paragraph(result.assumptions[0].message)]
+    return Text([*body, "", *table(working, left=(0, 2))], footer)
+
+
+def _traffic(summary: TrafficSummary) -> Text:
+    start, peak_at = (moment(s, summary.dated) for s in (summary.start_s, summary.peak_start_s))
+    layout = (
+        "assumed traffic" if summary.layout == "described" else summary.layout.replace("_", " ")
+    )
+    amount = "GPU demand" if summary.requests is None else plural(summary.requests, "request")
+    unit = "GPUs" if summary.requests is None else "req/s"
+    mean, peak = summary.mean_rps or summary.average_gpus, summary.peak_rps or summary.peak_gpus
+    ratio = f", {figure(summary.peak_to_mean)} times the mean" if summary.peak_to_mean else ""
+    gaps = plural(len(summary.gaps), "gap") if summary.gaps else "no gaps"
+    facts = [
+        ["Mean", f"{figure(mean or 0)} {unit}"],
+        [
+            "Peak",
+            f"{figure(peak or 0)} {unit} in the {duration(summary.bucket_s)} from {peak_at}{ratio}",
+        ],
+        ["Coverage", f"{percent(summary.coverage)}, {gaps}"],
+        ["Shape", _sparkline(summary)],
+    ]
+    body = [f"{amount} over {duration(summary.span_s)} from {start} ({layout}).", ""]
+    body += table(facts, left=(0, 1))
+    lengths = [
+        _lengths("Prompt", summary.prompt_tokens, summary.prompt_tokens_per_request),
+        _lengths("Output", summary.output_tokens, summary.output_tokens_per_request),
+    ]
+    if any(set(row[1:]) != {"-"} for row in lengths):
+        body += ["", *table([["Tokens", "Total", "Mean", "p50", "p90", "p99", "Max"], *lengths])]
+    return Text(
+        body, [paragraph(a.message) for a in summary.assumptions if a.code == "columns"][:3]
+    )
+
+
+def _lengths(label: str, total: float | None, spread: Spread) -> list[str]:
+    values = total, spread.mean, spread.p50, spread.p90, spread.p99, spread.max
+    return [label, *("-" if value is None else figure(value) for value in values)]
+
+
+def _sparkline(summary: TrafficSummary) -> str:
+    load = summary.load
+    level = np.where(load.observed, next(iter(load.columns.values())), -1)
+    peaks = [part.max() for part in np.array_split(level, min(len(level), 84))]
+    scale = (len(_BARS) - 1) / (max(peaks) or 1)
+    return "".join(" " if peak < 0 else _BARS[round(peak * scale)] for peak in peaks)
