@@ -26,7 +26,7 @@ def init(path: str | Path = ".", *, force: bool = False) -> Decision:
     files = {
         plan.with_name("synthetic-traffic.csv"): synthetic.traffic_csv(),
         plan.with_name("synthetic-h100.csv"): synthetic.load_test_csv(12.5, 122, 12),
-        plan.with_name("synthetic-l40s.csv"): synthetic.load_test_csv(6.5, 124, 17),
+        plan.with_name("synthetic-a100.csv"): synthetic.load_test_csv(7.5, 124, 17),
         plan: (resources.files("gpuplan.api") / "example" / "plan.yaml").read_text("utf-8"),
     }
     try:

@@ -18,7 +18,7 @@ def traffic_csv() -> str:
         for step in range(_STEPS_A_DAY):
             daylight = math.exp(-(((step / 12 - 14) / 5.5) ** 2))
             requests = round(
-                300 * (48 + 165 * daylight * level) * (0.92 + 0.08 * (draw() + draw()))
+                300 * (85 + 140 * daylight * level) * (0.92 + 0.08 * (draw() + draw()))
             )
             prompt_tokens = round(requests * (850 + 120 * daylight) * (0.97 + 0.06 * draw()))
             output_tokens = round(requests * 240 * (0.95 + 0.1 * draw()))

@@ -110,7 +110,7 @@ def _rejection(by_nearness: Sequence[Mix]) -> str | None:
 
 def _by_requests(load: Load, goodput_rps: float) -> Floats:
     assert load.requests is not None
-    return load.requests / load.grid.bucket_s / goodput_rps
+    return np.asarray(load.requests / load.grid.bucket_s / goodput_rps)
 
 
 def _totals(load: Load) -> tuple[Floats, Floats, Floats, Floats]:
@@ -120,7 +120,7 @@ def _totals(load: Load) -> tuple[Floats, Floats, Floats, Floats]:
 
 def _by_tokens(load: Load, lengths: list[tuple[float, float]], rates_rps: list[float]) -> Floats:
     work_s = WorkModel.fit(lengths, rates_rps).replica_seconds(*_totals(load))
-    return work_s / np.float64(load.grid.bucket_s)
+    return np.asarray(work_s / load.grid.bucket_s)
 
 
 def _as_tested(
@@ -142,7 +142,7 @@ def _beyond_the_tests(
 
     def terms(prompt: Floats, output: Floats) -> Floats:
         # The root puts residency on the scale of a length.
-        return np.maximum(np.c_[prompt, output, np.sqrt(residency(prompt, output))], 1)
+        return np.column_stack([prompt, output, np.sqrt(residency(prompt, output))]).clip(1)
 
     tested = terms(*np.array(lengths).T)
     seen = terms(prompt_tokens[busy] / requests[busy], output_tokens[busy] / requests[busy])

@@ -54,8 +54,11 @@ class Goodput(Result):
     mixes: tuple[MixResult, ...]
 
     @property
-    def feasible(self) -> bool:
-        return self.nearest_miss is None
+    def why_no_answer(self) -> str | None:
+        return (
+            self.nearest_miss
+            and f"No step meets the objective; the nearest is {self.nearest_miss}."
+        )
 
 
 def summarise_goodput(mixes: Sequence[Mix], warnings: Sequence[Notice]) -> Goodput:

@@ -23,6 +23,7 @@ def answer(
     """The format is checked before the work is done, so that a slip costs no time."""
     format = _chosen(formats, format, output)
     result = work()
+    from gpuplan.report.layout import printable
     from gpuplan.report.render import render, screen
 
     body, warnings, footer = screen(result)
@@ -39,9 +40,9 @@ def answer(
     for stream, part in ((sys.stdout, body), (sys.stderr, warnings), (sys.stdout, footer)):
         stream.write(part)
         stream.flush()
-    if not result.feasible:
+    if result.why_no_answer:
         if output is not None or format != "text":
-            print(screen(result)[0].partition("\n\n")[0], file=sys.stderr)
+            print(printable(result.why_no_answer), file=sys.stderr)
         raise typer.Exit(NO_ANSWER)
 
 

@@ -42,9 +42,9 @@ class Result:
     inputs: tuple[Path, ...] = field(default=(), metadata=NOT_IN_JSON, repr=False, compare=False)
 
     @property
-    def feasible(self) -> bool:
-        """False where the input was valid but has no answer."""
-        return True
+    def why_no_answer(self) -> str | None:
+        """Set where the input was valid but nothing meets it."""
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--format json` prints."""

@@ -136,8 +136,8 @@ def term(seconds: float) -> str:
     return plural(months, "month") if months.is_integer() and months % 12 else duration(seconds)
 
 
-def money(amount: float, currency: str) -> str:
-    digits = f"{abs(amount):,.0f}" if abs(amount) >= 1000 else f"{abs(amount):,.2f}"
+def money(amount: float, currency: str, cents: bool = False) -> str:
+    digits = f"{abs(amount):,.0f}" if abs(amount) >= 1000 and not cents else f"{abs(amount):,.2f}"
     if 0 < abs(amount) < 0.1:
         digits = figure(abs(amount))
     text = f"{_SYMBOLS[currency]}{digits}" if currency in _SYMBOLS else f"{digits} {currency}"

@@ -18,7 +18,6 @@ from gpuplan.planning.search import Priced
 from gpuplan.planning.sizing import Sizing
 
 _NEAR_PEAK = 0.9
-_WORTH_CHANGING = 0.005  # a flip that would save less of the bill is not worth a load test
 
 
 def trace_cautions(grid: Grid, observed: Mask, pools: tuple[Pool, ...]) -> Iterator[Notice]:
@@ -29,8 +28,8 @@ def trace_cautions(grid: Grid, observed: Mask, pools: tuple[Pool, ...]) -> Itera
             f"only {duration(observed_s)} of traffic; under a week misses the weekly shape",
         )
     starts_s = grid.starts_s[observed]
-    for pool in pools:
-        replicas = pool.configs[0].replicas if pool.configs else np.zeros(1)
+    for pool in filter(lambda pool: pool.configs, pools):
+        replicas = pool.configs[0].replicas
         if (next_share := _next_peak_share(starts_s, replicas)) is not None:
             yield Notice(
                 "single_peak",
@@ -70,7 +69,7 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notic
         problem = _hopeful(sizing, gpu)
         options = choose(problem, SIDE_WORK).options
         kept_cost = bill(dispatch(problem, best.fleet), problem.offers).monthly_cost
-        if options and options[0].monthly_cost < kept_cost * (1 - _WORTH_CHANGING):
+        if options and options[0].monthly_cost < kept_cost * (1 - 1e-9):
             schedule = options[0].schedule
             rented = {name: int(gpus.max()) for name, gpus in schedule.elastic_gpus.items()}
             yield Notice(
@@ -96,7 +95,7 @@ def _next_peak_share(starts_s: Floats, replicas: Floats) -> float | None:
     """The highest load apart from the peak's own episode, if it needs clearly fewer replicas."""
     peak = replicas.max()
     high_s = starts_s[replicas >= _NEAR_PEAK * peak]
-    if peak == 0 or high_s[-1] - high_s[0] > 6 * HOUR_S:
+    if high_s[-1] - high_s[0] > 6 * HOUR_S:
         return None
     margin_s = min(HOUR_S, (starts_s[-1] - starts_s[0]) / 20)
     apart = replicas[(starts_s < high_s[0] - margin_s) | (starts_s > high_s[-1] + margin_s)]

@@ -128,5 +128,5 @@ class Decision(Result):
     curves: Curves = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
     @property
-    def feasible(self) -> bool:
-        return self.best is not None
+    def why_no_answer(self) -> str | None:
+        return self.nearest_miss and f"No fleet meets the objective: {self.nearest_miss}."

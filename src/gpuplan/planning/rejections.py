@@ -57,10 +57,11 @@ def nearest_miss(problem: Problem) -> str:
     offers = [offer for offer in usable if pool.configs_on(offer)]
     config = pool.configs_on(offers[0])[0]
     short_gpus = round_up(unmet[pool.name] * config.replicas) * config.gpus_per_replica
+    short_share = float(np.mean(short_gpus > 0))
     caps = [f"{offer.name} ({offer.max_gpus})" for offer in offers if offer.max_gpus is not None]
     fix = f"raise max_gpus of {listed(caps)}, or add an offer" if caps else "add an offer"
     return (
-        f"pool {pool.name} is short of {config.gpu} in {percent(float(np.mean(short_gpus > 0)))} of "
+        f"pool {pool.name} is short of {config.gpu} in {percent(short_share)} of "
         f"the buckets, by up to {plural(short_gpus.max(), 'GPU')}; {fix}"
     )
 

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -52,26 +51,22 @@ def parquet_relation(source: Source, scratch: Path) -> str:
 
 
 @contextmanager
-def _parquet_as_text(source: Source) -> Iterator[duckdb.DuckDBPyRelation]:
+def _parquet_as_text(source: Source) -> Iterator[duckdb.DuckDBPyConnection]:
     with connect() as (connection, scratch):
         try:
-            yield connection.sql(
-                f"SELECT COLUMNS(*)::VARCHAR FROM {parquet_relation(source, scratch)}"
-            )
+            relation = parquet_relation(source, scratch)
+            yield connection.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {relation}")
         except (duckdb.Error, UnicodeError):
             raise InputError(f"{source}: damaged or cut short; copy it again") from None
 
 
 def parquet_header(source: Source) -> tuple[str, ...]:
-    with _parquet_as_text(source) as relation:
-        return tuple(relation.columns)
+    with _parquet_as_text(source) as cursor:
+        return tuple(column[0] for column in cursor.description)
 
 
 def parquet_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
-    with _parquet_as_text(source) as relation:
-        batches: Iterator[list[tuple[str | None, ...]]] = iter(
-            partial(relation.fetchmany, 2048), []
-        )
-        rows = (row for batch in batches for row in batch)
+    with _parquet_as_text(source) as cursor:
+        rows = (row for batch in iter(lambda: cursor.fetchmany(2048), []) for row in batch)
         for number, row in enumerate(rows, start=1):
             yield number, [cell or "" for cell in row]

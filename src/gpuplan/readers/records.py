@@ -42,7 +42,7 @@ def json_records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
                 if at == len(text) and not in_list:
                     return
                 line += text.count("\n", at, error.pos)
-                cause = "the file ends too soon" if ran_out else error.msg.lower()
+                cause = "the file ends too soon" if error.pos >= len(text) else error.msg.lower()
                 raise InputError(
                     f"{source}, line {line}: not valid JSON ({cause}); mend it or export it again"
                 ) from None

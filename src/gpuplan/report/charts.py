@@ -8,7 +8,7 @@ import vl_convert
 from gpuplan.capacity.goodput import MixResult
 from gpuplan.core.load import Floats, runs
 from gpuplan.core.loadtest import METRIC_LABELS, Metric
-from gpuplan.core.units import HOUR_S, duration, money, percent
+from gpuplan.core.units import DAY_S, HOUR_S, duration, money, percent
 from gpuplan.planning.decision import Decision, Ownership
 
 Spec = dict[str, Any]
@@ -75,10 +75,13 @@ def demand_chart(decision: Decision) -> str | None:
         "title": "Hours",
         "scale": {"nice": False, "zero": False},
     }
+    axis: Spec = {"grid": False}
     if grid.dated:
         x = {"field": "x", "type": "temporal", "title": "UTC", "scale": {"type": "utc"}}
+        days = grid.count * grid.bucket_s > 4 * DAY_S
+        axis |= {"format": "%a %d %b" if days else "%d %b %H:%M", "tickCount": 7}
     encoding = {
-        "x": x | {"axis": {"grid": False}},
+        "x": x | {"axis": axis},
         "y": _quantity("y", "GPUs", axis={"tickMinStep": 1}),
         "detail": {"field": "part"},
         "color": _legend("band", colours),
@@ -101,7 +104,7 @@ def duration_chart(ownership: Ownership, gpu: str) -> str:
     x = _quantity(
         "x",
         "Share of hours that need at least this many",
-        axis={"format": "%"},
+        axis={"format": "%", "tickCount": 5},
         scale={"domain": [0, 1]},
     )
     y = _quantity("y", f"{gpu} GPUs", axis={"tickMinStep": 1})

@@ -14,7 +14,7 @@ _NONE = "-"
 def headline(decision: Decision) -> str:
     best, currency = decision.best, decision.currency
     if best is None:
-        return f"No fleet meets the objective: {decision.nearest_miss}."
+        return decision.why_no_answer or ""
     fleet = sentence(in_words(decision.offers.values(), best.fixed_gpus, best.peak_elastic_gpus))
     text = f"{fleet} for {money(best.monthly_cost, currency)} a month"
     commitments = [_commitment(commitment, currency) for commitment in best.commitments]

@@ -16,7 +16,7 @@ def page(decision: Decision) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["money"] = lambda amount: money(amount, decision.currency)
+    environment.filters["money"] = lambda amount: money(amount, decision.currency, cents=True)
     environment.filters["figure"] = figure
     tested = [
         (f"{pool_name}.{name}", config, pool.slo)

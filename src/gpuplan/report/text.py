@@ -56,15 +56,15 @@ def _first(lines: list[str], most: int) -> list[str]:
 
 
 def _goodput(result: Goodput) -> Text:
-    if result.nearest_miss is not None:
-        answer = f"No step meets the objective; the nearest is {result.nearest_miss}"
+    if result.why_no_answer is not None:
+        answer = result.why_no_answer
     elif len(result.mixes) == 1:
-        answer = f"One replica sustains {figure(result.goodput_rps or 0)} req/s"
+        answer = f"One replica sustains {figure(result.goodput_rps or 0)} req/s."
     else:
         rates = sorted(mix.goodput_rps for mix in result.mixes if mix.goodput_rps)
         spread = " to ".join(dict.fromkeys([figure(rates[0]), figure(rates[-1])]))
-        answer = f"One replica sustains {spread} req/s, by token mix"
-    body = [paragraph(f"{answer}."), f"Objective: {result.slo}."]
+        answer = f"One replica sustains {spread} req/s, by token mix."
+    body = [paragraph(answer), f"Objective: {result.slo}."]
     for mix in result.mixes:
         body += ["", *_mix(mix, result.slo)]
     return Text(body, [])

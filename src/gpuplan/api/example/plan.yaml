@@ -24,7 +24,7 @@ pools:
     # With no load test, state the figure:  {gpu: H100-SXM, goodput_rps: 9}
     configs:
       h100: {gpu: H100-SXM, gpus_per_replica: 1, load_tests: synthetic-h100.csv}
-      l40s: {gpu: L40S, gpus_per_replica: 2, load_tests: synthetic-l40s.csv}
+      a100: {gpu: A100-SXM-80GB, gpus_per_replica: 1, load_tests: synthetic-a100.csv}
 
 # What you can buy. Prices are for one GPU for one hour; an owned price should cover
 # capital, power, space and staff, spread over the term. max_gpus caps any offer.
@@ -32,7 +32,7 @@ offers:
   buy-h100:     {kind: owned, gpu: H100-SXM, price_per_gpu_hour: 2.20, gpus_per_node: 8, term: 4y}
   reserve-h100: {kind: committed, gpu: H100-SXM, price_per_gpu_hour: 3.10, gpus_per_node: 8, term: 1y}
   cloud-h100:   {kind: on_demand, gpu: H100-SXM, price_per_gpu_hour: 4.50, warm_minimum_gpus: 2}
-  cloud-l40s:   {kind: on_demand, gpu: L40S, price_per_gpu_hour: 1.10, gpus_per_node: 2}
+  cloud-a100:   {kind: on_demand, gpu: A100-SXM-80GB, price_per_gpu_hour: 2.40, gpus_per_node: 2}
 
 # Spare GPUs of each type that you own or commit to. They are paid for and serve nothing.
 policy: {headroom_gpus: 1}

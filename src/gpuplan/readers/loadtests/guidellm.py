@@ -30,6 +30,7 @@ _THREE_ROW_NAMES = {
     "time_to_first_token_ms": ("Time to First Token", "Successful ms"),
     "inter_token_latency_ms": ("Inter Token Latency", "Successful ms"),
 }
+_STATUSES = ("Successful", "Errored", "Incomplete")
 _USE_JSON = "give the benchmarks.json report of the same run instead"
 
 
@@ -71,7 +72,9 @@ def _step(benchmark: object, file: str) -> Step:
     strategy = either(("config", "strategy"), ("args", "strategy"))
     kind = inside(strategy, "type_")
     cap = concurrency(inside(strategy, "streams") or inside(strategy, "max_concurrency"), "streams")
-    most_in_flight = concurrency(summary("request_concurrency", "max"), "request_concurrency")
+    counts = either(("metrics", "request_totals"), ("request_totals",))
+    cut_off = amount(inside(counts, "incomplete"), "incomplete requests") or 0
+    most_in_flight = round(max(summary("request_concurrency", "max") or 0, cut_off)) or None
     offered_rps = None
     if kind == "synchronous":
         cap = 1
@@ -83,7 +86,6 @@ def _step(benchmark: object, file: str) -> Step:
         cap = cap if cap and most_in_flight and most_in_flight >= cap else None
     if not offered_rps and cap is None:
         raise InputError(f"strategy {shown(kind)} gives no rate or concurrency; run a sweep")
-    counts = either(("metrics", "request_totals"), ("request_totals",))
     completed = amount(inside(counts, "successful"), "successful requests")
     duration_s = amount(inside(benchmark, "duration"), "duration") or None
     model = either(("config", "backend", "model"), ("worker", "backend_model"))
@@ -147,7 +149,7 @@ def _from_flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
         label = f"Successful {name.replace('_', ' ').capitalize()}"
         listed = next((row[key] for key in row if key.startswith(f"{label} [")), None)
         metrics[name] = _summary(row.get(f"{label} mean"), row.get(f"{label} median"), listed)
-    counts = {"successful": row["Successful Requests"], "errored": row.get("Errored Requests")}
+    counts = {status.lower(): row.get(f"{status} Requests") for status in _STATUSES}
     return {
         "args": _embedded(row["Args"]),
         "worker": _embedded(row.get("Worker")),
@@ -164,9 +166,7 @@ def _from_three_rows(row: Mapping[tuple[str, ...], str]) -> dict[str, Any]:
     strategy = done[int(index)] if isinstance(done, list) and index in range(len(done)) else None  # type: ignore[arg-type]
     if strategy is None or inside(strategy, "type_") != row.get(("Benchmark", "Strategy", "")):
         raise InputError(f"this CSV does not record the step's load; {_USE_JSON}")
-    counts = {
-        key.lower(): row.get(("Request Counts", key, "")) for key in ("Successful", "Errored")
-    }
+    counts = {key.lower(): row.get(("Request Counts", key, "")) for key in _STATUSES}
     return {
         "config": {
             "strategy": strategy,

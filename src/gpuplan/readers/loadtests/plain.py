@@ -120,6 +120,8 @@ def _step(
             f"a throughput of {achieved_rps:g} is far above the {limit_rps:g} req/s sent; give "
             "requests a second, not tokens"
         )
+    if number("failed") and completed is None and duration_s is None:
+        raise InputError("failed gives no error rate by itself; add completed or duration_s")
     if duration_s is None and completed and achieved_rps:
         duration_s = completed / achieved_rps
     return Step(

@@ -64,7 +64,7 @@ def _recognise(
     columns = match_columns(table, options.columns)
     among = listed([shown(name) for name in table.header], 8)
     if table.header and "timestamp" not in columns:
-        fix = naming("timestamp") if re.search("[a-zA-Z]{3}", among) else "add a header row"
+        fix = "add a header row" if table.header[0][:1].isdigit() else naming("timestamp")
         raise InputError(f"{table.source}: no time column among {among}; {fix}")
     if not table.sample:
         raise InputError(f"{table.source}: no rows of data; export it again, or leave it out")

@@ -82,7 +82,7 @@ def read_log(
         layout="request_log",
         load=fill_out(grid, work, covered, covered == 1),
         start_s=first_s,
-        span_s=last_s - first_s,
+        span_s=round(last_s - first_s, 6),  # past microseconds, an epoch time is noise
         totals=totals,
         peak_bucket_requests=float(requests.max()),
         gaps=tuple(gaps),

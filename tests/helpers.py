@@ -1,0 +1,22 @@
+import pytest
+
+import gpuplan
+
+
+def table(header, rows):
+    lines = (",".join("" if cell is None else str(cell) for cell in row) for row in rows)
+    return "\n".join([header, *lines]) + "\n"
+
+
+def series(values, step_s=3600, column="requests", start_s=0):
+    return table(f"timestamp,{column}", ((start_s + i * step_s, v) for i, v in enumerate(values)))
+
+
+def codes(result):
+    return {warning.code for warning in result.warnings}
+
+
+def refusal(verb, *arguments, **options):
+    with pytest.raises(gpuplan.InputError) as raised:
+        verb(*arguments, **options)
+    return str(raised.value)

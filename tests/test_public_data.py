@@ -1,0 +1,141 @@
+"""Real traces and load tests, against the figures published with them."""
+
+import csv
+import statistics
+
+import pytest
+from helpers import codes, refusal
+
+import gpuplan
+from gpuplan.capacity.judge import overloaded
+from gpuplan.capacity.work_model import WorkModel
+from gpuplan.core.loadtest import Step
+
+SLO = {"ttft": "500ms", "tpot": "25ms"}
+
+
+@pytest.mark.parametrize(
+    ("file", "bucket", "figures"),
+    [
+        ("requests/azure-llm-2023-conv.csv", "1m", (19366, 22361870, 4088665, 3501.721937, 502)),
+        ("requests/mooncake-conversation.jsonl", "1m", (12031, 144793823, 4122048, 3536.999, 247)),
+        (
+            "series/azure-llm-2024-conv-5min.csv",
+            None,
+            (27303999, 44548646118, 2880822750, 604800, 24255),
+        ),
+        ("series/burstgpt-1-hourly.csv", None, (1429675, 872916802, 176252046, 5263200, 33344)),
+    ],
+)
+def test_traffic(shared, file, bucket, figures):
+    found = gpuplan.traffic(shared / "data/traffic" / file, bucket=bucket)
+    totals = found.requests, found.prompt_tokens, found.output_tokens
+    assert (*totals, found.span_s, found.peak_bucket_requests) == figures
+    assert found.coverage == 1 and not found.warnings
+
+
+def decided(shared, case):
+    decision = gpuplan.decide(shared / "cases" / case / "plan.yaml")
+    costs = {option.strategy: option.monthly_cost for option in decision.options}
+    return decision, costs, decision.pools["chat"].configs
+
+
+def test_two_gpus(shared):
+    decision, costs, configs = decided(shared, "two-gpus")
+    assert costs == pytest.approx(
+        {"hybrid": 11465.12, "elastic": 15475.95, "fixed": 19272}, abs=0.005
+    )
+    assert (configs["a100"].goodput_rps, configs["h100"].goodput_rps) == (6.62477, 19.0759)
+    assert decision.best.fixed_gpus == {"buy-h100": 4}
+    assert list(decision.best.elastic_gpu_hours) == ["cloud-a100"]
+
+
+def test_azure_week(shared):
+    decision, costs, configs = decided(shared, "azure-week")
+    assert costs == pytest.approx({"hybrid": 7500, "fixed": 9636, "elastic": 12700}, rel=0.15)
+    h100 = configs["h100"]
+    assert (h100.goodput_rps, h100.average_gpus) == pytest.approx((13.4, 3.9), rel=0.15)
+    assert (decision.best.fixed_gpus, h100.peak_gpus, h100.basis) == ({"buy": 4}, 6, "scaled")
+
+
+def test_burstgpt(shared):
+    decision, costs, configs = decided(shared, "burstgpt")
+    found = (
+        configs["h100"].average_gpus,
+        configs["h100"].peak_gpus,
+        costs["fixed"] / costs["elastic"],
+    )
+    assert found == pytest.approx((1.7, 21, 6), rel=0.15)
+    assert decision.best.fixed_gpus == {"buy": 1}
+
+
+def measurements(shared):
+    with (shared / "data/loadtests/measurements.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_every_vllm_and_guidellm_step_matches_its_measurement(shared):
+    sweeps = {}
+    for row in measurements(shared):
+        if row["sweep"].startswith(("vllm/", "guidellm/")):
+            sweeps.setdefault(row["sweep"], []).append(row)
+    assert len(sweeps) == 15
+    for name, rows in sweeps.items():
+        [mix] = gpuplan.goodput(shared / "data/loadtests" / name).mixes
+        for step, row in zip(mix.steps, rows, strict=True):
+            found = (
+                step.throughput_rps,
+                step.ttft_s * 1000,
+                step.tpot_s * 1000,
+                step.concurrency or 0,
+            )
+            names = "request_throughput", "ttft_p99_ms", "tpot_p99_ms", "concurrency"
+            assert found == pytest.approx([float(row[name] or 0) for name in names], rel=1e-4)
+            assert step.arrival == row["arrival"]
+
+
+def test_the_queue_rule_sorts_real_steps_as_their_waiting_time_does(shared):
+    """A median TTFT of over a second marks a queue here; stable steps stay under 0.3 s."""
+    rows = [row for row in measurements(shared) if row["arrival"] in ("poisson", "constant")]
+    assert len(rows) > 130
+    for row in rows:
+        step = Step(
+            file="",
+            throughput_rps=float(row["request_throughput"]),
+            offered_rps=float(row["offered_rate"]),
+            spacing=row["arrival"],
+            duration_s=float(row["duration_s"]),
+            output_tokens=float(row["mean_output_tokens"]),
+            recorded_s={("tpot", "mean"): float(row["tpot_mean_ms"]) / 1000},
+        )
+        assert overloaded(step) == (float(row["ttft_p50_ms"]) > 1000), row
+
+
+@pytest.mark.parametrize(("figure", "limit"), [("top_throughput_rps", 0.10), ("goodput_rps", 0.18)])
+def test_the_mix_correction_predicts_a_mix_that_it_has_not_seen(shared, figure, limit):
+    mixes = gpuplan.goodput(shared / "data/loadtests/guidellm", **SLO).mixes
+    errors = []
+    for left_out in mixes:
+        rest = [mix for mix in mixes if mix is not left_out]
+        lengths = [(mix.prompt_tokens, mix.output_tokens) for mix in rest]
+        model = WorkModel.fit(lengths, [getattr(mix, figure) for mix in rest])
+        predicted = model.rate_rps(left_out.prompt_tokens, left_out.output_tokens)
+        errors.append(abs(predicted / getattr(left_out, figure) - 1))
+    assert len(errors) == 13 and statistics.median(errors) < limit
+
+
+def test_load_tests_that_have_misled_other_tools(shared):
+    def judged(pattern, **slo):
+        return gpuplan.goodput(shared / "data/loadtests" / pattern, **slo)
+
+    assert "impossible_latency" in codes(judged("guidellm/*_256x256", **SLO))
+    assert "benchmarks.json" in refusal(judged, "format-samples/guidellm-misaligned-csv")
+    in_flight = judged("guidellm/*_64x4096", **SLO).mixes[0].steps[-2]
+    assert in_flight.passed and in_flight.throughput_rps < 0.8 * in_flight.offered_rps
+    swamped = judged("vllm/*_8000x1000", ttft="2s").mixes[0]
+    assert swamped.goodput_rps is None and max(swamped.next_rates_rps) < 0.38
+    collapsing = judged("vllm/*_1024x256", ttft="2s").mixes[0]
+    assert (collapsing.goodput_rps, collapsing.goodput_high_rps) == pytest.approx(
+        (1.97, 2.9), abs=0.01
+    )
+    assert 2 < collapsing.next_rates_rps[0] < 2.89
