@@ -213,6 +213,7 @@ def test_warnings_about_the_trace(decide, pool):
     assert warned(day * 7) == set()
     assert warned(day * 6) == {"short_trace"}
     assert warned([*day * 7, 90, *day]) == {"single_peak"}
+    assert warned([*day * 4, *[90] * 30, *day * 4]) == {"single_peak"}
     assert warned([*day * 7, 90, *day, 85]) == set()
 
 

@@ -60,7 +60,7 @@ def plan(write):
         ),
         ("goodput_rps: 1", "goodput_rps: 1,5", "write numbers with a decimal point"),
         ("goodput_rps: 1", "load_tests: traffic.csv", "are judged against an slo"),
-        ("goodput_rps: 1", "goodput_rps: 1e-12", "would need over 10,000,000 GPUs"),
+        ("goodput_rps: 1", "goodput_rps: 1e-12", "would need over 1,000,000 GPUs"),
         (
             "{gpu: H100",
             "{gpu: H1000",

@@ -198,6 +198,7 @@ BROKEN = [
     (LONG + "3000,1,200,1\n", "line 3002: the header has 3 fields but this row has 4"),
     (LONG + '3000,"4,1\n3001,4,1\n', "close the quote"),
     (CLEAN + "2026-13-45 10:00:00,4,1\n", "line 5: timestamp is '2026-13-45 10:00:00'"),
+    (CLEAN + "0001.03.13 10:00:00,4,1\n", "line 5: timestamp is '0001.03.13 10:00:00'"),
     (CLEAN + "1970-01-01 00:00:00,4,1\n", "past the limit of 10 years"),
     (LINES + '{"timestamp": "2026-03-13 10:0', "line 4: not valid JSON"),
     (json.dumps(RECORDS)[:-1], "the file ends too soon"),

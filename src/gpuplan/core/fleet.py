@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, round_up
+from gpuplan.core.units import MAX_GPUS
 
 OfferKind = Literal["owned", "committed", "on_demand"]
 
@@ -47,6 +49,12 @@ class Config:
     gpu: str
     gpus_per_replica: int
     replicas: Floats  # needed to serve the whole pool, per observed bucket, unrounded
+
+    def __post_init__(self) -> None:
+        if not self.gpus.max() <= MAX_GPUS:
+            raise InputError(
+                f"{self.name} would need over {MAX_GPUS:,} GPUs; check the units of its figures"
+            )
 
     @cached_property
     def gpus(self) -> Floats:

@@ -123,9 +123,9 @@ def residency_of_totals(requests: Floats, prompt_tokens: Floats, output_tokens: 
     """Residency where only totals are known, as if each interval's requests were alike."""
     context = prompt_tokens + output_tokens / 2
     # Tokens can be counted in an interval in which no request finished.
-    usual = float(context.sum() / requests.sum()) if requests.any() else 0.0
+    usual = float(context.sum() / requests.sum()) if requests.sum() > 1e-9 else 0.0
     return output_tokens * np.divide(
-        context, requests, out=np.full_like(context, usual), where=requests > 0
+        context, requests, out=np.full_like(context, usual), where=requests > 1e-9
     )
 
 

@@ -13,6 +13,7 @@ WEEK_S = 7 * DAY_S
 MONTH_HOURS = 730.0
 MONTH_S = MONTH_HOURS * HOUR_S
 YEAR_S = 12 * MONTH_S
+MAX_GPUS = 1_000_000
 LARGEST_NUMBER = 1e15  # far above any real count or price, far below overflow in their products
 
 _SECONDS = {
@@ -88,8 +89,8 @@ def parse_positive(value: object) -> float:
 
 def parse_count(value: object) -> int:
     number, unit = _split(value, "8")
-    if unit or not 0 <= number <= 1e9 or not number.is_integer():
-        raise InputError(f"{shown(value)} must be a whole number from zero to a billion")
+    if unit or not 0 <= number <= MAX_GPUS or not number.is_integer():
+        raise InputError(f"{shown(value)} must be a whole number from 0 to {MAX_GPUS:,}")
     return int(number)
 
 

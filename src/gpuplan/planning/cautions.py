@@ -95,13 +95,11 @@ def _next_peak_share(starts_s: Floats, replicas: Floats) -> float | None:
     """The highest load apart from the peak's own episode, if it needs clearly fewer replicas."""
     peak = replicas.max()
     high_s = starts_s[replicas >= _NEAR_PEAK * peak]
-    if high_s[-1] - high_s[0] > 6 * HOUR_S:
-        return None
     margin_s = min(HOUR_S, (starts_s[-1] - starts_s[0]) / 20)
     apart = replicas[(starts_s < high_s[0] - margin_s) | (starts_s > high_s[-1] + margin_s)]
     between = replicas[(starts_s >= high_s[0]) & (starts_s <= high_s[-1])]
-    # Two spikes with a lull between them are two peaks, however close.
-    if not apart.size or np.median(between) <= apart.max():
+    # Highs with a lull between them are separate peaks, however close.
+    if not apart.size or np.quantile(between, 0.1) <= apart.max():
         return None
     if round_up(apart).max() == round_up(replicas).max():
         return None

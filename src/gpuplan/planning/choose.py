@@ -52,7 +52,8 @@ def _searches(problem: Problem, work: float) -> list[Search]:
     if nodes is None:
         explore(fixed, no_rentals)
     else:
-        climb(fixed, nodes, no_rentals)
+        for covering in nodes[-2:]:  # the last reaches the peak; the one before may, to rounding
+            fixed.price(covering, no_rentals)
     fixed.polish(no_rentals)
     if any(choices.values()):
         if nodes is not None:

@@ -52,6 +52,9 @@ def climb(search: Search, nodes: Ints, choices: Choices) -> None:
     fixed_cost = nodes @ search.node_cost
     heap = [(0.0, 1, len(nodes), 0.0)]
     while heap and heap[0][0] < search.to_beat:
+        if search.spent:
+            search.floor = min(search.floor, heap[0][0])
+            return
         _, start, end, rent_after = heapq.heappop(heap)
         if start == end:
             continue

@@ -16,7 +16,6 @@ from gpuplan.planning.case import Candidate, Case, Workload
 from gpuplan.planning.decision import ConfigResult, PoolResult, Rejected
 
 _TRICKLE_REPLICAS = 1e-6  # any load at all needs a replica, however short its requests
-_MAX_GPUS = 10_000_000
 
 
 @dataclass
@@ -113,11 +112,6 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
 
 def _config(candidate: Candidate, replicas: Floats, busy: Mask) -> Config:
     replicas = np.where(busy, np.maximum(replicas, _TRICKLE_REPLICAS), 0.0)
-    if not replicas.max() * candidate.gpus_per_replica <= _MAX_GPUS:
-        raise InputError(
-            f"{candidate.name} would need over {_MAX_GPUS:,} GPUs; check the units of the traffic "
-            "and of the goodput"
-        )
     return Config(candidate.name, candidate.gpu, candidate.gpus_per_replica, replicas)
 
 

@@ -75,11 +75,11 @@ def demand_chart(decision: Decision) -> str | None:
         "title": "Hours",
         "scale": {"nice": False, "zero": False},
     }
-    axis: Spec = {"grid": False}
+    axis: Spec = {"grid": False, "tickCount": 8}
     if grid.dated:
         x = {"field": "x", "type": "temporal", "title": "UTC", "scale": {"type": "utc"}}
         days = grid.count * grid.bucket_s > 4 * DAY_S
-        axis |= {"format": "%a %d %b" if days else "%d %b %H:%M", "tickCount": 7}
+        axis |= {"format": "%a %d %b" if days else "%d %b %H:%M"}
     encoding = {
         "x": x | {"axis": axis},
         "y": _quantity("y", "GPUs", axis={"tickMinStep": 1}),
@@ -127,7 +127,7 @@ def cost_chart(ownership: Ownership, currency: str) -> str:
     y = _quantity("y", f"Monthly cost, {currency}")
     dot = {"type": "point", "filled": True, "color": _ACCENT, "opacity": 1}
     label = {"type": "text", "dy": 18, "fontWeight": "bold", "color": _ALERT}
-    label["align"] = "center" if ownership.chosen_gpus else "left"
+    label["align"] = "center" if ownership.chosen_gpus > rows[-1]["x"] / 8 else "left"
     return _draw(
         _HALF_WIDTH,
         _layer(rows, {"type": "line", "color": _ACCENT}, x=x, y=y),

@@ -17,8 +17,11 @@ def headline(decision: Decision) -> str:
         return decision.why_no_answer or ""
     fleet = sentence(in_words(decision.offers.values(), best.fixed_gpus, best.peak_elastic_gpus))
     text = f"{fleet} for {money(best.monthly_cost, currency)} a month"
-    commitments = [_commitment(commitment, currency) for commitment in best.commitments]
-    text += f", committing {listed(commitments, len(commitments)) or 'nothing'}"
+    by_term: dict[object, list[Commitment]] = {}
+    for commitment in best.commitments:
+        by_term.setdefault(commitment.term_s or commitment.kind, []).append(commitment)
+    parts = [_committed(alike, currency) for alike in by_term.values()]
+    text += f", committing {listed(parts, len(parts)) or 'nothing'}"
     today = decision.current
     if today is not None and today.monthly_saving is not None and today.saving_share is not None:
         change = "saves" if today.monthly_saving >= 0 else "adds"
@@ -29,11 +32,11 @@ def headline(decision: Decision) -> str:
     return f"{text}."
 
 
-def _commitment(commitment: Commitment, currency: str) -> str:
-    if commitment.total_cost is not None and commitment.term_s is not None:
-        return f"{money(commitment.total_cost, currency)} over {term(commitment.term_s)}"
-    length = "for the hardware's life" if commitment.kind == "owned" else "for a term not stated"
-    return f"{money(commitment.monthly_cost, currency)} a month {length}"
+def _committed(alike: list[Commitment], currency: str) -> str:
+    if (term_s := alike[0].term_s) is not None:
+        return f"{money(sum(c.total_cost or 0 for c in alike), currency)} over {term(term_s)}"
+    length = "for the hardware's life" if alike[0].kind == "owned" else "for a term not stated"
+    return f"{money(sum(c.monthly_cost for c in alike), currency)} a month {length}"
 
 
 def grounds(decision: Decision) -> str:

@@ -42,7 +42,7 @@ def _decision(decision: Decision) -> Text:
     body = [paragraph(words.headline(decision)), paragraph(title + words.grounds(decision))]
     if decision.options:
         body += ["", *table(words.option_rows(decision))]
-    body += ["", *_first(table(words.config_rows(decision), left=(0, 1, 3)), _MOST_ROWS + 1)]
+    body += ["", *_first(table(words.config_rows(decision), left=(0, 1, 3)), 2 * _MOST_ROWS)]
     if decision.rejected:
         entries = [paragraph(f"{r.name}: {r.reason}", "  ", "    ") for r in decision.rejected]
         body += ["", "Rejected", *_first(entries, _MOST_ROWS)]

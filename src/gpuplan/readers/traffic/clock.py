@@ -117,12 +117,12 @@ def _written(cells: Sequence[str], options: TrafficOptions) -> Clock:
     for pattern, replacement in _TIDY:
         tidy = f"regexp_replace({tidy}, {literal(pattern)}, {literal(replacement)}, 'g')"
     patterns = ", ".join(literal(date + time) for date in dates for time in _TIMES)
-    parsed = f"try_strptime({tidy}, [{patterns}])"
+    parsed = f"epoch(try(try_strptime({tidy}, [{patterns}])))"
     if match is None:
         # TIMESTAMPTZ, because a cast to TIMESTAMP drops an offset without a word.
-        parsed = f"coalesce(try_cast(timestamp AS TIMESTAMPTZ), {parsed})"
+        parsed = f"coalesce(epoch(try_cast(timestamp AS TIMESTAMPTZ)), {parsed})"
     # A year such as 0026 is a misreading, so it becomes NULL.
-    return Clock(f"nullif(greatest(epoch({parsed}), -1), -1)", True, False, _zone_reading(options))
+    return Clock(f"nullif(greatest({parsed}, -1), -1)", True, False, _zone_reading(options))
 
 
 def _zone_reading(options: TrafficOptions) -> str:
