@@ -82,7 +82,7 @@ def test_what_is_left_is_served_on_the_other_gpus_goodput(decide, pool):
     assert decision.best.monthly_cost == pytest.approx(730 * (1.5 + 6 * 0.5 / 4))
     assert decision.best.break_even_utilization == pytest.approx(1.5 / (5 * 0.5))
     [rejected] = decision.rejected
-    assert rejected.name == "cloud" and "in place of small makes $1,825 a month" in rejected.reason
+    assert rejected.name == "cloud" and "1 buy + up to 1 cloud would cost $1,825" in rejected.reason
 
 
 def test_a_replica_is_never_split_between_offers(decide, pool):
@@ -215,6 +215,14 @@ def test_warnings_about_the_trace(decide, pool):
     assert warned([*day * 7, 90, *day]) == {"single_peak"}
     assert warned([*day * 4, *[90] * 30, *day * 4]) == {"single_peak"}
     assert warned([*day * 7, 90, *day, 85]) == set()
+
+
+def test_slips_that_change_the_fleet_are_warned_of(decide, pool):
+    offers = {"cloud": CLOUD, "buy": BUY | {"gpu": "H100-"}}
+    decision = decide({"chat": pool([10] * 48)}, offers, bucket="1d")
+    assert {"wide_bucket", "offer_unmatched"} <= codes(decision)
+    pools = {"chat": pool([10, 10, 40]), "night": pool([5, 5, None], "night.csv")}
+    assert any("peaks at 25.0% of its peak" in w.message for w in decide(pools, offers).warnings)
 
 
 def test_the_worse_config_listed_first_is_warned_of(decide, pool):

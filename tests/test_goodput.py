@@ -60,6 +60,7 @@ def judge(write):
         ({"failed": 20}, {}, None),
         ({"failed": 21}, {}, "21 requests failed"),
         ({"throughput_rps": 1.0, "completed": 1000, "failed": 1000}, {"error_rate": "50%"}, None),
+        ({"failed": None, "error_rate": "7%"}, {}, "requests failed: 7.00% is over 1.0%"),
         ({"offered_rps": "inf"}, {}, "sent at once"),
         ({"offered_rps": "inf", "concurrency": 8}, {}, None),
         ({"offered_rps": 50, "concurrency": 8}, {}, None),
@@ -104,13 +105,16 @@ FAIL = at(4.4, ttft_p99_ms=800)
         ([at(1), at(2), FAIL], "wide_bracket"),
         ([at(1), at(4, duration_s=30), FAIL], "short_run"),
         ([at(1), at(4, arrival="constant"), FAIL], "even_arrivals"),
-        ([at(1), at(4, concurrency=8), FAIL], "closed_loop"),
+        ([at(1), at(4, concurrency=16), FAIL], "closed_loop"),
         ([at(1), at(4, ttft_p50_ms=30), FAIL], "warm_prefix_cache"),
         ([at(1), at(4, failed=None), FAIL], "failures_unrecorded"),
         ([at(1, ttft_p99_ms=900), at(4), FAIL], "failure_below_goodput"),
         ([at(1), at(4, ttft_mean_ms=-1.7e12), FAIL], "impossible_latency"),
         ([at(1), at(4, tpot_mean_ms=None), FAIL], "queue_guessed"),
-        ([at(1, model="a"), at(4, model="b"), FAIL], "mixed_models"),
+        ([at(1, model="a"), at(4, model="b"), FAIL], "mixed_configs"),
+        ([at(1, gpu="A100"), at(4, gpu="H100"), FAIL], "mixed_configs"),
+        ([at(1, tpot_mean_ms=0.02), at(4), FAIL], "check_units"),
+        ([at(0.5, prompt_tokens=600), at(4), FAIL], "lengths_wander"),
         ([at(1, ttft_mean_ms=100, e2e_mean_ms=8100), at(4), FAIL], "latencies_disagree"),
     ],
 )
@@ -128,6 +132,25 @@ def test_mixes_are_judged_apart_but_a_wandering_sweep_is_one(judge):
     survivors = {"output_tokens": 40, "failed": 5000}
     wandering = judge(at(1), at(2, output_tokens=150), at(3, output_tokens=230), at(4, **survivors))
     assert wandering.goodput_rps == 3
+
+
+def test_a_wobble_does_not_join_two_mixes_and_a_joined_sweep_keeps_its_best_steps_lengths(judge):
+    short = at(6), at(8, prompt_tokens=1012, output_tokens=204)
+    long = (
+        at(3, prompt_tokens=1780, output_tokens=350),
+        at(4, prompt_tokens=1810, output_tokens=344),
+    )
+    assert [mix.goodput_rps for mix in judge(*short, *long).mixes] == [8, 4]
+    [joined] = judge(at(8), at(6, prompt_tokens=1400), at(4, prompt_tokens=1800)).mixes
+    assert (joined.goodput_rps, joined.prompt_tokens) == (8, 1000)
+
+
+def test_tokens_a_second_do_not_pass_for_requests_unremarked(write):
+    text = "concurrency,throughput_rps,output_tokens,tpot_p99_ms\n32,1800,200,20\n"
+    assert "check_units" in codes(gpuplan.goodput(write("a.csv", text)))
+    assert "no column throughput_rps" in refusal(
+        gpuplan.goodput, write("b.csv", text.replace("_rps", ""))
+    )
 
 
 def vllm(**changes):

@@ -66,6 +66,8 @@ def plan(write):
             "{gpu: H1000",
             "no offer open to it prices H1000; add one, or did you mean 'H100'?",
         ),
+        ("1h", "1h\nslo: {ttft: 500m}", "write 500ms, or 500min"),
+        ("on_demand", "owned\n    term: 48m", "for months, write it like 48mo"),
         ("on_demand", "rented", "line 10: offers.cloud.kind: 'rented' is not known"),
         (
             "on_demand",

@@ -106,6 +106,44 @@ def test_rates_and_means_become_totals(write):
     assert (summary.requests, summary.prompt_tokens) == (1500, 63000)
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("rps,prompt_tokens_per_request", (2, 50)),
+        ("requests_per_minute,input tokens/s", (120, 100)),
+        ("rpm,prompt_tokens_per_minute", (120, 6000)),
+    ],
+)
+def test_a_columns_name_says_what_it_is_per(write, header, row):
+    summary = gpuplan.traffic(write("s.csv", table(f"time,{header}", [(0, *row), (300, *row)])))
+    assert (summary.requests, summary.prompt_tokens) == (1200, 60000)
+
+
+def test_impossible_lengths_are_refused_and_unread_token_columns_named(write):
+    rates = table("time,rps,prompt_tokens,output_tokens", [(t, 100, 1e5, 2e4) for t in (0, 300)])
+    assert "_per_request or _per_second" in refusal(gpuplan.traffic, write("a.csv", rates))
+    totals = table(HEADER, [(t, 3e7, 1e6) for t in (0, 301, 600)])
+    assert "rows seem to be totals" in refusal(gpuplan.traffic, write("b.csv", totals))
+    unknown = table("time,requests,ingress_tokens", [(t, 5, 500) for t in (0, 300)])
+    assert "columns_unused" in codes(gpuplan.traffic(write("c.csv", unknown)))
+
+
+def test_overlapping_exports_and_truncated_times_are_warned_of(write):
+    write("a.csv", log(range(900)))
+    write("b.csv", log(range(600, 1500)))
+    write("c.csv", log(range(900, 1500)))
+    assert "files_overlap" in codes(gpuplan.traffic(["a.csv", "b.csv"]))
+    assert "files_overlap" not in codes(gpuplan.traffic(["a.csv", "c.csv"]))
+    assert "coarse_times" in codes(gpuplan.traffic(write("d.csv", log([0, 3600, 7200] * 20))))
+
+
+def test_a_date_and_an_hour_make_one_time(write):
+    summary = gpuplan.traffic(
+        write("s.csv", "date,hour,requests\n2026-03-13,9,5\n2026-03-13,10,7\n")
+    )
+    assert (summary.peak_start_s, summary.step_s) == (1773396000, 3600)
+
+
 def test_tokens_with_no_finished_request_are_load(write):
     rows = [(0, 10, 1000, 100), (300, 0, 3010, 0)]
     summary = gpuplan.traffic(write("s.csv", table("timestamp,requests," + HEADER[10:], rows)))
@@ -127,7 +165,7 @@ def test_a_series_that_repeats_a_time_or_changes_step_is_refused(write):
 def test_totals_that_look_like_something_else_are_warned_of(write):
     counter = write("a.csv", series(range(0, 2000, 100)))
     assert "running_total" in codes(gpuplan.traffic(counter))
-    totals = write("b.csv", table(HEADER, [(300 * n, 9e6, 1e6) for n in range(9)]))
+    totals = write("b.csv", table(HEADER, [(300 * n, 9e5, 1e5) for n in range(9)]))
     assert "evenly_spaced_rows" in codes(gpuplan.traffic(totals))
 
 

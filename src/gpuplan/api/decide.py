@@ -29,7 +29,8 @@ def decide(plan: str | Path) -> Decision:
 
     Where none does, the result's `best` is None and `nearest_miss` says why.
     """
-    spec, document = read_plan(Path(plan))
+    path = Path(plan)
+    spec, document = read_plan(path / "plan.yaml" if path.is_dir() else path)
     case = _read_case(spec, document)
     with located(str(plan)):
         return read_from(planning.decide(case), [Source(document.path), *spec.sources])

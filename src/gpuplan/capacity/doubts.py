@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 
 from gpuplan.capacity.judge import overloaded, queue_is_guessed, unmeasured
 from gpuplan.capacity.mix import Mix, load_label
-from gpuplan.capacity.sweeps import load_level
+from gpuplan.capacity.sweeps import load_level, wander
 from gpuplan.core.loadtest import METRIC_LABELS, Step
 from gpuplan.core.results import Notice
-from gpuplan.core.units import duration, figure, listed, plural
+from gpuplan.core.units import duration, figure, listed, percent, plural
 
 _WIDE_BRACKET = 1.2
+_WIDE_WANDER = 1.5
+_FASTEST_TPOT_S = 0.0003
+_LOOSE_ERROR_RATE = 0.2
 _SHORTEST_RUN_S = 60.0
 _REQUEST_LIVES = 5  # a run shorter than this many requests, end to end, never settles
 _NEXT_RUN_S = 300.0
@@ -32,10 +35,18 @@ def doubts(mixes: Sequence[Mix]) -> list[Notice]:
             others = f" and {len(cases) - 1} more of {len(mixes)} mixes" if cases[1:] else ""
             message += f" (at {mix.label}{others})"
         notices.append(Notice(code, message))
-    models = sorted({judged.step.model or "" for mix in mixes for judged in mix.steps} - {""})
-    if len(models) > 1:
-        message = f"the files test different models ({listed(models)}); give one config's only"
-        notices.insert(0, Notice("mixed_models", message))
+    setups = [judged.step.setup for mix in mixes for judged in mix.steps]
+    for name in ("model", "gpu", "tensor_parallel"):
+        if len(values := sorted({setup[name] for setup in setups if name in setup})) > 1:
+            message = (
+                f"the steps differ in {name} ({listed(values)}); give those of one config only"
+            )
+            notices.insert(0, Notice("mixed_configs", message))
+    if mixes[0].slo.error_rate >= _LOOSE_ERROR_RATE:
+        message = (
+            f"{percent(mixes[0].slo.error_rate)} of requests may fail; a bare share is a fraction"
+        )
+        notices.insert(0, Notice("loose_error_rate", message))
     if not mixes[0].slo.targets_s:
         message = "no latency target is set, so steps pass however slow they are"
         notices.insert(0, Notice("no_latency_target", message))
@@ -60,7 +71,9 @@ def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
                     f"mean TPOT is {duration(tpot_s)} at {load_label(step)}, but the other means "
                     f"imply {duration(implied_s)}; check the columns",
                 )
-        if judged.passed and step.failed is None:
+        if doubt := _unit_doubt(step):
+            yield "check_units", f"at {load_label(step)}, {doubt}"
+        if judged.passed and step.error_rate is None:
             yield "failures_unrecorded", "failed requests were not counted, and are taken as none"
         if queue_is_guessed(step):
             yield (
@@ -74,6 +87,12 @@ def _of_method(mix: Mix) -> Iterator[tuple[str, str]]:
     steps = [judged.step for judged in mix.steps]
     if (levels := len(set(map(load_level, steps)))) < 3:
         yield "few_load_levels", f"only {plural(levels, 'load level')}; test at least three"
+    if (ratio := wander(steps)) > _WIDE_WANDER:
+        yield (
+            "lengths_wander",
+            f"steps whose token lengths differ by {ratio:.1f}× are taken as one sweep; if they are "
+            "not, name each sweep in a column `sweep`",
+        )
     if mix.best is None:
         yield "no_passing_step", f"no step passes; the nearest is {mix.nearest_miss()}"
         return
@@ -89,12 +108,15 @@ def _of_method(mix: Mix) -> Iterator[tuple[str, str]]:
             f"goodput lies between {figure(best.throughput_rps)} and {figure(high_rps)} req/s, "
             "and the low end is used; test in between",
         )
-    for judged in itertools.takewhile(lambda judged: judged is not mix.best, mix.steps):
-        if not judged.passed:
-            yield (
-                "failure_below_goodput",
-                f"{load_label(judged.step)} fails though {load_label(best)} passes; run both again",
-            )
+    failing = next((judged.step for judged in mix.steps if not judged.passed), None)
+    if failing and (
+        steps.index(failing) < steps.index(best) or load_level(failing) == load_level(best)
+    ):
+        yield (
+            "failure_below_goodput",
+            f"goodput rests on a pass at {load_label(best)}, yet a run at {load_label(failing)} "
+            "failed; run both again before relying on it",
+        )
     if shortcoming := _too_short(best, mix.slo.percentile):
         yield "short_run", f"the deciding step {shortcoming}"
     if best.arrival == "constant":
@@ -113,6 +135,18 @@ def _implied_tpot_s(step: Step) -> float | None:
     if e2e_s is None or ttft_s is None or (step.output_tokens or 0) < 2:
         return None
     return (e2e_s - ttft_s) / ((step.output_tokens or 0) - 1)
+
+
+def _unit_doubt(step: Step) -> str | None:
+    tpot_s = step.typical_s("tpot") or (step.at_least("tpot", 50) or (0, 0))[1]
+    if 0 < tpot_s < _FASTEST_TPOT_S:
+        return f"a TPOT of {duration(tpot_s)} is too fast to believe; is the column in seconds?"
+    # Requests in flight are throughput × latency (Little's law).
+    in_flight = step.throughput_rps * (step.typical_s("e2e") or tpot_s * (step.output_tokens or 0))
+    counted = step.throughput_rps * (step.duration_s or 0)
+    if in_flight > 5 * (step.concurrency or math.inf) or counted > 2 * (step.completed or math.inf):
+        return "the throughput is far above what the other figures allow; is it in tokens a second?"
+    return None
 
 
 def _request_life_s(step: Step) -> float:
@@ -174,6 +208,7 @@ def next_command(mix: Mix) -> str | None:
     run_s = max(_NEXT_RUN_S, 2 * _REQUEST_LIVES * _request_life_s(step) if mix.best else 0)
     prompts = max(math.ceil(rates[0] * run_s), _requests_for(mix.slo.percentile))
     seed = round(rates[0] * 1000) + 1  # new prompts for each rate keep the prefix cache cold
+    model = shlex.quote(step.setup.get("model", "MODEL"))
     percentiles = ",".join(f"{p:g}" for p in sorted({50, mix.slo.percentile, 99}))
     lengths = [
         placeholder if tokens is None else round(tokens)
@@ -183,7 +218,7 @@ def next_command(mix: Mix) -> str | None:
         )
     ]
     return (
-        f"vllm bench serve --model {shlex.quote(step.model or 'MODEL')} --dataset-name random "
+        f"vllm bench serve --model {model} --dataset-name random "
         f"--random-input-len {lengths[0]} --random-output-len {lengths[1]} --ignore-eos "
         f"--request-rate {rates[0]:g} --num-prompts {prompts} --seed {seed} "
         f"--percentile-metrics ttft,tpot,itl,e2el --metric-percentiles {percentiles} "

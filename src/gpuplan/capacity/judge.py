@@ -4,7 +4,7 @@ import math
 from statistics import median
 
 from gpuplan.core.loadtest import METRIC_LABELS, Slo, Step
-from gpuplan.core.units import duration, figure, percent
+from gpuplan.core.units import duration, figure, percent, plural
 
 _SLACK = 0.02  # of the run: a backlog smaller than this is not a growing queue
 _DRAIN_REQUESTS = 1.5  # requests in flight at the end need about this many decode times
@@ -25,10 +25,8 @@ def failures(step: Step, slo: Slo) -> list[str]:
             "req/s completed"
         )
     if step.error_rate is not None and step.error_rate > slo.error_rate * (1 + 1e-9):
-        reasons.append(
-            f"{step.failed:,.0f} requests failed: {percent(step.error_rate)} is over "
-            f"{percent(slo.error_rate)}"
-        )
+        count = plural(step.failed, "request") if step.failed else "requests"
+        reasons.append(f"{count} failed: {step.error_rate:.2%} is over {percent(slo.error_rate)}")
     for metric, target_s in slo.targets_s.items():
         label, measured = METRIC_LABELS[metric], step.at_least(metric, slo.percentile)
         if measured is None:

@@ -1,10 +1,11 @@
 """The goodput of one token mix, as a bracket from its last pass to its first failure."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpuplan.capacity.judge import failures, overloaded, unmeasured
-from gpuplan.capacity.sweeps import by_mix, mean_lengths
+from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, mean_lengths
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.units import figure
 
@@ -63,14 +64,21 @@ class Mix:
     def nearest_miss(self) -> str:
         """The lightest of the steps that failed for the fewest reasons."""
         nearest = min(self.steps, key=lambda judged: len(judged.reasons))
-        return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)})"
+        fix = "; record it, or drop that target" if unmeasured(nearest.step, self.slo) else ""
+        return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)}{fix})"
 
 
 def judge_mixes(steps: Iterable[Step], slo: Slo) -> list[Mix]:
-    return [
-        Mix(*mean_lengths(mix), tuple(Judged(s, tuple(failures(s, slo))) for s in mix), slo)
-        for mix in by_mix(steps)
-    ]
+    mixes = []
+    for sweep in by_mix(steps):
+        lengths = mean_lengths(sweep)
+        mix = Mix(*lengths, tuple(Judged(step, tuple(failures(step, slo))) for step in sweep), slo)
+        # Where lengths wander, goodput holds for those of the step that set it.
+        own = mean_lengths([mix.best.step]) if mix.best else lengths
+        if SAME_MIX < length_ratio(lengths, own) < math.inf:
+            mix = Mix(*own, mix.steps, slo)
+        mixes.append(mix)
+    return mixes
 
 
 def mix_label(prompt_tokens: float | None, output_tokens: float | None) -> str:
@@ -82,5 +90,10 @@ def mix_label(prompt_tokens: float | None, output_tokens: float | None) -> str:
 
 def load_label(step: Step) -> str:
     if step.concurrency is not None:
-        return f"{step.concurrency} in flight"
+        rate = (
+            f"{figure(step.offered_rps or 0)} req/s, "
+            if 0 < (step.offered_rps or 0) < math.inf
+            else ""
+        )
+        return f"{rate}{step.concurrency} in flight"
     return "all at once" if step.open_rps is None else f"{figure(step.open_rps)} req/s"

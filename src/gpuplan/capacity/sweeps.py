@@ -10,7 +10,7 @@ SAME_MIX = 1.1  # mean lengths within this ratio are one mix
 # Prompts drawn from a data set make the means of one sweep wander further than that.
 _WANDER_ACROSS_FILES = 1.3
 _WANDER_IN_A_FILE = 1.9
-_PINNED = 1.01  # steps that agree this closely had their lengths set, and do not wander
+_DISTINCT = 8  # groups this many times further apart than their own spread are not wandering
 _TRUSTED_ERROR_RATE = 0.05  # past it the survivors' lengths say little about what was sent
 
 Lengths = tuple[float | None, float | None]
@@ -55,6 +55,12 @@ def mean_lengths(steps: Sequence[Step]) -> Lengths:
     return mean([s.prompt_tokens for s in steps]), mean([s.output_tokens for s in steps])
 
 
+def wander(steps: Sequence[Step]) -> float:
+    """The ratio between the lengths of a mix's two least alike steps."""
+    kept = [step for step in steps if _trusted(step) and step.prompt_tokens and not step.sweep]
+    return _spread(kept) if len(kept) > 1 else 1.0
+
+
 def length_ratio(one: Lengths, other: Lengths) -> float:
     """How far two mixes lie apart: the larger ratio of their lengths, at least 1."""
     return max(
@@ -91,10 +97,11 @@ def _share_a_file(one: Sequence[Step], other: Sequence[Step]) -> bool:
     return not {step.file for step in one}.isdisjoint(step.file for step in other)
 
 
-def _pinned(mix: Sequence[Step]) -> bool:
+def _spread(mix: Sequence[Step]) -> float:
+    """The ratio by which a group's lengths are seen to vary. One step says nothing of it."""
     if any(step.sweep for step in mix):
-        return True
-    return len(mix) > 1 and all(_ratio([step], mix[:1]) <= _PINNED for step in mix)
+        return 1.0
+    return max((_ratio([a], [b]) for a, b in itertools.combinations(mix, 2)), default=math.inf)
 
 
 def _wandering_pair(mixes: list[list[Step]]) -> tuple[int, int] | None:
@@ -103,9 +110,10 @@ def _wandering_pair(mixes: list[list[Step]]) -> tuple[int, int] | None:
     for (i, one), (j, other) in itertools.combinations(enumerate(mixes), 2):
         ratio = _ratio(one, other)
         limit = _WANDER_IN_A_FILE if _share_a_file(one, other) else _WANDER_ACROSS_FILES
-        if ratio > limit or _repeats_a_level(one, other) or (_pinned(one) and _pinned(other)):
+        if ratio > limit or _repeats_a_level(one, other):
             continue
-        pairs.append((ratio, i, j))
+        if ratio <= max(_spread(one), _spread(other)) ** _DISTINCT:
+            pairs.append((ratio, i, j))
     return min(pairs)[1:] if pairs else None
 
 

@@ -9,6 +9,7 @@ from gpuplan.core.units import duration, percent
 Metric = Literal["ttft", "tpot", "itl", "e2e"]
 METRICS: tuple[Metric, ...] = ("ttft", "tpot", "itl", "e2e")
 METRIC_LABELS: dict[Metric, str] = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "E2E"}
+Spacing = Literal["poisson", "constant", "unknown"]
 Arrival = Literal["poisson", "constant", "closed", "burst", "unknown"]
 Statistic = float | Literal["mean"]  # a percentile, or the mean
 
@@ -41,16 +42,17 @@ class Step:
     throughput_rps: float
     offered_rps: float | None = None  # infinite where everything was sent at once
     concurrency: int | None = None
-    spacing: Literal["poisson", "constant", "unknown"] = "unknown"
+    spacing: Spacing = "unknown"
     duration_s: float | None = None
     completed: float | None = None
     failed: float | None = None
+    stated_error_rate: float | None = None
     prompt_tokens: float | None = None
     output_tokens: float | None = None
     # As written in the file, impossible values included; read them through the methods.
     recorded_s: Mapping[tuple[Metric, Statistic], float] = field(default_factory=dict)
     ttfts_s: tuple[float, ...] = ()  # single requests, in the order sent
-    model: str | None = None
+    setup: Mapping[str, str] = field(default_factory=dict)  # what the file says was tested
     sweep: str | None = None  # shared by steps known to have one token mix
     prompt_set: str | None = None  # shared by steps that seem to have sent the same prompts
 
@@ -67,8 +69,10 @@ class Step:
 
     @property
     def error_rate(self) -> float | None:
+        if self.failed is None:
+            return self.stated_error_rate
         if not self.failed:
-            return self.failed
+            return 0.0
         completed = self.completed
         if completed is None:
             completed = self.throughput_rps * (self.duration_s or 0)

@@ -45,6 +45,21 @@ def _bucket_s(value: object) -> float:
     return seconds
 
 
+def _latency_s(value: object) -> float:
+    seconds = units.parse_duration_s(value)
+    if str(value).endswith("m") and seconds >= 600:
+        raise InputError(
+            f"{shown(value)} is in minutes; write {value}s, or {value}in if you mean that"
+        )
+    return seconds
+
+
+def _term_s(value: object) -> float:
+    if (seconds := units.parse_duration_s(value)) < units.DAY_S:
+        raise InputError(f"{shown(value)} is under a day; for months, write it like 48mo")
+    return seconds
+
+
 def _files(value: object, info: ValidationInfo) -> list[Source]:
     patterns = _as_list(value)
     if not all(isinstance(pattern, str | Path) and str(pattern).strip() for pattern in patterns):
@@ -65,6 +80,7 @@ def _choice(choices: Collection[str]) -> Callable[[object], str]:
 
 
 DurationS = Annotated[float, BeforeValidator(units.parse_duration_s)]
+LatencyS = Annotated[float, BeforeValidator(_latency_s)]
 BucketS = Annotated[float, BeforeValidator(_bucket_s)]
 Positive = Annotated[float, BeforeValidator(units.parse_positive)]
 Count = Annotated[int, BeforeValidator(units.parse_count)]
@@ -79,10 +95,10 @@ class Model(BaseModel):
 
 
 class SloSpec(Model):
-    ttft: DurationS | None = None
-    tpot: DurationS | None = None
-    itl: DurationS | None = None
-    e2e: DurationS | None = None
+    ttft: LatencyS | None = None
+    tpot: LatencyS | None = None
+    itl: LatencyS | None = None
+    e2e: LatencyS | None = None
     percentile: Annotated[float, BeforeValidator(units.parse_percentile)] = Slo.percentile
     error_rate: Annotated[float, BeforeValidator(units.parse_share)] = Slo.error_rate
 
@@ -136,7 +152,7 @@ class OfferSpec(Model):
     gpus_per_node: Size = 1
     max_gpus: Count | None = None
     warm_minimum_gpus: Count = 0
-    term: DurationS | None = None
+    term: Annotated[float, BeforeValidator(_term_s)] | None = None
 
 
 class PolicySpec(Model):

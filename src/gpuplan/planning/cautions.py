@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
+from gpuplan.core.errors import suggest
 from gpuplan.core.fleet import Pool, Problem
 from gpuplan.core.load import Floats, Grid, Mask, round_up
 from gpuplan.core.results import Notice
@@ -51,6 +52,19 @@ def plan_cautions(case: Case, sizing: Sizing) -> Iterator[Notice]:
             f"{listed(bare)}: sized for the mean of each {duration(sizing.grid.bucket_s)}, with "
             "no margin for bursts inside it; set burst_factor",
         )
+    if sizing.grid.bucket_s > HOUR_S and any(
+        w.traffic.layout != "demand_series" for w in case.workloads
+    ):
+        yield Notice(
+            "wide_bucket",
+            f"a bucket of {duration(sizing.grid.bucket_s)} averages the peaks away, so this fleet "
+            "is likely too small; use 1h or less",
+        )
+    wanted = {candidate.gpu for workload in case.workloads for candidate in workload.candidates}
+    for offer in case.offers:
+        if offer.gpu not in wanted:
+            hint = suggest(offer.gpu, sorted(wanted))
+            yield Notice("offer_unmatched", f"{offer.name}: no config runs on {offer.gpu}; {hint}")
     for pool in sizing.problem.pools:
         for index, later in enumerate(pool.configs):
             first = next(config for config in pool.configs if config.gpu == later.gpu)

@@ -63,7 +63,10 @@ def decide(case: Case) -> Decision:
         current=current,
         rejected=tuple(rejected),
         bucket_s=sizing.grid.bucket_s,
-        observed_s=float(sizing.observed.sum() * sizing.grid.bucket_s),
+        observed_s=min(
+            float(sizing.observed.sum() * sizing.grid.bucket_s),
+            *(workload.traffic.span_s for workload in case.workloads),
+        ),
         headroom_gpus=case.headroom_gpus,
         pools=sizing.pools,
         offers={offer.name: offer for offer in case.offers},
@@ -94,7 +97,11 @@ def _assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
             "low_end", "Load tests ran on one replica; the low end of each bracket is used."
         )
     if any(offer.fixed for offer in case.offers):
-        spares = plural(case.headroom_gpus, "spare GPU")
+        spares = plural(case.headroom_gpus, "spare GPU") if case.headroom_gpus else "no spares"
         yield Notice("headroom", f"Each GPU type held as fixed keeps {spares}.")
     for workload in case.workloads:
-        yield from about(workload.name, workload.traffic.assumptions)
+        message = (
+            f"Traffic is multiplied by {workload.traffic_factor:g}, and by a burst factor of "
+            f"{workload.burst_factor:g} for sizing."
+        )
+        yield from about(workload.name, (Notice("factors", message), *workload.traffic.assumptions))

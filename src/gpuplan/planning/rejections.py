@@ -75,33 +75,34 @@ def _unusable(problem: Problem, offer: Offer) -> str | None:
 
 
 def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> str:
-    """Price the offer in the place of its like in the best option."""
-    best = choice.options[0]
-    used = [problem.offer(line.offer) for line in best.bill.lines]
-    rivals = [
-        o for o in used if o.fixed == offer.fixed and problem.users(o) <= problem.users(offer)
-    ]
-    # The best option may rent or hold nothing, yet this offer deserves the usual partner.
-    partners = {
-        line.offer
-        for option in choice.options
-        for line in option.bill.lines
-        if problem.offer(line.offer).fixed != offer.fixed
-    }
-    names = {offer.name, *partners, *(o.name for o in used if o not in rivals)}
-    swapped = replace(problem, offers=tuple(o for o in problem.offers if o.name in names))
-    options = choose(swapped, SIDE_WORK).options
-    instead = f" in place of {listed([o.name for o in rivals])}" if rivals else ""
+    """Price the cheapest fleet in which the offer's pools have no other offer of its sort."""
+    best, users = choice.options[0], problem.users(offer)
+    names = {offer.name, *(line.offer for option in choice.options for line in option.bill.lines)}
+    offers = tuple(o for o in problem.offers if o.name in names)
+    rivals = {o.name for o in offers if o.fixed == offer.fixed} - {offer.name}
+    pools = tuple(
+        replace(pool, offers=frozenset(pool.offers or names) - rivals)
+        if pool.name in users
+        else pool
+        for pool in problem.pools
+    )
+    options = choose(Problem(pools, offers, problem.headroom_gpus), SIDE_WORK).options
     with_it = next((option for option in options if _uses(option, offer)), None)
     if with_it is None:
-        if options:
-            return f"using it{instead} saves nothing"
-        return f"using it{instead} cannot serve the peak within max_gpus"
+        return (
+            "adding it saves nothing" if options else "max_gpus is too low for it to serve the peak"
+        )
     extra = with_it.monthly_cost / best.monthly_cost - 1
-    verdict = "no saving" if abs(extra) < 1e-9 else f"{percent(extra)} more"
-    gpus = with_it.fleet.fixed_gpus.get(offer.name)
-    subject = f"holding {plural(gpus, 'GPU')}" if gpus else "renting it"
-    return f"{subject}{instead} makes {money(with_it.monthly_cost, currency)} a month, {verdict}"
+    verdict = (
+        "no saving"
+        if abs(extra) < 1e-9
+        else f"{percent(abs(extra))} {'more' if extra > 0 else 'less'}"
+    )
+    held = [f"{gpus:,} {name}" for name, gpus in with_it.fleet.fixed_gpus.items()]
+    held += [
+        f"up to {gpus.max():,.0f} {name}" for name, gpus in with_it.schedule.elastic_gpus.items()
+    ]
+    return f"{' + '.join(held)} would cost {money(with_it.monthly_cost, currency)}, {verdict}"
 
 
 def _uses(option: Priced, offer: Offer) -> bool:

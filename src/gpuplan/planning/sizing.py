@@ -1,6 +1,6 @@
 """From each pool's traffic to the replicas that its configs need, on buckets that all share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -61,7 +61,7 @@ def size(case: Case) -> Sizing:
     problems.raise_any()
     if not any(map(np.any, (c[observed] for load in loads for c in load.columns.values()))):
         raise InputError("every bucket is zero, so there is nothing to size; check the traffic")
-    sizing.warnings += _lost_buckets(case.workloads, int(observed.sum()))
+    sizing.warnings += _lost_buckets(case.workloads, grid, observed)
     return sizing
 
 
@@ -139,13 +139,18 @@ def _config_result(
     )
 
 
-def _lost_buckets(workloads: Sequence[Workload], shared: int) -> list[Notice]:
-    fullest = max(workloads, key=lambda workload: int(workload.traffic.load.observed.sum()))
-    own = int(fullest.traffic.load.observed.sum())
-    if own == shared or fullest.traffic.layout == "described":
-        return []
-    message = (
-        f"{percent(1 - shared / own)} of the buckets of {fullest.name} are left out, because "
-        "another pool has no data for them"
-    )
-    return [Notice("pools_overlap_in_part", message)]
+def _lost_buckets(workloads: Sequence[Workload], grid: Grid, observed: Mask) -> Iterator[Notice]:
+    for workload in workloads:
+        load = workload.traffic.load
+        lost_share = 1 - observed.sum() / load.observed.sum()
+        level, kept = (next(iter(each.columns.values())) for each in (load, load.on(grid)))
+        peak_share = kept[observed].max() / (level[load.observed].max() or 1)
+        if lost_share and workload.traffic.layout != "described":
+            peak = f", and what is left peaks at {percent(peak_share)} of its peak" * bool(
+                0 < peak_share < 1
+            )
+            yield Notice(
+                "pools_overlap_in_part",
+                f"{workload.name}: {percent(lost_share)} of its buckets are left out because "
+                f"another pool has no data for them{peak}; where a pool was idle, write zeros",
+            )

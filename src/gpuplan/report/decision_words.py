@@ -47,6 +47,8 @@ def grounds(decision: Decision) -> str:
         f"From {duration(decision.observed_s)} of {kind}data in buckets of "
         f"{duration(decision.bucket_s)}"
     )
+    if len(slos := {pool.slo for pool in decision.pools.values()} - {None}) == 1:
+        text = f"Objective: {slos.pop()}. {text}"
     if decision.best is None:
         return f"{text}."
     if decision.optimality_gap:

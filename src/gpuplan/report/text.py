@@ -76,6 +76,8 @@ def _mix(mix: MixResult, slo: Slo) -> list[str]:
         bracket = "no goodput"
     elif mix.goodput_high_rps is None:
         bracket = f"goodput at least {figure(mix.goodput_rps)} req/s"
+    elif mix.goodput_high_rps == mix.goodput_rps:
+        bracket = f"goodput {figure(mix.goodput_rps)} req/s"
     else:
         bracket = (
             f"goodput from {figure(mix.goodput_rps)} to below {figure(mix.goodput_high_rps)} req/s"
@@ -113,23 +115,23 @@ def _breakeven(result: Breakeven) -> Text:
         return money(amount, result.currency)
 
     cloud, owned = cash(result.cloud_monthly_cost), cash(result.owned_monthly_cost)
-    gpus = plural(result.owned_gpus, "GPU")
+    gpus, hours = plural(result.owned_gpus, "GPU"), f"{figure(result.hours)} h"
+    period = "a month" if 28 * 24 <= result.hours <= 31 * 24 else f"per {hours}"
     body = [
         {
-            "own": f"Own: {owned} a month for {gpus}, against {cloud} to rent.",
-            "rent": f"Rent: {cloud} a month, against {owned} to own {gpus}.",
-            "tie": f"A tie: {cloud} a month, rented or owned.",
+            "own": f"Own: {owned} {period} for {gpus}, against {cloud} to rent.",
+            "rent": f"Rent: {cloud} {period}, against {owned} to own {gpus}.",
+            "tie": f"A tie: {cloud} {period}, rented or owned.",
         }[result.verdict]
     ]
     if result.hybrid is not None and 0 < result.hybrid.owned_gpus < result.owned_gpus:
         body.append(
             f"Cheaper than either: own {result.hybrid.owned_gpus:,} and rent the rest, for "
-            f"{cash(result.hybrid.monthly_cost)} a month."
+            f"{cash(result.hybrid.monthly_cost)} {period}."
         )
     cloud_price, owned_price = map(
         cash, (result.cloud_price_per_gpu_hour, result.owned_price_per_gpu_hour)
     )
-    hours = f"{figure(result.hours)} h"
     working = [
         [
             "GPUs to own",
@@ -147,11 +149,11 @@ def _breakeven(result: Breakeven) -> Text:
             f"{owned_price} owned / {cloud_price} rented",
         ],
         [
-            "Rented, a month",
+            f"Rented, {period}",
             cloud,
             f"{figure(result.average_rented_gpus)} GPUs x {cloud_price} x {hours}",
         ],
-        ["Owned, a month", owned, f"{result.owned_gpus:,} GPUs x {owned_price} x {hours}"],
+        [f"Owned, {period}", owned, f"{result.owned_gpus:,} GPUs x {owned_price} x {hours}"],
     ]
     footer = [paragraph(result.assumptions[0].message)]
     return Text([*body, "", *table(working, left=(0, 2))], footer)
@@ -165,7 +167,7 @@ def _traffic(summary: TrafficSummary) -> Text:
     amount = "GPU demand" if summary.requests is None else plural(summary.requests, "request")
     unit = "GPUs" if summary.requests is None else "req/s"
     mean, peak = summary.mean_rps or summary.average_gpus, summary.peak_rps or summary.peak_gpus
-    ratio = f", {figure(summary.peak_to_mean)} times the mean" if summary.peak_to_mean else ""
+    ratio = f", {summary.peak_to_mean:.2f} times the mean" if summary.peak_to_mean else ""
     gaps = plural(len(summary.gaps), "gap") if summary.gaps else "no gaps"
     facts = [
         ["Mean", f"{figure(mean or 0)} {unit}"],

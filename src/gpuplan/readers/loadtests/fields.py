@@ -49,6 +49,11 @@ def throughput_rps(
     return completed / duration_s
 
 
+def setup(**values: object) -> dict[str, str]:
+    """What was tested, as far as it is recorded."""
+    return {name: str(value) for name, value in values.items() if value not in (None, "")}
+
+
 def inside(record: object, *keys: str) -> Any:
     """The value at a path of keys, or None if the path breaks off."""
     for key in keys:

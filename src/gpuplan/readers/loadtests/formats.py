@@ -1,5 +1,6 @@
 """Telling load-test formats apart by their content."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -42,7 +43,8 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
     problems.raise_any()
     if not steps:
         raise InputError(
-            f"{sources[0].path.parent}: no load test among {listed(skipped)}; give "
+            f"{os.path.commonpath([s.path.absolute().parent for s in sources])}: no load test "
+            f"among {listed(sorted(set(skipped)))}; give "
             "`vllm bench serve` JSON, a GuideLLM report or a plain table"
         )
     if skipped:

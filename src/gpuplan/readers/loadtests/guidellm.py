@@ -10,7 +10,14 @@ from typing import Any
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.loadtest import Metric, Statistic, Step
 from gpuplan.readers.files import Source
-from gpuplan.readers.loadtests.fields import amount, concurrency, inside, latency_s, throughput_rps
+from gpuplan.readers.loadtests.fields import (
+    amount,
+    concurrency,
+    inside,
+    latency_s,
+    setup,
+    throughput_rps,
+)
 
 # Its "inter-token latency" is a request's average, so it is our TPOT. Its own "time per output
 # token" has changed meaning between versions and is not used.
@@ -104,7 +111,7 @@ def _step(benchmark: object, file: str) -> Step:
         prompt_tokens=summary("prompt_token_count", "mean") or None,
         output_tokens=summary("output_token_count", "mean") or None,
         recorded_s=_latencies(inside(benchmark, "metrics")),
-        model=str(model) if model else None,
+        setup=setup(model=model),
         sweep=run,
         prompt_set=run,  # the steps of a run draw on one data set
     )

@@ -5,36 +5,41 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpuplan.core.errors import InputError, located, one_of, shown
-from gpuplan.core.loadtest import Metric, Statistic, Step
-from gpuplan.core.units import listed
+from gpuplan.core.loadtest import Metric, Spacing, Statistic, Step
+from gpuplan.core.units import listed, parse_share
 from gpuplan.readers import numbers
 from gpuplan.readers.files import UnrecognisedError
-from gpuplan.readers.loadtests.fields import amount, concurrency, latency_s, throughput_rps
+from gpuplan.readers.loadtests.fields import amount, concurrency, latency_s, setup, throughput_rps
 from gpuplan.readers.table import Table, words
-from gpuplan.readers.traffic.columns import role_of
+from gpuplan.readers.traffic.columns import period_s, role_of
 
 _NAMES = {
     spelling: name
     for name, spellings in {
         "offered_rps": "offeredrps offeredrate requestrate targetrps rate qps",
         "concurrency": "concurrency maxconcurrency users streams",
-        "throughput_rps": "throughputrps requestthroughput achievedrps throughputreqs throughput",
+        "throughput_rps": "throughputrps requestthroughput achievedrps throughputreqs",
         "duration_s": "durations duration durationsec durationseconds",
         "completed": "completed completedrequests successful successfulrequests",
         "failed": "failed failedrequests failures errors errored",
+        "error_rate": "errorrate failurerate",
+        "gpu": "gpu gputype",
+        "tensor_parallel": "tensorparallel tensorparallelsize tp",
         "arrival": "arrival arrivals",
         "sweep": "sweep",
         "model": "model modelid",
     }.items()
     for spelling in spellings.split()
 }
-_TEXT = ("arrival", "sweep", "model")
+_SETUP = ("model", "gpu", "tensor_parallel")
+_TEXT = ("arrival", "sweep", *_SETUP)
 _COUNTS = ("completed", "failed")
 _METRICS: dict[str, Metric] = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e"}
 _METRICS["e2el"] = "e2e"
 _STATISTICS: dict[str, Statistic] = {"mean": "mean", "avg": "mean", "median": 50.0, "max": 100.0}
 _PER_SECOND = {"ms": 1000, "s": 1, "sec": 1, "seconds": 1}
 _ARRIVALS = ("poisson", "constant", "closed", "burst", "trace")
+_SPACINGS: dict[str, Spacing] = {"poisson": "poisson", "constant": "constant"}
 
 Latency = tuple[Metric, Statistic, int | None]  # the last is units per second
 
@@ -113,13 +118,13 @@ def _step(
         )
     completed, duration_s = number("completed"), number("duration_s") or None
     achieved_rps = throughput_rps(number("throughput_rps"), completed, duration_s)
-    counted_rps = completed / duration_s if completed and duration_s else math.inf
-    limit_rps = min(counted_rps, offered_rps or math.inf)
-    if achieved_rps > 1.5 * limit_rps:
+    if achieved_rps > 2 * (offered_rps or math.inf):
         raise InputError(
-            f"a throughput of {achieved_rps:g} is far above the {limit_rps:g} req/s sent; give "
-            "requests a second, not tokens"
+            f"a throughput of {achieved_rps:g} is far above the {offered_rps:g} req/s offered; "
+            "give requests a second, not tokens"
         )
+    with located("error_rate"):
+        error_rate = parse_share(row["error_rate"]) if row.get("error_rate") else None
     if number("failed") and completed is None and duration_s is None:
         raise InputError("failed gives no error rate by itself; add completed or duration_s")
     if duration_s is None and completed and achieved_rps:
@@ -129,18 +134,15 @@ def _step(
         throughput_rps=achieved_rps,
         offered_rps=offered_rps,
         concurrency=cap,
-        spacing="poisson"
-        if arrival == "poisson"
-        else "constant"
-        if arrival == "constant"
-        else "unknown",
+        spacing=_SPACINGS.get(arrival or "", "unknown"),
         duration_s=duration_s,
         completed=completed,
         failed=number("failed"),
+        stated_error_rate=error_rate,
         prompt_tokens=number("prompt_tokens") or None,
         output_tokens=number("output_tokens") or None,
         recorded_s=recorded_s,
-        model=row.get("model") or None,
+        setup=setup(**{name: row.get(name) for name in _SETUP}),
         sweep=f"{file} {row['sweep']}" if row.get("sweep") else None,
     )
 
@@ -149,7 +151,12 @@ def _name(header: str) -> str | None:
     parts = words(header)
     role = role_of(header)
     # Here token columns are means per request, so a total must not pass for one.
-    if role and role[0].endswith("_tokens") and not {"total", "sum"} & set(parts):
+    if (
+        role
+        and role[0].endswith("_tokens")
+        and not {"total", "sum"} & set(parts)
+        and not period_s(header)
+    ):
         return role[0]
     return _NAMES.get("".join(parts))
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import Metric, Statistic, Step
-from gpuplan.readers.loadtests.fields import amount, concurrency, latency_s, throughput_rps
+from gpuplan.readers.loadtests.fields import amount, concurrency, latency_s, setup, throughput_rps
 
 _LATENCY = re.compile(r"(mean|median|p\d+(?:\.\d+)?)_(ttft|tpot|itl|e2el)_ms")
 _METRICS: dict[str, Metric] = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "e2e"}
@@ -52,7 +52,11 @@ def read(record: Mapping[str, Any], file: str) -> list[Step] | None:
             output_tokens=output_total / completed if output_total and completed else None,
             recorded_s=_latencies(record),
             ttfts_s=_ttfts(record),
-            model=str(record["model_id"]) if record.get("model_id") else None,
+            setup=setup(
+                model=record.get("model_id"),
+                gpu=record.get("gpu"),
+                tensor_parallel=record.get("tp") or record.get("tensor_parallel_size"),
+            ),
             # The seed is 0 unless changed, and the file holds it only if given as metadata.
             prompt_set=f"seed {record.get('seed', 0)}",
         )

@@ -23,7 +23,7 @@ _DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d{2})\b")
 _NAMED_DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y"]
 _NAMED_DATES += ["%b %d %Y", "%B %d %Y", "%a %d %b %Y", "%d/%b/%Y"]
 _TIMES = [" %H:%M:%S", " %H:%M:%S.%n", " %H:%M", "", " %H:%M:%S%z", " %H:%M:%S.%n%z", " %H:%M%z"]
-_TIMES += [" %I:%M:%S %p", " %I:%M:%S.%n %p", " %I:%M %p"]
+_TIMES += [" %I:%M:%S %p", " %I:%M:%S.%n %p", " %I:%M %p", " %H"]
 _TIDY = (
     (r"(\d:\d\d),(\d)", r"\1.\2"),
     (r"[,\s\x{a0}\x{202f}]+", " "),

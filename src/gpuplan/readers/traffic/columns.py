@@ -8,6 +8,7 @@ from gpuplan.readers.table import Table, words
 _TOKENS = {"tokens", "token", "toks", "len", "length"}
 _AMOUNT = {"num", "n", "number", "of", "count", "cnt", "total", "sum"}
 _MEAN = {"mean", "avg", "average"}
+_PERIODS_S = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "rpm": 60, "hour": 3600}
 _SIDES = {
     "prompt_tokens": {"prompt", "input", "context", "prefill", "request", "in", "isl"},
     "output_tokens": {"output", "completion", "generated", "generation", "decode", "response"}
@@ -15,12 +16,12 @@ _SIDES = {
 }
 _NAMES = {
     "requests": {"requests", "reqs", "calls", "queries", "modelrequests", "completions"},
-    "rps": {"rps", "qps", "requestspersecond", "requestspersec", "requestrate", "reqs/s"},
+    "rps": {"rps", "qps", "rpm", "requestrate"},
     "gpus": {"gpus", "gpusneeded", "gpusrequired", "requiredgpus", "gpudemand", "demandgpus"},
 }
 # Best first: a request counts where it arrived, so its end time is never taken.
-_TIME_WORDS = ["arrival", "arrived", "timestamp", "start", "started", "datetime", "time", "ts"]
-_TIME_WORDS += ["received", "created", "t", "date", "bucket", "minute", "hour", "day"]
+_TIME_WORDS = ["arrival", "arrived", "timestamp", "start", "started", "datetime", "received"]
+_TIME_WORDS += ["created", "time", "ts", "t", "date", "bucket", "minute", "hour", "day"]
 _TIME_FILLER = {"at", "utc", "unix", "epoch", "iso", "bin", "window", "interval", "period"}
 _TIME_FILLER |= {"event", "local", "stamp", "req"}
 UNIT_WORDS = {
@@ -40,7 +41,7 @@ UNIT_WORDS = {
 
 def role_of(name: str) -> tuple[str, int] | None:
     """What a column holds, and its rank among the names for that (lower is likelier)."""
-    parts = words(name)
+    parts, per = _split_per(name)
     core = [word for word in parts if word not in _AMOUNT]
     side = "".join(w for w in core if w not in _TOKENS | _MEAN | {"usage", "sequence", "seq"})
     for role, sides in _SIDES.items():
@@ -48,14 +49,16 @@ def role_of(name: str) -> tuple[str, int] | None:
             return role, len(parts)
         if any("".join(core) == word + suffix for word in sides for suffix in _TOKENS):
             return role, 2  # CONTEXTTOKENS has no word breaks to go by
-    joined = "reqs/s" if core in (["req", "s"], ["requests", "s"]) else "".join(core)
+    joined = "".join(core)
+    if per in _PERIODS_S and joined in {*_NAMES["requests"], "req", "request"}:
+        return "rps", 0
     counted = joined + "s" if len(core) < len(parts) else joined  # request_count, num_gpu
     for role, names in _NAMES.items():
         if joined in names or counted in names:
             return role, 0
     if parts in (["count"], ["n"]):
         return "requests", 1
-    return _time_rank(parts)
+    return _time_rank(words(name))
 
 
 def _time_rank(parts: list[str]) -> tuple[str, int] | None:
@@ -71,7 +74,31 @@ def _time_rank(parts: list[str]) -> tuple[str, int] | None:
 
 
 def is_mean(name: str) -> bool:
-    return not _MEAN.isdisjoint(words(name))
+    """Whether a token column is per request."""
+    parts, per = _split_per(name)
+    return per not in _PERIODS_S and (per is not None or not _MEAN.isdisjoint(parts))
+
+
+def period_s(name: str) -> float | None:
+    """For a column that is a rate, the time that it is per."""
+    parts, per = _split_per(name)
+    return _PERIODS_S.get(per or "".join(parts))
+
+
+def _split_per(name: str) -> tuple[list[str], str | None]:
+    """`tokens_per_request` and `req/s` as what is counted, and what it is per."""
+    parts = words(name.replace("/", " per "))
+    if parts[-2:-1] == ["per"] and parts[-1] in (*_PERIODS_S, "request", "req"):
+        return parts[:-2], parts[-1]
+    return parts, None
+
+
+def unused_token_columns(table: Table, columns: Mapping[str, int]) -> list[str]:
+    """Columns that speak of tokens, in a table where a token role found no column."""
+    if columns.keys() >= _SIDES.keys():
+        return []
+    unused = (name for index, name in enumerate(table.header) if index not in columns.values())
+    return [name for name in unused if not _TOKENS.isdisjoint(words(name))]
 
 
 def count_known(cells: Sequence[str], named: Mapping[str, str]) -> int:

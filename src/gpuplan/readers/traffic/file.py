@@ -72,6 +72,9 @@ def _recognise(
     dates = [index for index, name in enumerate(table.header) if words(name) in (["date"], ["day"])]
     if dates and re.match(r"\d{1,2}:\d\d", table.sample[0][times[0]]):
         times.insert(0, dates[0])
+    hours = [index for index, name in enumerate(table.header) if words(name) == ["hour"]]
+    if hours and times == dates[:1]:
+        times.append(hours[0])
     if columns.keys() & {"requests", "rps"} and "gpus" not in options.columns:
         columns.pop("gpus", None)
         return "traffic_series", columns, (*times,)
@@ -81,6 +84,7 @@ def _recognise(
     if not columns and len(table.header) > len(times) and not options.prompt_tokens:
         raise InputError(
             f"{table.source}: no column of requests, tokens or GPUs among {among}; "
-            f"{naming('requests')} or, if each row is one request, give its prompt_tokens"
+            f"{naming('requests')}, or gpus=NAME for a demand series; if each row is one "
+            "request, give --prompt-tokens"
         )
     return "request_log", columns, (*times,)

@@ -8,15 +8,14 @@ from gpuplan.core.errors import InputError, located
 from gpuplan.core.load import Floats, Grid, Mask, residency, runs
 from gpuplan.core.results import Notice, fingerprint
 from gpuplan.core.traffic import Gap, Spread, Traffic
-from gpuplan.core.units import duration, moment, plural
-from gpuplan.readers.traffic.columns import naming
+from gpuplan.core.units import duration, plural
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
-from gpuplan.readers.traffic.options import TrafficOptions, option
+from gpuplan.readers.traffic.options import TrafficOptions
 from gpuplan.readers.traffic.partial import fill_out
+from gpuplan.readers.traffic.sanity import overlap, timing_doubts
 from gpuplan.readers.traffic.scanner import Scanner
 
 _MISSED_REQUESTS = 3  # an uncovered stretch that would hold fewer is just the wait for a request
-_ODD_SILENCE_S = 1800.0
 _ODD_SILENCE_REQUESTS = 100
 
 Rows = Mapping[str, Floats]
@@ -62,15 +61,15 @@ def read_log(
     np.minimum.at(firsts_s, index, buckets["first_s"])
     np.maximum.at(lasts_s, index, buckets["last_s"])
     logged = np.ones(grid.count, dtype=np.bool_)
-    gaps, odd = [], []
+    gaps, zeros = [], []
     for start, end in runs(requests == 0):
         silence = Gap(float(lasts_s[start - 1]), float(firsts_s[end] - lasts_s[start - 1]))
         expected = min(requests[start - 1], requests[end]) * (end - start)
         if options.gap_after_s is not None and silence.duration_s >= options.gap_after_s:
             logged[start:end] = False
             gaps.append(silence)
-        elif silence.duration_s >= _ODD_SILENCE_S and expected >= _ODD_SILENCE_REQUESTS:
-            odd.append(silence)
+        elif expected >= _ODD_SILENCE_REQUESTS:
+            zeros.append(silence)
     covered = _covered(grid, requests, firsts_s, lasts_s, logged)
     if not (covered == 1).any():
         covered = _one_rate(requests, (last_s - first_s) / bucket_s, covered)
@@ -90,7 +89,11 @@ def read_log(
         assumptions=(
             Notice("every_row_counts", "Every row of the log is load, failed requests included."),
         ),
-        warnings=(*warnings, *_silence_warnings(odd, grid), *_like_a_series(firsts_s, requests)),
+        warnings=(
+            *warnings,
+            *overlap(buckets),
+            *timing_doubts(grid, requests, firsts_s, lasts_s, zeros),
+        ),
     )
 
 
@@ -154,26 +157,3 @@ def _one_rate(requests: Floats, span_buckets: float, covered: Floats) -> Floats:
         return np.ceil(covered)
     logged_buckets = covered.sum() * (1 + 1 / requests.sum())
     return np.asarray(requests / requests.sum() * logged_buckets)
-
-
-def _silence_warnings(silences: list[Gap], grid: Grid) -> list[Notice]:
-    if not silences:
-        return []
-    longest = max(silences, key=lambda silence: silence.duration_s)
-    message = (
-        f"the log is silent for {duration(longest.duration_s)} from "
-        f"{moment(longest.start_s, grid.dated)}, which counts as no traffic; if logging had "
-        f"stopped, set {option('gap_after', '30m')}"
-    )
-    return [Notice("log_silence", message)]
-
-
-def _like_a_series(firsts_s: Floats, requests: Floats) -> list[Notice]:
-    """Rows at a slow, steady beat are more likely totals with no column of requests."""
-    times_s, counts = firsts_s[requests > 0], requests[requests > 0]
-    if len(times_s) < 4 or counts.max() > 10 or np.ptp(np.diff(times_s[1:])) > 0:
-        return []
-    message = "each row is read as one request; if rows are totals, add their count and " + naming(
-        "requests"
-    )
-    return [Notice("evenly_spaced_rows", message)]

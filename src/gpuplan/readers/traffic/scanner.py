@@ -122,7 +122,7 @@ class Scanner:
             fix = "write a number" if file.clock.numeric else "write it like 2026-01-31 14:05:00"
         else:
             fix = f"write a {'whole ' * (file.layout == 'request_log')}number from zero up"
-        others = f" ({count - 1:,} more rows are bad)" if count > 1 else ""
+        others = f" ({count:,} rows are bad)" if count > 1 else ""
         found = "empty" if value is None else shown(value)
         where = file.table.where(line)
         return f"{where}: {file.name(role)} is {found}; {fix}, or remove the row{others}"

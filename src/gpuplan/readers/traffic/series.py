@@ -9,7 +9,7 @@ from gpuplan.core.load import Floats, Grid, Load, Mask, residency_of_totals
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Gap, Traffic
 from gpuplan.core.units import duration, plural
-from gpuplan.readers.traffic.columns import is_mean
+from gpuplan.readers.traffic.columns import is_mean, period_s
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.intervals import JITTER, Intervals
 from gpuplan.readers.traffic.options import TrafficOptions
@@ -69,8 +69,11 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
     values, warnings = dict(rows.values), list[Notice]()
     if file.layout == "demand_series":
         return values, warnings
+    for role in values:
+        if per_s := period_s(file.name(role)) or role == "rps":
+            values[role] = values[role] * rows.step_s / per_s
     if "rps" in values:
-        values["requests"] = values.pop("rps") * rows.step_s
+        values["requests"] = values.pop("rps")
     requests = values["requests"]
     for role in TOKEN_COLUMNS:
         if role not in values:
@@ -81,12 +84,6 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
             continue
         if is_mean(file.name(role)):
             tokens = tokens * requests
-        both = ~np.isnan(tokens + requests)
-        if role == "prompt_tokens" and tokens[both].sum() < requests[both].sum():
-            raise InputError(
-                f"{file.name(role)} comes to under one token a request; give each interval's "
-                f"total or, for means per request, rename the column mean_{role}"
-            )
         values[role] = np.where((requests == 0) & np.isnan(tokens), 0.0, tokens)
     idle = sum(((requests == 0) & (values[n] > 0) for n in TOKEN_COLUMNS if n in values), start=0)
     if count := int(np.count_nonzero(idle)):

@@ -15,6 +15,7 @@ from gpuplan.readers.traffic.intervals import Intervals, read_intervals
 from gpuplan.readers.traffic.log import read_log
 from gpuplan.readers.traffic.options import TrafficOptions, option
 from gpuplan.readers.traffic.partial import gap_warnings
+from gpuplan.readers.traffic.sanity import check_lengths
 from gpuplan.readers.traffic.scanner import Scanner
 from gpuplan.readers.traffic.series import read_series
 from gpuplan.readers.traffic.shapes import SHAPES, describe
@@ -81,6 +82,7 @@ class TrafficSource:
         else:
             with located(str(file.table.source)):
                 traffic = read_series(file, self.intervals, bucket_s, options)
+        warnings += check_lengths(file, traffic.load)
         if self.hidden_peaks:
             warnings.append(Notice("coarse_series", self.hidden_peaks))
         assumptions = [*dict.fromkeys(each.reading() for each in self.files), *traffic.assumptions]
