@@ -8,6 +8,7 @@ from typing import Literal
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, round_up
+from gpuplan.core.results import Basis
 from gpuplan.core.units import MAX_GPUS
 
 OfferKind = Literal["owned", "committed", "on_demand"]
@@ -23,6 +24,7 @@ class Offer:
     max_gpus: int | None = None
     warm_minimum_gpus: int = 0
     term_s: float | None = None
+    example_price_date: str | None = None  # set while the price is one of the catalog's examples
 
     @property
     def fixed(self) -> bool:
@@ -49,6 +51,7 @@ class Config:
     gpu: str
     gpus_per_replica: int
     replicas: Floats  # needed to serve the whole pool, per observed bucket, unrounded
+    basis: Basis = "stated"
 
     def __post_init__(self) -> None:
         if not self.gpus.max() <= MAX_GPUS:

@@ -102,6 +102,14 @@ class Load:
         )
         return prompt, output
 
+    def goodput_rps(self, replicas: Floats) -> float | None:
+        """The requests a second for each replica that these replicas per bucket amount to."""
+        replica_s = replicas[self.observed].sum() * self.grid.bucket_s
+        if self.requests is None or not replica_s:
+            return None
+        # Rounding off the last digits gives a stated figure back as it was stated.
+        return float(f"{self.requests[self.observed].sum() / replica_s:.14g}")
+
     def with_lengths(self, prompt_tokens: float | None, output_tokens: float | None) -> "Load":
         """Fill in the token totals that are missing from mean lengths per request."""
         load = self

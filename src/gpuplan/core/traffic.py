@@ -43,6 +43,12 @@ class Traffic:
     warnings: tuple[Notice, ...] = ()
 
     @property
+    def long_request_tokens(self) -> float:
+        """Prompt plus output: each at its 99th percentile for a log, and else its mean."""
+        means = zip(("prompt_tokens", "output_tokens"), self.load.mean_lengths(), strict=True)
+        return sum(self.lengths.get(name, Spread()).p99 or mean or 0 for name, mean in means)
+
+    @property
     def coverage(self) -> float:
         """The share of the span that has data."""
         missing_s = sum(gap.duration_s for gap in self.gaps)

@@ -94,6 +94,32 @@ def parse_count(value: object) -> int:
     return int(number)
 
 
+def parse_size(value: object) -> int:
+    number, unit = _split(value, "8")
+    if unit or not 1 <= number <= MAX_GPUS or not number.is_integer():
+        raise InputError(f"{shown(value)} must be a whole number from 1 to {MAX_GPUS:,}")
+    return int(number)
+
+
+def parse_tokens(value: object) -> int:
+    """A length in tokens, where `32k` is 32,768 as it is in model cards."""
+    number, unit = _split(value, "8192 or 32k")
+    tokens = number * {"": 1, "k": 2**10, "m": 2**20}.get(unit.lower(), 0)
+    if not 1 <= tokens <= 2**27 or not tokens.is_integer():
+        raise InputError(f"{shown(value)} is not a number of tokens; write it like 8192 or 32k")
+    return int(tokens)
+
+
+def parse_clock_hz(value: object) -> float:
+    number, unit = _split(value, "1.41GHz or 1410MHz")
+    if not unit:
+        raise InputError(f"{value} has no unit; write {value}{'MHz' if number > 10 else 'GHz'}")
+    clock_hz = number * {"ghz": 1e9, "mhz": 1e6, "khz": 1e3, "hz": 1}.get(unit.lower(), 0)
+    if not 1e8 <= clock_hz <= 1e10:
+        raise InputError(f"{shown(value)} is not a GPU's clock; write it like 1.41GHz or 1410MHz")
+    return round(clock_hz, 3)
+
+
 def parse_currency(value: object) -> str:
     code = str(value).strip().upper()
     if not re.fullmatch("[A-Z]{3}", code):

@@ -1,0 +1,1 @@
+"""The catalog, peak rates, memory fit and the roofline."""

@@ -1,0 +1,153 @@
+"""The answer to `fit`: whether a model fits, and what the roofline then allows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from gpuplan.core.loadtest import Slo
+from gpuplan.core.results import Notice, Result
+from gpuplan.core.units import figure, percent
+from gpuplan.hardware.replica import DEFAULT_CONTEXT, Replica
+from gpuplan.hardware.roofline import Ceilings, ceilings, goodput_range_rps
+
+_TIGHT_GIB = 1.5  # for each GPU: versions of vLLM differ by about this much
+_NODE_GPUS = 8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What the roofline says of requests with these lengths."""
+
+    prompt_tokens: float
+    output_tokens: float
+    slo: Slo
+    ceilings: Ceilings
+    goodput_rps: float  # the low end
+    goodput_high_rps: float
+    basis: str = "estimated"
+
+
+@dataclass(frozen=True)
+class Fit(Result):
+    """Sizes are for the whole replica, unless their name says otherwise."""
+
+    kind: ClassVar[str] = "fit"
+    model: str
+    gpu: str
+    gpus: int
+    fits: bool
+    reason: str | None  # why not
+    fewest_gpus: int | None
+    attention: str
+    parameters: int
+    active_parameters: int
+    weights: str
+    kv_cache: str
+    memory_utilization: float
+    budget_gib: float
+    weights_gib: float
+    overhead_gib: float
+    kv_gib: float
+    kv_bytes_per_token: int  # of one copy of the cache
+    kv_bytes_per_token_per_gpu: float
+    kv_tokens: int
+    context: int
+    concurrent_requests: int
+    estimate: Estimate | None
+
+
+def assess(
+    replica: Replica,
+    context: int | None,
+    lengths: tuple[float, float] | None,
+    slo: Slo,
+    warnings: Sequence[Notice],
+) -> Fit:
+    model = replica.model
+    context = context or usual_context(replica, sum(lengths or ()))
+    reason, estimate = replica.why_not(context), None
+    if lengths is not None and reason is None:
+        estimate = Estimate(
+            *lengths, slo, ceilings(replica, *lengths), *goodput_range_rps(replica, *lengths, slo)
+        )
+    alone = replace(replica, gpus=1, gpu=replace(replica.gpu, devices=1))
+    return Fit(
+        model=model.name,
+        gpu=replica.gpu.name,
+        gpus=replica.gpus,
+        fits=reason is None,
+        reason=reason,
+        fewest_gpus=replica.fewest_gpus(context),
+        attention=model.attention,
+        parameters=model.parameters,
+        active_parameters=model.active_parameters,
+        weights=model.quantization.name,
+        kv_cache=model.kv_cache,
+        memory_utilization=replica.memory_utilization,
+        budget_gib=replica.budget_gib,
+        weights_gib=replica.weights_gib,
+        overhead_gib=replica.overhead_gib,
+        kv_gib=replica.kv_gib,
+        kv_bytes_per_token=int(alone.request_bytes(1.0)),
+        kv_bytes_per_token_per_gpu=replica.request_bytes(1.0) / replica.gpus,
+        kv_tokens=replica.kv_tokens,
+        context=context,
+        concurrent_requests=0 if reason else replica.concurrent_requests(context),
+        estimate=estimate,
+        assumptions=(memory_assumption(replica, context),),
+        warnings=(
+            *warnings,
+            *_warnings(replica, context, reason is None),
+            *memory_doubts(replica, context),
+        ),
+    )
+
+
+def usual_context(replica: Replica, request_tokens: float) -> int:
+    """The context length to start a server with, where none is stated."""
+    return min(max(DEFAULT_CONTEXT, round(request_tokens)), replica.model.max_context)
+
+
+def memory_assumption(replica: Replica, context: int) -> Notice:
+    model = replica.model
+    return Notice(
+        "memory",
+        f"{model.name} has {model.quantization.name} weights and a {model.kv_cache} cache, and "
+        f"runs tensor-parallel on {replica.gpus} x {replica.gpu.name} in "
+        f"{percent(replica.memory_utilization)} of its memory, with a context of {context:,} "
+        "tokens and vLLM 0.19's overhead.",
+    )
+
+
+def memory_doubts(replica: Replica, context: int) -> Iterator[Notice]:
+    gpu = replica.gpu
+    tighter = replica.memory_utilization - _TIGHT_GIB / gpu.memory_gib
+    if not replica.why_not(context) and replace(replica, memory_utilization=tighter).why_not(
+        context
+    ):
+        yield Notice(
+            "tight_fit",
+            f"under {_TIGHT_GIB} GiB is spare on each GPU; another server version may not start",
+        )
+    if gpu.visible_gib is None and gpu.smi_mib is None:
+        message = f"{gpu.name} is taken from its label to have {figure(gpu.memory_gib)} GiB"
+        yield Notice("memory_from_label", message)
+    if replica.gpus > _NODE_GPUS:
+        yield Notice(
+            "spans_nodes",
+            f"{replica.gpus} GPUs usually span nodes, where tensor parallelism is slow",
+        )
+    if context > replica.model.max_context:
+        message = (
+            f"{context:,} tokens is past the model's own limit of {replica.model.max_context:,}"
+        )
+        yield Notice("context_too_long", message)
+
+
+def _warnings(replica: Replica, context: int, fits: bool) -> Iterator[Notice]:
+    longest = replica.model.max_context
+    if fits and replica.why_not(longest):
+        yield Notice(
+            "full_context_does_not_fit",
+            f"its full {longest:,} tokens do not fit; start vLLM with --max-model-len {context}",
+        )

@@ -1,0 +1,96 @@
+"""Finding catalog entries under the names that people and nvidia-smi write."""
+
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+
+from gpuplan.core.errors import InputError, shown
+from gpuplan.core.results import Notice
+from gpuplan.core.units import listed
+from gpuplan.hardware.catalog import Catalog
+from gpuplan.hardware.gpu import Gpu
+from gpuplan.hardware.model import Model
+from gpuplan.hardware.quantization import stored_as
+
+_GPU_FILLER = {"nvidia", "amd", "tesla", "geforce", "instinct", "rtx", "gpu", "oam", "hgx", "dgx"}
+_GPU_FILLER |= {"blackwell", "edition", "tensor", "core", "ac"}
+_MODEL_FILLER = {"meta", "instruct", "chat", "it", "hf", "base", "v0.1", "dynamic", "quantized"}
+_FORMAT_WORDS = {word: word for word in ("fp8", "int8", "int4", "nvfp4", "mxfp4", "bf16", "fp16")}
+_FORMAT_WORDS |= {"w8a8": "int8", "w4a16": "int4", "awq": "int4", "gptq": "int4", "4bit": "int4"}
+
+
+def matching_gpus(catalog: Catalog, name: str) -> list[Gpu]:
+    """The cards that a name could mean, the likeliest first."""
+    asked = _gpu_words(name)
+    if exact := [gpu for gpu in catalog.gpus.values() if _gpu_words(gpu.name) == asked]:
+        return exact[:1]
+    found = []
+    for gpu in catalog.gpus.values():
+        own = _gpu_words(gpu.name)
+        variant = {f"{gpu.memory_gb:g}gb", "sxm", "pcie", "nvl", "ws", "server"}
+        allowed = {*own, *_gpu_words(" ".join(gpu.name_words)), f"{gpu.memory_gb:g}gb"}
+        if own - variant <= asked <= allowed:
+            found.append(gpu)
+    return found
+
+
+def gpu_key(catalog: Catalog, name: str) -> str:
+    """What two spellings of one GPU share. A name that the catalog lacks is a plain label."""
+    found = matching_gpus(catalog, name)
+    return (found[0].name if found else name.strip()).casefold()
+
+
+def find_gpu(
+    catalog: Catalog, name: str, answer: Callable[[Gpu], object]
+) -> tuple[Gpu, list[Notice]]:
+    """A card, with a warning if another that the name fits would change the `answer`."""
+    if not (found := matching_gpus(catalog, name)):
+        raise InputError(
+            f"GPU {shown(name)} is not in the catalog; {_nearest(name, catalog.gpus)}, or add it "
+            "in a catalog file"
+        )
+    gpu, *others = found
+    if differing := [other.name for other in others if answer(other) != answer(gpu)]:
+        message = (
+            f"{shown(name)} is taken as {gpu.name}; the answer differs for {listed(differing)}"
+        )
+        return gpu, [Notice("variant_assumed", message)]
+    return gpu, []
+
+
+def find_model(catalog: Catalog, name: str) -> Model:
+    """A model by its name or Hugging Face id. A suffix such as -FP8 or -AWQ sets its weights."""
+    words = _model_words(name)
+    formats = [_FORMAT_WORDS[word] for word in words if word in _FORMAT_WORDS]
+    for known, model in catalog.models.items():
+        key = "".join(_model_words(known))
+        if key == "".join(words):
+            return model
+        if formats and key == "".join(word for word in words if word not in _FORMAT_WORDS):
+            # In GPTQ-Int8 the width comes last, and settles it.
+            return stored_as(model, formats[-1], None)
+    raise InputError(
+        f"model {shown(name)} is neither a file nor in the catalog; "
+        f"{_nearest(name.rpartition('/')[2], catalog.models)}, or give its config.json"
+    )
+
+
+def _gpu_words(name: str) -> set[str]:
+    text = re.sub(r"\b(\d+) ?g(?:i?b)?\b", r"\1gb", name.lower().replace("_", " "))
+    text = re.sub(r"sxm\d", "sxm", text.replace("pci-e", "pcie"))
+    text = re.sub(r"(rtx|pro|\d)(?=pro|sxm|pcie|nvl)|(rtx|pro)(?=\d)", r"\g<0> ", text)
+    return set(re.findall(r"[^\W_]+", re.sub(r"\bmi (?=\d)", "mi", text))) - _GPU_FILLER
+
+
+def _model_words(name: str) -> list[str]:
+    words = re.findall(r"[^\W_]+(?:\.\d+[a-z]*)?", name.rpartition("/")[2].lower())
+    return [word for word in words if word not in _MODEL_FILLER]
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    spelling = {choice.lower(): choice for choice in known}
+    core = " ".join(
+        word for word in name.lower().split() if word not in ("nvidia", "amd", "geforce")
+    )
+    near = [spelling[match] for match in get_close_matches(core, spelling, n=3, cutoff=0.4)]
+    return f"the nearest are {listed(near)}; pick one" if near else "see `gpuplan catalog`"

@@ -1,0 +1,199 @@
+"""The answer to `peak`: a card's arithmetic rate, with its working."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import isclose
+from typing import ClassVar, Literal
+
+from gpuplan.core.errors import InputError, one_of
+from gpuplan.core.results import Notice, Result
+from gpuplan.core.units import figure, listed
+from gpuplan.hardware.catalog import Catalog
+from gpuplan.hardware.gpu import PRECISIONS, Gpu, peak_tflops
+
+_REAL_WORK = Notice(
+    "real_work",
+    "Real work reaches only part of the peak: large matrix multiplies get 50% to 90% of it, and "
+    "decoding, which waits on memory, far less.",
+)
+_SPARSE = Notice(
+    "sparse", "Sparse rates need two of every four weights to be zero, which few models have."
+)
+
+
+@dataclass(frozen=True)
+class PrecisionPeak:
+    precision: str
+    tflops: float  # of all the GPUs; for int8, tera-operations
+    tflops_per_gpu: float
+    method: Literal["formula", "catalog"]  # the latter where a figure of the formula is unpublished
+    fma_per_clock: float | None
+    clock_hz: float | None
+    catalog_tflops: float  # dense, for one GPU
+    units: str
+    accumulates_in: str
+    used_for: str
+
+
+@dataclass(frozen=True)
+class Peak(Result):
+    """The top-level figures are those of the precision asked for, or else of FP16."""
+
+    kind: ClassVar[str] = "peak"
+    gpu: str | None
+    gpus: int
+    sparse: bool
+    precision: str | None
+    tflops: float
+    tflops_per_gpu: float
+    sms: int | None
+    clock_hz: float | None
+    fma_per_clock: float | None  # dense, for one SM
+    precisions: tuple[PrecisionPeak, ...]
+
+
+def precision_named(gpu: Gpu, name: str) -> str:
+    asked = one_of(name, [*PRECISIONS, "bf16", "fp64", "int4"])
+    precision = "fp16" if asked == "bf16" and gpu.has_bf16 else asked
+    if precision not in gpu.peaks:
+        raise InputError(
+            f"{gpu.name} has no {asked} rate in the catalog; use one of: {', '.join(gpu.peaks)}"
+        )
+    return precision
+
+
+def of_card(
+    gpu: Gpu, precision: str | None, sparse: bool, gpus: int, warnings: Sequence[Notice]
+) -> Peak:
+    if sparse and not gpu.sparsity:
+        raise InputError(f"--sparse: {gpu.name} has no sparse rate; leave it out")
+    chosen = (
+        [precision] if precision else [p for p in gpu.peaks if PRECISIONS[p].tensor or not sparse]
+    )
+    if sparse and not PRECISIONS[chosen[0]].tensor:
+        raise InputError(
+            f"--sparse: only matrix units have a sparse rate, and {precision} does not use them"
+        )
+    rows = {name: _row(gpu, name, 2 if sparse else 1, gpus) for name in chosen}
+    main = rows[precision or "fp16"]
+    return Peak(
+        gpu=gpu.name,
+        gpus=gpus,
+        sparse=sparse,
+        precision=main.precision,
+        tflops=main.tflops,
+        tflops_per_gpu=main.tflops_per_gpu,
+        sms=gpu.sms,
+        clock_hz=main.clock_hz,
+        fma_per_clock=main.fma_per_clock,
+        precisions=tuple(rows.values()),
+        assumptions=(*_notes(gpu, list(rows.values()), sparse), _REAL_WORK),
+        warnings=(*warnings, *[_SPARSE] * sparse),
+    )
+
+
+def of_figures(
+    catalog: Catalog, sms: int, clock_hz: float, fma_per_clock: float, gpus: int
+) -> Peak:
+    """Compute what was typed, whether or not a card agrees."""
+    tflops = peak_tflops(fma_per_clock, sms, clock_hz)
+    remark = _against_catalog(catalog, sms, clock_hz / 1e6, fma_per_clock)
+    agreeing = [notice for notice in remark if notice.code == "matches_catalog"]
+    return Peak(
+        gpu=None,
+        gpus=gpus,
+        sparse=False,
+        precision=None,
+        tflops=tflops * gpus,
+        tflops_per_gpu=tflops,
+        sms=sms,
+        clock_hz=clock_hz,
+        fma_per_clock=fma_per_clock,
+        precisions=(),
+        assumptions=(*agreeing, _REAL_WORK),
+        warnings=() if agreeing else tuple(remark),
+    )
+
+
+def _row(gpu: Gpu, name: str, factor: int, gpus: int) -> PrecisionPeak:
+    rate, precision, clock_mhz = gpu.peaks[name], PRECISIONS[name], gpu.clock_mhz(name)
+    matrix_units, plain_units = (
+        ("matrix cores", "vector units") if gpu.vendor == "AMD" else ("tensor cores", "CUDA cores")
+    )
+    return PrecisionPeak(
+        precision=name,
+        tflops=gpu.tflops(name) * factor * gpus,
+        tflops_per_gpu=gpu.tflops(name) * factor,
+        method="formula" if rate.fma_per_clock and gpu.sms and clock_mhz else "catalog",
+        fma_per_clock=rate.fma_per_clock,
+        clock_hz=None if clock_mhz is None else clock_mhz * 1e6,
+        catalog_tflops=rate.tflops,
+        units=matrix_units if precision.tensor else plain_units,
+        accumulates_in=precision.accumulates_in,
+        used_for=precision.used_for,
+    )
+
+
+def _notes(gpu: Gpu, rows: list[PrecisionPeak], sparse: bool) -> Iterator[Notice]:
+    if gpu.note:
+        yield Notice("card", f"{gpu.name}: {gpu.note}")
+    if gpu.tensor_mhz and gpu.boost_mhz and gpu.tensor_mhz != gpu.boost_mhz:
+        yield Notice(
+            "tensor_clock",
+            f"Its tensor peak holds at {gpu.tensor_mhz:,g} MHz, not at the boost clock of "
+            f"{gpu.boost_mhz:,g} MHz.",
+        )
+    quoted = [row.precision for row in rows if row.method == "catalog"]
+    if quoted := [name for name in quoted if not gpu.peaks[name].measured]:
+        lacking = "tensor clock" if rows[-1].clock_hz is None else "FMA rate"
+        yield Notice(
+            "published_peak",
+            f"No {lacking} is published for {listed(quoted, 9)}, so the published peak is given.",
+        )
+    for row in rows:
+        if not isclose(gpu.tflops(row.precision), row.catalog_tflops, rel_tol=0.01):
+            yield Notice(
+                "published_differs",
+                f"The published {row.precision} figure is {row.catalog_tflops:g}.",
+            )
+    if any(row.precision == "fp16" for row in rows):
+        yield Notice("bf16", "BF16 runs at the FP16 rate." if gpu.has_bf16 else "It has no BF16.")
+    if gpu.sparsity and not sparse:
+        yield Notice(
+            "dense", "These rates are dense. Headlines often quote twice as much, with sparsity."
+        )
+
+
+def _against_catalog(catalog: Catalog, sms: int, clock_mhz: float, fma: float) -> list[Notice]:
+    def near(one: float | None, other: float) -> bool:
+        return one is not None and isclose(one, other, rel_tol=0.01)
+
+    cards = [
+        gpu
+        for gpu in catalog.gpus.values()
+        if gpu.sms == sms and (near(gpu.boost_mhz, clock_mhz) or near(gpu.tensor_mhz, clock_mhz))
+    ]
+    if not cards:
+        return []
+    tflops = peak_tflops(fma, sms, clock_mhz * 1e6)
+    for gpu in cards:
+        if same := [
+            p
+            for p, rate in gpu.peaks.items()
+            if rate.fma_per_clock == fma and near(gpu.tflops(p), tflops)
+        ]:
+            return [Notice("matches_catalog", f"This is the {listed(same)} rate of {gpu.name}.")]
+    gpu = cards[0]
+    own = [(p, rate.fma_per_clock) for p, rate in gpu.peaks.items() if rate.fma_per_clock]
+    if clocked := next((p for p, known in own if known == fma), None):
+        true_mhz = gpu.clock_mhz(clocked)
+        why = f"holds at {true_mhz:,g} MHz" if true_mhz else "does not hold at the boost clock"
+        detail = f"its {clocked} peak is {figure(gpu.tflops(clocked))} TFLOPS, and {why}"
+    else:
+        rates = [f"{known:,g} in {p} ({figure(gpu.tflops(p))} TFLOPS)" for p, known in own]
+        detail = f"its FMA per clock per SM are {listed(rates, 9)}"
+        if any(near(gpu.tflops(p) / share, fma) for p in gpu.peaks for share in (1, 2)):
+            detail += f"; {fma:g} looks like a figure in TFLOPS"
+    return [
+        Notice("disagrees_with_catalog", f"{gpu.name} has this SM count and clock, but {detail}")
+    ]
