@@ -16,6 +16,7 @@ test: .venv/.installed-dev
 
 bench: .venv/.installed
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/estimates.py
 	$(BIN)/python benchmarks/speed.py
 
 .venv/.installed: pyproject.toml

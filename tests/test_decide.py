@@ -218,7 +218,7 @@ def test_warnings_about_the_trace(decide, pool):
 
 
 def test_slips_that_change_the_fleet_are_warned_of(decide, pool):
-    offers = {"cloud": CLOUD, "buy": BUY | {"gpu": "H100-"}}
+    offers = {"cloud": CLOUD, "buy": BUY | {"gpu": "H1000"}}
     decision = decide({"chat": pool([10] * 48)}, offers, bucket="1d")
     assert {"wide_bucket", "offer_unmatched"} <= codes(decision)
     pools = {"chat": pool([10, 10, 40]), "night": pool([5, 5, None], "night.csv")}

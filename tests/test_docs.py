@@ -19,7 +19,15 @@ def page(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/commands.md", "docs/inputs.md", "docs/plan.md"]
+    "name",
+    [
+        "README.md",
+        "docs/commands.md",
+        "docs/inputs.md",
+        "docs/plan.md",
+        "docs/hardware.md",
+        "docs/compare.md",
+    ],
 )
 def test_examples(run, write, name):
     blocks = BLOCK.findall(page(name))
@@ -53,6 +61,11 @@ def test_every_top_level_json_key_is_described(write):
         decision["best"],
         gpuplan.traffic("synthetic-traffic.csv").to_dict(),
         gpuplan.goodput("synthetic-h100.csv").to_dict(),
+        gpuplan.peak("L4").to_dict(),
+        gpuplan.fit("Qwen3-8B", gpu="L4").to_dict(),
+        gpuplan.compare().to_dict(),
+        gpuplan.compare().to_dict()["a"],
+        gpuplan.catalog().to_dict(),
         gpuplan.breakeven(average=1, peak=2, cloud_price=2, owned_price=1).to_dict(),
     ]
     manual = page("docs/commands.md")

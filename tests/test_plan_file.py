@@ -59,7 +59,7 @@ def plan(write):
             "line 7: pools.chat.configs.h100: needs either load_tests or goodput_rps",
         ),
         ("goodput_rps: 1", "goodput_rps: 1,5", "write numbers with a decimal point"),
-        ("goodput_rps: 1", "load_tests: traffic.csv", "are judged against an slo"),
+        ("goodput_rps: 1", "load_tests: traffic.csv", "load tests are judged against an slo"),
         ("goodput_rps: 1", "goodput_rps: 1e-12", "would need over 1,000,000 GPUs"),
         (
             "{gpu: H100",
@@ -68,6 +68,8 @@ def plan(write):
         ),
         ("1h", "1h\nslo: {ttft: 500m}", "write 500ms, or 500min"),
         ("on_demand", "owned\n    term: 48m", "for months, write it like 48mo"),
+        ("goodput_rps: 1", "goodput_rps: 1, weights: fp8", "needs the pool's model"),
+        ("1h", "1h\ncatalog: gone.toml", "line 3: catalog: in/gone.toml: cannot be read"),
         ("on_demand", "rented", "line 10: offers.cloud.kind: 'rented' is not known"),
         (
             "on_demand",

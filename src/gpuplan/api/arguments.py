@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuplan.core.results import Result
-from gpuplan.readers.files import Source
+
+if TYPE_CHECKING:
+    from gpuplan.readers.files import Source
 
 Paths = str | Path | Iterable[str | Path]  # files, folders or globs
 Duration = str | timedelta  # text carries its unit: "50ms"
@@ -21,6 +23,6 @@ def path_list(paths: Paths | None) -> list[str | Path] | None:
     return [paths] if isinstance(paths, str | Path) else list(paths) or None
 
 
-def read_from(result: Answer, sources: Iterable[Source]) -> Answer:
+def read_from(result: Answer, files: Iterable["Source | str | Path | None"]) -> Answer:
     """Note a result's files, so that saving it cannot replace one of them."""
-    return replace(result, inputs=tuple(source.path for source in sources))
+    return replace(result, inputs=tuple(Path(str(file)) for file in files if file is not None))

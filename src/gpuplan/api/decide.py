@@ -1,26 +1,20 @@
 """`decide`: read a plan and the files that it names, and choose a fleet."""
 
-from functools import cache
 from pathlib import Path
 
 from gpuplan.api.arguments import read_from
-from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, StatedGoodput
-from gpuplan.capacity.mix import judge_mixes
+from gpuplan.api.candidates import Candidates
 from gpuplan.core.errors import InputError, Problems, located
 from gpuplan.core.fleet import Offer
-from gpuplan.core.loadtest import Slo
-from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
+from gpuplan.hardware.catalog import Catalog
 from gpuplan.planfile.document import Document
 from gpuplan.planfile.read import read_plan
-from gpuplan.planfile.rules import gpu_key
 from gpuplan.planfile.schema import Plan, PoolSpec
 from gpuplan.planning import decide as planning
-from gpuplan.planning.case import Candidate, Case, Today, Workload
+from gpuplan.planning.case import Case, Today, Workload
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.sizing import shared_grid
-from gpuplan.readers.files import Source
-from gpuplan.readers.loadtests.formats import read_load_tests
 from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
 
 
@@ -30,23 +24,26 @@ def decide(plan: str | Path) -> Decision:
     Where none does, the result's `best` is None and `nearest_miss` says why.
     """
     path = Path(plan)
-    spec, document = read_plan(path / "plan.yaml" if path.is_dir() else path)
-    case = _read_case(spec, document)
+    spec, document, catalog = read_plan(path / "plan.yaml" if path.is_dir() else path)
+    case = _read_case(spec, document, catalog)
+    names = [spec.catalog, *(pool.model for pool in spec.pools.values())]
+    named = [document.path.parent / name for name in names if name]
     with located(str(plan)):
-        return read_from(planning.decide(case), [Source(document.path), *spec.sources])
+        return read_from(planning.decide(case), [document.path, *named, *spec.sources])
 
 
-def _read_case(plan: Plan, document: Document) -> Case:
+def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
     problems = Problems()
     traffics = _read_traffic(plan, document, problems)
-    candidates = _read_candidates(plan, document, problems)
+    reader = Candidates(plan, document, catalog)
+    candidates = {name: reader.of_pool(name, traffics, problems) for name in plan.pools}
     problems.raise_any()
     workloads = [
         Workload(
             name,
             traffics[name],
             candidates[name],
-            _slo(plan, pool),
+            plan.slo_of(pool),
             None if pool.offers is None else frozenset(pool.offers),
             pool.traffic_factor,
             pool.burst_factor,
@@ -54,7 +51,9 @@ def _read_case(plan: Plan, document: Document) -> Case:
         for name, pool in plan.pools.items()
     ]
     offers = [
-        Offer(name, gpu=_gpu(plan, o.gpu), term_s=o.term, **o.model_dump(exclude={"gpu", "term"}))
+        Offer(
+            name, gpu=reader.gpu_name(o.gpu), term_s=o.term, **o.model_dump(exclude={"gpu", "term"})
+        )
         for name, o in plan.offers.items()
     ]
     today = None if plan.current is None else Today(**plan.current.model_dump())
@@ -97,37 +96,3 @@ def _open_traffic(pool: PoolSpec, bucket_s: float | None) -> TrafficSource:
     if pool.traffic and source.hidden_peaks:
         raise InputError(source.hidden_peaks)
     return source
-
-
-def _read_candidates(
-    plan: Plan, document: Document, problems: Problems
-) -> dict[str, tuple[Candidate, ...]]:
-    read_once = cache(read_load_tests)  # pools often share one set of tests
-    candidates = {}
-    for name, pool in plan.pools.items():
-        found = []
-        if pool.gpu is not None:
-            found.append(Candidate(pool.gpu, _gpu(plan, pool.gpu), 1, GivenInGpus()))
-        for label, config in pool.configs.items():
-            with problems.at(document.place("pools", name, "configs", label, "load_tests")):
-                capacity: Capacity
-                warnings: list[Notice] = []
-                if config.goodput_rps is not None:
-                    capacity = StatedGoodput(config.goodput_rps)
-                else:
-                    steps, warnings = read_once(tuple(config.load_tests or ()))
-                    capacity = LoadTested(judge_mixes(steps, _slo(plan, pool) or Slo()))
-                gpu = _gpu(plan, config.gpu)
-                found.append(Candidate(label, gpu, config.gpus_per_replica, capacity, (*warnings,)))
-        candidates[name] = tuple(found)
-    return candidates
-
-
-def _slo(plan: Plan, pool: PoolSpec) -> Slo | None:
-    spec = pool.slo or plan.slo
-    return None if spec is None or pool.demand else spec.slo
-
-
-def _gpu(plan: Plan, name: str) -> str:
-    """A GPU's name as the first offer for it spells it."""
-    return next((o.gpu for o in plan.offers.values() if gpu_key(o.gpu) == gpu_key(name)), name)

@@ -1,13 +1,15 @@
 """`demo` and `init`: the worked example."""
 
+import re
 import tempfile
 from importlib import resources
 from pathlib import Path
 
 from gpuplan.api import synthetic
 from gpuplan.api.decide import decide
-from gpuplan.core.errors import InputError
+from gpuplan.core.errors import InputError, located, one_of
 from gpuplan.core.files import write_whole
+from gpuplan.hardware.catalog import example_prices, sources
 from gpuplan.planning.decision import Decision
 
 
@@ -17,17 +19,18 @@ def demo() -> Decision:
         return init(folder)
 
 
-def init(path: str | Path = ".", *, force: bool = False) -> Decision:
+def init(path: str | Path = ".", *, prices: str | None = None, force: bool = False) -> Decision:
     """Write the example's commented plan and its data, and return their decision.
 
     `path` is a folder, or the plan's own name. A file that differs is replaced only with `force`.
+    `prices` names a provider whose dated example prices replace the synthetic ones.
     """
     plan = plan_path(path)
     files = {
         plan.with_name("synthetic-traffic.csv"): synthetic.traffic_csv(),
         plan.with_name("synthetic-h100.csv"): synthetic.load_test_csv(12.5, 122, 12),
         plan.with_name("synthetic-a100.csv"): synthetic.load_test_csv(7.5, 124, 17),
-        plan: (resources.files("gpuplan.api") / "example" / "plan.yaml").read_text("utf-8"),
+        plan: _plan_text(prices),
     }
     try:
         taken = [f for f, text in files.items() if f.exists() and f.read_bytes() != text.encode()]
@@ -44,6 +47,33 @@ def init(path: str | Path = ".", *, force: bool = False) -> Decision:
     for file, text in files.items():
         write_whole(file, text)
     return decide(plan)
+
+
+def _plan_text(provider: str | None) -> str:
+    text = (resources.files("gpuplan.api") / "example" / "plan.yaml").read_text("utf-8")
+    if provider is None:
+        return text
+    usable = [price for price in example_prices() if f"gpu: {price.gpu}," in text]
+    with located("--prices"):
+        provider = one_of(provider, sorted({price.provider.lower() for price in usable}))
+    prices = [price for price in usable if price.provider.lower() == provider]
+    lines = [
+        "# Example list prices, not quotes. Remove example_price_date once a price is your own.",
+        *(f"# Source: {sources()[key]}" for key in dict.fromkeys(price.source for price in prices)),
+        "offers:",
+    ]
+    for price in prices:
+        name = "-".join(filter(None, (provider, price.gpu.lower(), price.term)))
+        kind = f"committed, term: {price.term}" if price.term else "on_demand"
+        node_gpus, rate = price.gpus_per_node or 1, price.price_per_gpu_hour
+        lines += [
+            f"  {name}: {{kind: {kind}, gpu: {price.gpu}, gpus_per_node: {node_gpus},",
+            f"    price_per_gpu_hour: {rate}, example_price_date: {price.date}}}",
+        ]
+    text = re.sub(r"(?m)^offers:\n(?:  .*\n)+", lambda _: "\n".join(lines) + "\n", text)
+    return text.replace("\ncurrent:", "\n# current:").replace(
+        ", load tests and prices", " and load tests"
+    )
 
 
 def plan_path(path: str | Path) -> Path:

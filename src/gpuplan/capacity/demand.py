@@ -15,6 +15,7 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Load, residency
 from gpuplan.core.results import Basis, Notice
 from gpuplan.core.units import percent
+from gpuplan.hardware.roofline import Ceilings
 
 _NEAR_THE_TESTS = 1.25  # lengths this far past the tested range are not yet extrapolation
 _NOTABLE_SHARE = 0.05
@@ -30,6 +31,8 @@ class Demand:
     rejection: str | None = None
     mixes: tuple[MixResult, ...] = ()
     warnings: tuple[Notice, ...] = ()
+    assumptions: tuple[Notice, ...] = ()
+    ceilings: Ceilings | None = None  # at the load's mean lengths
 
 
 class Capacity(Protocol):

@@ -17,6 +17,7 @@ def _format(choices: str) -> Any:
 
 
 _READING = "When a file is not understood"
+_OBJECTIVE = "Latency objective"
 _OUTPUT_HELP = "Write to a file, whose extension picks the format."
 
 Format = Annotated[str | None, _format("text or json")]
@@ -26,12 +27,23 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP, rich_help_panel="Output"),
 ]
+Catalog = Annotated[Path | None, value("FILE", "Your own GPUs and models, in TOML.")]
+Currency = Annotated[str, value("CODE", "Of the prices.")]
+Ttft = Annotated[str | None, value("DURATION", "Time to first token, like 500ms.", _OBJECTIVE)]
+Tpot = Annotated[
+    str | None, value("DURATION", "A request's mean time per later token.", _OBJECTIVE)
+]
+Itl = Annotated[str | None, value("DURATION", "A single gap between tokens.", _OBJECTIVE)]
+E2e = Annotated[str | None, value("DURATION", "A whole request.", _OBJECTIVE)]
+Percentile = Annotated[str, value("P", "Where the targets must hold.", _OBJECTIVE)]
+ErrorRate = Annotated[str, value("SHARE", "The share of requests that may fail.", _OBJECTIVE)]
 Columns = Annotated[
     list[str] | None,
-    value(
-        "ROLE=NAME",
-        "Name a column: timestamp, requests, rps, prompt_tokens, output_tokens or gpus.",
-        _READING,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Name a column: timestamp, requests, rps, prompt_tokens, output_tokens or gpus.",
+        rich_help_panel=_READING,
     ),
 ]
 TimeUnit = Annotated[

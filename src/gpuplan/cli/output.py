@@ -1,12 +1,14 @@
 """Where a result goes, in which format, and the exit status that follows."""
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from gpuplan.cli.options import column_names
 from gpuplan.core.errors import InputError, located, one_of
 from gpuplan.core.files import write_whole
 
@@ -14,22 +16,26 @@ if TYPE_CHECKING:
     from gpuplan.core.results import Result
 
 NO_ANSWER = 3
+PLAIN = ("text", "json")
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
-def answer(
-    work: Callable[[], "Result"], formats: Sequence[str], format: str | None, output: Path | None
-) -> None:
-    """The format is checked before the work is done, so that a slip costs no time."""
-    format = _chosen(formats, format, output)
-    result = work()
+def answer(verb: Callable[..., "Result"], formats: Sequence[str], given: Mapping[str, Any]) -> None:
+    """Call the library with a command's parameters, which have the names of its arguments."""
+    arguments = dict(given)
+    output: Path | None = arguments.pop("output")
+    # The format is checked before the work is done, so that a slip costs no time.
+    format = _chosen(formats, arguments.pop("format"), output)
+    if "columns" in arguments:
+        arguments["columns"] = column_names(arguments["columns"])
+    result = verb(**arguments)
     from gpuplan.report.layout import printable
     from gpuplan.report.render import render, screen
 
     body, warnings, footer = screen(result)
     if output is not None:
         if output.exists() and any(
-            output.samefile(path) for path in result.inputs if path.exists()
+            output.samefile(path) for path in result.inputs if os.path.exists(path)
         ):
             raise InputError(f"{output}: is an input of this command; write to another file")
         write_whole(output, render(result, format))

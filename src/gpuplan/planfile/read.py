@@ -5,27 +5,36 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gpuplan.core.errors import InputError
+from gpuplan.hardware.catalog import Catalog, load_catalog
 from gpuplan.planfile.document import Document, load
 from gpuplan.planfile.faults import faults_of
 from gpuplan.planfile.rules import broken_rules
 from gpuplan.planfile.schema import Plan
 
 
-def read_plan(path: Path) -> tuple[Plan, Document]:
+def read_plan(path: Path) -> tuple[Plan, Document, Catalog]:
     document = load(path)
     plan, faults = None, []
     try:
         plan = Plan.model_validate(document.data, context={"base": path.parent})
     except ValidationError as error:
         faults = list(faults_of(error, Plan))
+    catalog = load_catalog()
+    if isinstance(own := document.data.get("catalog"), str):
+        try:
+            catalog = load_catalog(path.parent / own)
+        except InputError as error:
+            faults += [(("catalog",), problem) for problem in error.problems]
     # What is wrong with a value or a key's name explains the complaints that follow from it.
     unknown = [key for key, text in faults if text.startswith("is not a known key")]
     empty = [f for f in document.faults if f[1].startswith("has no value") and f[0] not in unknown]
     faults = [f for f in faults if not any(f[0][: len(key)] == key for key, _ in empty)]
     faults += [f for f in document.faults if f in empty or not f[1].startswith("has no value")]
     misspelt_in = {key[:-1] for key in unknown} | {key for key, _ in empty}
-    faults += [fault for fault in broken_rules(document.data) if fault[0] not in misspelt_in]
+    faults += [
+        fault for fault in broken_rules(document.data, catalog) if fault[0] not in misspelt_in
+    ]
     if plan is None or faults:
         faults.sort(key=lambda fault: document.line(fault[0]))
         raise InputError(*(f"{document.place(*key)}: {text}" for key, text in faults))
-    return plan, document
+    return plan, document, catalog

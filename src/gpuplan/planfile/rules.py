@@ -7,23 +7,20 @@ from typing import Any
 from gpuplan.core.errors import InputError, one_of, suggest
 from gpuplan.core.fleet import Offer
 from gpuplan.core.units import parse_count
+from gpuplan.hardware.catalog import Catalog
+from gpuplan.hardware.names import gpu_key
 from gpuplan.planfile.document import Fault, Key
 
 Raw = dict[str, Any]
 
 
-def gpu_key(name: str) -> str:
-    """What two spellings of one GPU's name share."""
-    return name.strip().casefold()
-
-
-def broken_rules(plan: Raw) -> Iterator[Fault]:
+def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
     offers = _entries(plan, "offers")
     for name, offer in offers.items():
         yield from _of_offer(("offers", name), offer)
     for name, pool in _entries(plan, "pools").items():
         yield from _of_pool(("pools", name), pool, has_slo="slo" in plan)
-        yield from _of_supply(("pools", name), pool, offers)
+        yield from _of_supply(("pools", name), pool, offers, catalog)
     if isinstance(plan.get("current"), dict):
         yield from _of_current(plan["current"], offers)
 
@@ -74,15 +71,33 @@ def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
             yield key, f"a pool with {source} needs {needs}; add it"
         if refuses in pool:
             yield (*key, refuses), f"does not go with {source}; use {needs}"
+    if "model" in pool and "demand" in pool:
+        yield (*key, "model"), "does not go with demand, which is already in GPUs; remove it"
+    if "context" in pool and "model" not in pool:
+        yield (*key, "context"), "needs the pool's model; add that, or remove this"
     for name, config in _entries(pool, "configs").items():
-        if ("load_tests" in config) == ("goodput_rps" in config):
-            yield (*key, "configs", name), "needs either load_tests or goodput_rps"
-        elif "load_tests" in config and not has_slo and "slo" not in pool:
-            fix = "add one, like slo: {ttft: 2s, tpot: 50ms}"
-            yield (*key, "configs", name, "load_tests"), f"are judged against an slo; {fix}"
+        yield from _of_config(
+            (*key, "configs", name), config, "model" in pool, has_slo or "slo" in pool
+        )
 
 
-def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
+def _of_config(key: Key, config: Raw, has_model: bool, has_slo: bool) -> Iterator[Fault]:
+    given = config.keys() & {"load_tests", "goodput_rps"}
+    if len(given) == 2 or not (given or has_model):
+        yield (
+            key,
+            "needs either load_tests or goodput_rps"
+            + ", or the pool's model for an estimate" * (not given),
+        )
+    elif "goodput_rps" not in given and not has_slo:
+        subject = "load tests are judged" if given else "an estimate is made"
+        yield key, f"{subject} against an slo; add one, like slo: {{ttft: 2s, tpot: 50ms}}"
+    for name in ("weights", "kv_cache", "memory_utilization"):
+        if name in config and not has_model:
+            yield (*key, name), "needs the pool's model; add that, or remove this"
+
+
+def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) -> Iterator[Fault]:
     allowed = pool.get("offers", list(offers))
     allowed = [str(name) for name in (allowed if isinstance(allowed, list) else [allowed])]
     unknown = [name for name in allowed if name not in offers]
@@ -95,7 +110,7 @@ def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
     sold = [offers[name].get("gpu") for name in allowed if name in offers]
     if unknown or not gpus or not sold or not all(isinstance(gpu, str) for gpu in sold):
         return
-    if set(map(gpu_key, gpus)).isdisjoint(gpu_key(str(gpu)) for gpu in sold):
+    if {gpu_key(catalog, gpu) for gpu in gpus}.isdisjoint(gpu_key(catalog, str(g)) for g in sold):
         hint = suggest(gpus[0], map(str, sold))
         yield key, f"no offer open to it prices {' or '.join(gpus)}; add one, or {hint}"
 

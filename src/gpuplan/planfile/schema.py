@@ -11,6 +11,11 @@ from gpuplan.core import units
 from gpuplan.core.errors import InputError, one_of, shown
 from gpuplan.core.fleet import OfferKind
 from gpuplan.core.loadtest import Slo
+from gpuplan.hardware.gpu import Gpu
+from gpuplan.hardware.model import CACHE_BYTES, WEIGHT_FORMATS
+from gpuplan.hardware.model import Model as LanguageModel
+from gpuplan.hardware.quantization import stored_as
+from gpuplan.hardware.replica import DEFAULT_MEMORY_UTILIZATION, Replica
 from gpuplan.readers.files import Source, find
 from gpuplan.readers.traffic.options import DATE_ORDERS, ROLES, TIME_UNITS, TrafficOptions
 from gpuplan.readers.traffic.shapes import SHAPES
@@ -27,10 +32,10 @@ def _version(value: object) -> int:
     return version
 
 
-def _size(value: object) -> int:
-    if (count := units.parse_count(value)) < 1:
-        raise InputError("must be at least 1")
-    return count
+def _used_share(value: object) -> float:
+    if (share := units.parse_share(value)) == 0:
+        raise InputError("must be above zero; write it like 80%")
+    return share
 
 
 def _burst_factor(value: object) -> float:
@@ -84,7 +89,9 @@ LatencyS = Annotated[float, BeforeValidator(_latency_s)]
 BucketS = Annotated[float, BeforeValidator(_bucket_s)]
 Positive = Annotated[float, BeforeValidator(units.parse_positive)]
 Count = Annotated[int, BeforeValidator(units.parse_count)]
-Size = Annotated[int, BeforeValidator(_size)]
+Size = Annotated[int, BeforeValidator(units.parse_size)]
+Tokens = Annotated[int, BeforeValidator(units.parse_tokens)]
+UsedShare = Annotated[float, BeforeValidator(_used_share)]
 Currency = Annotated[str, BeforeValidator(units.parse_currency)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Files = Annotated[list[Source], PlainValidator(_files)]
@@ -127,7 +134,19 @@ class TrafficSpec(Model):
         return TrafficOptions(step_s=self.step, gap_after_s=self.gap_after, **same)
 
 
-class ConfigSpec(Model):
+class ServerSpec(Model):
+    """How a replica's server is started."""
+
+    weights: Annotated[str, BeforeValidator(_choice(WEIGHT_FORMATS))] | None = None
+    kv_cache: Annotated[str, BeforeValidator(_choice(CACHE_BYTES))] | None = None
+    memory_utilization: UsedShare = DEFAULT_MEMORY_UTILIZATION
+
+    def replica(self, model: LanguageModel, gpu: Gpu, gpus: int) -> Replica:
+        stored = stored_as(model, self.weights, self.kv_cache)
+        return Replica(stored, gpu, gpus, self.memory_utilization)
+
+
+class ConfigSpec(ServerSpec):
     gpu: Label
     gpus_per_replica: Size = 1
     load_tests: Files | None = None
@@ -137,6 +156,8 @@ class ConfigSpec(Model):
 class PoolSpec(Model):
     traffic: Annotated[TrafficSpec, BeforeValidator(_as_traffic)] | None = None
     configs: dict[Label, ConfigSpec] = {}
+    model: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    context: Tokens | None = None
     demand: Annotated[TrafficSpec, BeforeValidator(_as_traffic)] | None = None
     gpu: Label | None = None
     slo: SloSpec | None = None
@@ -153,6 +174,7 @@ class OfferSpec(Model):
     max_gpus: Count | None = None
     warm_minimum_gpus: Count = 0
     term: Annotated[float, BeforeValidator(_term_s)] | None = None
+    example_price_date: Label | None = None
 
 
 class PolicySpec(Model):
@@ -169,12 +191,17 @@ class Plan(Model):
     version: Annotated[int, BeforeValidator(_version)] = PLAN_VERSION
     title: Label | None = None
     currency: Currency = "USD"
+    catalog: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     bucket: BucketS | None = None
     slo: SloSpec | None = None
     pools: Annotated[dict[Label, PoolSpec], Field(min_length=1)]
     offers: Annotated[dict[Label, OfferSpec], Field(min_length=1)]
     policy: PolicySpec = Field(default_factory=PolicySpec)
     current: CurrentSpec | None = None
+
+    def slo_of(self, pool: PoolSpec) -> Slo | None:
+        spec = pool.slo or self.slo
+        return None if spec is None or pool.demand else spec.slo
 
     @property
     def sources(self) -> Iterator[Source]:

@@ -60,6 +60,14 @@ def plan_cautions(case: Case, sizing: Sizing) -> Iterator[Notice]:
             f"a bucket of {duration(sizing.grid.bucket_s)} averages the peaks away, so this fleet "
             "is likely too small; use 1h or less",
         )
+    if examples := [
+        f"{o.name} ({o.example_price_date})" for o in case.offers if o.example_price_date
+    ]:
+        yield Notice(
+            "example_prices",
+            f"{listed(examples)} use dated example prices; put in your quotes, and remove "
+            "example_price_date",
+        )
     wanted = {candidate.gpu for workload in case.workloads for candidate in workload.candidates}
     for offer in case.offers:
         if offer.gpu not in wanted:
@@ -88,7 +96,7 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notic
             rented = {name: int(gpus.max()) for name, gpus in schedule.elastic_gpus.items()}
             yield Notice(
                 "choice_flips_in_bracket",
-                f"with {gpu} at the top of its goodput bracket the answer would be to "
+                f"with {gpu} at the top of its goodput range the answer would be to "
                 f"{in_words(problem.offers, schedule.fixed_gpus, rented)}, for "
                 f"{money(options[0].monthly_cost, currency)} a month",
             )

@@ -99,6 +99,7 @@ def _assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
     if any(offer.fixed for offer in case.offers):
         spares = plural(case.headroom_gpus, "spare GPU") if case.headroom_gpus else "no spares"
         yield Notice("headroom", f"Each GPU type held as fixed keeps {spares}.")
+    yield from sizing.assumptions
     for workload in case.workloads:
         message = (
             f"Traffic is multiplied by {workload.traffic_factor:g}, and by a burst factor of "

@@ -11,6 +11,7 @@ from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
+from gpuplan.hardware.roofline import Ceilings
 from gpuplan.planning.search import Strategy
 
 
@@ -27,6 +28,7 @@ class Commitment:
 @dataclass(frozen=True)
 class Option:
     strategy: Strategy
+    basis: Basis  # the weakest among the configs that serve
     monthly_cost: float
     fixed_gpus: Mapping[str, int]
     elastic_gpu_hours: Mapping[str, float]
@@ -62,6 +64,8 @@ class ConfigResult:
     basis: Basis
     goodput_rps: float | None  # at the traffic's own mix
     goodput_high_rps: float | None
+    ceilings: Ceilings | None  # where the pool names its model
+    ceiling_share: float | None
     average_gpus: float | None
     peak_gpus: int | None
     fingerprint: str

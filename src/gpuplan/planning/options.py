@@ -35,6 +35,7 @@ def option_of(problem: Problem, priced: Priced, pools: Mapping[str, PoolResult])
         break_even = break_even_utilization(problem, price, busy)
     return Option(
         strategy=priced.strategy,
+        basis=priced.basis,
         monthly_cost=cost,
         fixed_gpus=dict(schedule.fixed_gpus),
         elastic_gpu_hours={

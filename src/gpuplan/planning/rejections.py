@@ -102,6 +102,7 @@ def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> st
     held += [
         f"up to {gpus.max():,.0f} {name}" for name, gpus in with_it.schedule.elastic_gpus.items()
     ]
+    verdict += " (estimated)" * (with_it.basis == "estimated")
     return f"{' + '.join(held)} would cost {money(with_it.monthly_cost, currency)}, {verdict}"
 
 

@@ -14,6 +14,7 @@ from gpuplan.billing.bill import Bill, bill
 from gpuplan.billing.dispatch import Schedule, rent_rest, serve_fixed
 from gpuplan.core.fleet import Fleet, Offer, Problem
 from gpuplan.core.load import Ints
+from gpuplan.core.results import Basis, weakest
 from gpuplan.planning.rentals import Choices, assign
 
 Strategy = Literal["elastic", "fixed", "hybrid"]
@@ -31,6 +32,10 @@ class Priced:
     @property
     def monthly_cost(self) -> float:
         return self.bill.monthly_cost
+
+    @property
+    def basis(self) -> Basis:
+        return weakest(part.config.basis for part in self.schedule.serving)
 
     @property
     def strategy(self) -> Strategy | None:

@@ -9,7 +9,7 @@ from gpuplan.capacity.demand import Demand
 from gpuplan.core.errors import InputError, Problems
 from gpuplan.core.fleet import Config, Pool, Problem
 from gpuplan.core.load import Floats, Grid, Load, Mask
-from gpuplan.core.results import Notice, about, fingerprint
+from gpuplan.core.results import Basis, Notice, about, fingerprint
 from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import MONTH_S, moment, percent
 from gpuplan.planning.case import Candidate, Case, Workload
@@ -27,6 +27,7 @@ class Sizing:
     hopeful: dict[Config, Config] = field(default_factory=dict)  # at the top of its bracket
     rejected: list[Rejected] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
+    assumptions: list[Notice] = field(default_factory=list)
 
 
 def shared_grid(traffics: dict[str, Traffic]) -> Grid:
@@ -74,17 +75,21 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         name = f"{workload.name}.{candidate.name}"
         demand = candidate.capacity.demand(load)
         sizing.warnings += about(name, (*candidate.warnings, *demand.warnings))
+        sizing.assumptions += about(name, demand.assumptions)
         config = None
         if demand.replicas is None:
             sizing.rejected.append(Rejected(name, demand.rejection or ""))
         else:
             config = _config(
-                candidate, demand.replicas[load.observed] * workload.burst_factor, busy
+                candidate,
+                demand.replicas[load.observed] * workload.burst_factor,
+                busy,
+                demand.basis,
             )
             configs.append(config)
             if demand.fewest_replicas is not None:
                 fewest = demand.fewest_replicas[load.observed] * workload.burst_factor
-                sizing.hopeful[config] = _config(candidate, fewest, busy)
+                sizing.hopeful[config] = _config(candidate, fewest, busy, demand.basis)
         results[candidate.name] = _config_result(candidate, demand, config, load)
 
     def monthly(name: str) -> float | None:
@@ -110,26 +115,27 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         sizing.warnings.append(Notice("idle_pool", f"{workload.name}: no load, so it gets no GPUs"))
 
 
-def _config(candidate: Candidate, replicas: Floats, busy: Mask) -> Config:
+def _config(candidate: Candidate, replicas: Floats, busy: Mask, basis: Basis) -> Config:
     replicas = np.where(busy, np.maximum(replicas, _TRICKLE_REPLICAS), 0.0)
-    return Config(candidate.name, candidate.gpu, candidate.gpus_per_replica, replicas)
+    return Config(candidate.name, candidate.gpu, candidate.gpus_per_replica, replicas, basis)
 
 
 def _config_result(
     candidate: Candidate, demand: Demand, config: Config | None, load: Load
 ) -> ConfigResult:
-    def goodput_rps(replicas: Floats | None) -> float | None:
-        if replicas is None or load.requests is None or not replicas[load.observed].any():
-            return None
-        replica_s = replicas[load.observed].sum() * load.grid.bucket_s
-        return float(f"{load.requests[load.observed].sum() / replica_s:.14g}")
-
+    goodput_rps, goodput_high_rps = (
+        None if replicas is None else load.goodput_rps(replicas)
+        for replicas in (demand.replicas, demand.fewest_replicas)
+    )
+    ceilings = demand.ceilings
     return ConfigResult(
         gpu=candidate.gpu,
         gpus_per_replica=candidate.gpus_per_replica,
         basis=demand.basis,
-        goodput_rps=goodput_rps(demand.replicas),
-        goodput_high_rps=goodput_rps(demand.fewest_replicas),
+        goodput_rps=goodput_rps,
+        goodput_high_rps=goodput_high_rps,
+        ceilings=ceilings,
+        ceiling_share=goodput_rps / ceilings.overall_rps if goodput_rps and ceilings else None,
         average_gpus=None if config is None else float(config.whole_gpus.mean()),
         peak_gpus=None if config is None else int(config.whole_gpus.max()),
         fingerprint=fingerprint([mix.steps for mix in demand.mixes] or candidate.capacity),

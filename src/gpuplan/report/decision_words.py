@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpuplan.core.units import duration, figure, listed, money, percent, term
-from gpuplan.planning.decision import Commitment, Decision, Option
+from gpuplan.planning.decision import Commitment, ConfigResult, Decision, Option
 from gpuplan.planning.options import in_words
 from gpuplan.report.layout import sentence
 
@@ -16,7 +16,8 @@ def headline(decision: Decision) -> str:
     if best is None:
         return decision.why_no_answer or ""
     fleet = sentence(in_words(decision.offers.values(), best.fixed_gpus, best.peak_elastic_gpus))
-    text = f"{fleet} for {money(best.monthly_cost, currency)} a month"
+    estimated = "an estimated " * (best.basis == "estimated")
+    text = f"{fleet} for {estimated}{money(best.monthly_cost, currency)} a month"
     by_term: dict[object, list[Commitment]] = {}
     for commitment in best.commitments:
         by_term.setdefault(commitment.term_s or commitment.kind, []).append(commitment)
@@ -81,6 +82,7 @@ def option_rows(decision: Decision) -> list[list[str]]:
     rows = [
         ["", *(_STRATEGIES[o.strategy] + " (best)" * (o is decision.best) for o in options)],
         row("Monthly cost", lambda o: o.monthly_cost, cash),
+        ["Goodput is", *("estimated" if o.basis == "estimated" else _NONE for o in options)],
         row("Per million requests", lambda o: o.cost_per_million_requests, cash),
         row("Per million output tokens", lambda o: o.cost_per_million_output_tokens, cash),
         *(
@@ -94,7 +96,9 @@ def option_rows(decision: Decision) -> list[list[str]]:
 
 
 def config_rows(decision: Decision) -> list[list[str]]:
-    rows = [["Config", "Replica", "Goodput, req/s", "Basis", "Mean GPUs", "Peak GPUs"]]
+    rows = [
+        ["Config", "Replica", "Goodput, req/s", "Basis", "Mean GPUs", "Peak GPUs", "Of ceiling"]
+    ]
     for pool_name, pool in decision.pools.items():
         for name, config in pool.configs.items():
             bracket = [figure(rps) for rps in (config.goodput_rps, config.goodput_high_rps) if rps]
@@ -108,6 +112,13 @@ def config_rows(decision: Decision) -> list[list[str]]:
                         _NONE if n is None else figure(n)
                         for n in (config.average_gpus, config.peak_gpus)
                     ),
+                    _ceiling(config),
                 ]
             )
-    return rows
+    return rows if any(row[-1] != _NONE for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def _ceiling(config: ConfigResult) -> str:
+    if config.ceilings is None or config.ceiling_share is None:
+        return _NONE
+    return f"{config.ceiling_share:.0%}, {config.ceilings.binds}"

@@ -3,10 +3,18 @@
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from gpuplan.core.results import Notice
 
 WIDTH = 100
+
+
+class Text(NamedTuple):
+    """Warnings are shown between the two parts."""
+
+    body: list[str]
+    footer: list[str]
 
 
 def printable(text: str) -> str:

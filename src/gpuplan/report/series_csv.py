@@ -25,7 +25,10 @@ def demand_csv(decision: Decision) -> str:
         if values is not None
     }
     synthetic = any(warning.code == "synthetic_data" for warning in decision.warnings)
-    return _csv(decision.curves.grid, decision.curves.observed, columns, synthetic)
+    estimated = "# Some goodput is estimated, not measured.\n" * any(
+        c.basis == "estimated" for c in configs.values()
+    )
+    return estimated + _csv(decision.curves.grid, decision.curves.observed, columns, synthetic)
 
 
 def traffic_csv(summary: TrafficSummary) -> str:

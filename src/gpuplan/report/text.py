@@ -1,6 +1,7 @@
 """Each result for a terminal."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,32 +10,33 @@ from gpuplan.core.loadtest import METRIC_LABELS, Slo
 from gpuplan.core.results import Result
 from gpuplan.core.traffic import Spread
 from gpuplan.core.units import duration, figure, listed, moment, money, percent, plural
+from gpuplan.hardware.fit import Fit
+from gpuplan.hardware.listing import CatalogListing
+from gpuplan.hardware.peak import Peak
 from gpuplan.planning.breakeven import Breakeven
+from gpuplan.planning.compare import Comparison
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.traffic import TrafficSummary
+from gpuplan.report import calculators
 from gpuplan.report import decision_words as words
-from gpuplan.report.layout import paragraph, sentence, table
+from gpuplan.report.layout import Text, paragraph, sentence, table
 
 _MOST_ROWS = 6
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-class Text(NamedTuple):
-    """Warnings are shown between the two parts."""
-
-    body: list[str]
-    footer: list[str]
-
-
 def text(result: Result) -> Text:
-    if isinstance(result, Decision):
-        return _decision(result)
-    if isinstance(result, Goodput):
-        return _goodput(result)
-    if isinstance(result, Breakeven):
-        return _breakeven(result)
-    assert isinstance(result, TrafficSummary)
-    return _traffic(result)
+    writers: dict[type[Result], Callable[[Any], Text]] = {
+        Decision: _decision,
+        Goodput: _goodput,
+        Breakeven: _breakeven,
+        TrafficSummary: _traffic,
+        Peak: calculators.peak_text,
+        Fit: calculators.fit_text,
+        Comparison: calculators.comparison_text,
+        CatalogListing: calculators.catalog_text,
+    }
+    return writers[type(result)](result)
 
 
 def _decision(decision: Decision) -> Text:

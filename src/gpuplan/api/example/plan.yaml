@@ -15,6 +15,8 @@ slo: {ttft: 1s, tpot: 50ms, percentile: 99, error_rate: 1%}
 # One pool for each model or tenant that is routed apart.
 pools:
   chat:
+    # Name the model to check that it fits, and to estimate any config with no load test.
+    #   model: meta-llama/Llama-3.1-8B-Instruct
     # A request log or a series: one file, a glob, or a list. With no log, describe it:
     #   traffic: {requests_per_day: 5000000, shape: office_hours, prompt_tokens: 900, output_tokens: 250}
     traffic: synthetic-traffic.csv

@@ -8,6 +8,19 @@ from gpuplan.core.errors import InputError, shown
 from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.numbers import plain
 
+SETUP_KEYS = {
+    "model": ("model_id", "model"),
+    "gpu": ("gpu", "gpu_type"),
+    "tensor_parallel": ("tensor_parallel", "tensor_parallel_size", "tp"),
+    "precision": ("precision", "dtype", "quantization"),
+    "cache_precision": ("kv_cache_dtype",),
+    "batch_limit": ("batch_limit", "max_num_seqs", "max_batch_size"),
+    "token_budget": ("max_num_batched_tokens",),
+    "dataset": ("dataset", "dataset_name"),
+    "software": ("backend", "engine"),
+    "software_version": ("version", "vllm_version", "server_version"),
+}
+
 
 def signed(value: object, name: str) -> float | None:
     """A number of any sign; None if it is missing."""
@@ -49,9 +62,13 @@ def throughput_rps(
     return completed / duration_s
 
 
-def setup(**values: object) -> dict[str, str]:
-    """What was tested, as far as it is recorded."""
-    return {name: str(value) for name, value in values.items() if value not in (None, "")}
+def setup(record: Mapping[str, object]) -> dict[str, str]:
+    """What was tested, as far as a record's own fields or its metadata say."""
+    found = {
+        name: "/".join({str(record[key]): 0 for key in keys if record.get(key) not in (None, "")})
+        for name, keys in SETUP_KEYS.items()
+    }
+    return {name: value for name, value in found.items() if value}
 
 
 def inside(record: object, *keys: str) -> Any:

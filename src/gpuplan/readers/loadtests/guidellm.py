@@ -96,6 +96,7 @@ def _step(benchmark: object, file: str) -> Step:
     completed = amount(inside(counts, "successful"), "successful requests")
     duration_s = amount(inside(benchmark, "duration"), "duration") or None
     model = either(("config", "backend", "model"), ("worker", "backend_model"))
+    data = either(("config", "requests", "data"), ("request_loader", "data"))
     run = f"{file} {either(('config', 'run_id'), ('run_id',))}"
     return Step(
         file=file,
@@ -111,7 +112,7 @@ def _step(benchmark: object, file: str) -> Step:
         prompt_tokens=summary("prompt_token_count", "mean") or None,
         output_tokens=summary("output_token_count", "mean") or None,
         recorded_s=_latencies(inside(benchmark, "metrics")),
-        setup=setup(model=model),
+        setup=setup({"model": model, "dataset": data}),
         sweep=run,
         prompt_set=run,  # the steps of a run draw on one data set
     )
@@ -160,6 +161,7 @@ def _from_flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "args": _embedded(row["Args"]),
         "worker": _embedded(row.get("Worker")),
+        "request_loader": _embedded(row.get("Request Loader")),
         "run_id": row.get("Run Id"),
         "duration": row.get("Duration"),
         "request_totals": counts,

@@ -9,7 +9,14 @@ from gpuplan.core.loadtest import Metric, Spacing, Statistic, Step
 from gpuplan.core.units import listed, parse_share
 from gpuplan.readers import numbers
 from gpuplan.readers.files import UnrecognisedError
-from gpuplan.readers.loadtests.fields import amount, concurrency, latency_s, setup, throughput_rps
+from gpuplan.readers.loadtests.fields import (
+    SETUP_KEYS,
+    amount,
+    concurrency,
+    latency_s,
+    setup,
+    throughput_rps,
+)
 from gpuplan.readers.table import Table, words
 from gpuplan.readers.traffic.columns import period_s, role_of
 
@@ -23,15 +30,13 @@ _NAMES = {
         "completed": "completed completedrequests successful successfulrequests",
         "failed": "failed failedrequests failures errors errored",
         "error_rate": "errorrate failurerate",
-        "gpu": "gpu gputype",
-        "tensor_parallel": "tensorparallel tensorparallelsize tp",
         "arrival": "arrival arrivals",
         "sweep": "sweep",
-        "model": "model modelid",
     }.items()
     for spelling in spellings.split()
 }
-_SETUP = ("model", "gpu", "tensor_parallel")
+_SETUP = [key for keys in SETUP_KEYS.values() for key in keys]
+_NAMES |= {key.replace("_", ""): key for key in _SETUP}
 _TEXT = ("arrival", "sweep", *_SETUP)
 _COUNTS = ("completed", "failed")
 _METRICS: dict[str, Metric] = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e"}
@@ -142,7 +147,7 @@ def _step(
         prompt_tokens=number("prompt_tokens") or None,
         output_tokens=number("output_tokens") or None,
         recorded_s=recorded_s,
-        setup=setup(**{name: row.get(name) for name in _SETUP}),
+        setup=setup(row),
         sweep=f"{file} {row['sweep']}" if row.get("sweep") else None,
     )
 

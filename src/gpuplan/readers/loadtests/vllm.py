@@ -52,11 +52,7 @@ def read(record: Mapping[str, Any], file: str) -> list[Step] | None:
             output_tokens=output_total / completed if output_total and completed else None,
             recorded_s=_latencies(record),
             ttfts_s=_ttfts(record),
-            setup=setup(
-                model=record.get("model_id"),
-                gpu=record.get("gpu"),
-                tensor_parallel=record.get("tp") or record.get("tensor_parallel_size"),
-            ),
+            setup=setup(record),
             # The seed is 0 unless changed, and the file holds it only if given as metadata.
             prompt_set=f"seed {record.get('seed', 0)}",
         )

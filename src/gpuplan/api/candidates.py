@@ -1,0 +1,101 @@
+"""A plan's configs, with what each can sustain: tested, stated or estimated."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, StatedGoodput
+from gpuplan.capacity.mix import judge_mixes
+from gpuplan.capacity.on_hardware import OnHardware
+from gpuplan.core.errors import InputError, Problems
+from gpuplan.core.loadtest import Slo
+from gpuplan.core.results import Notice
+from gpuplan.core.traffic import Traffic
+from gpuplan.hardware.catalog import Catalog
+from gpuplan.hardware.fit import usual_context
+from gpuplan.hardware.model import Model
+from gpuplan.hardware.names import find_gpu, gpu_key, matching_gpus
+from gpuplan.planfile.document import Document
+from gpuplan.planfile.schema import ConfigSpec, Plan, PoolSpec
+from gpuplan.planning.case import Candidate
+from gpuplan.readers.loadtests.formats import read_load_tests
+from gpuplan.readers.model_config import read_model
+
+
+class Candidates:
+    def __init__(self, plan: Plan, document: Document, catalog: Catalog) -> None:
+        self._plan, self._document, self._catalog = plan, document, catalog
+        self._read_once = cache(read_load_tests)  # pools often share one set of tests
+        # A GPU goes by the name that its first offer gives it.
+        self._names = {gpu_key(catalog, o.gpu): o.gpu for o in reversed(plan.offers.values())}
+
+    def gpu_name(self, name: str) -> str:
+        return self._names.get(gpu_key(self._catalog, name), name)
+
+    def of_pool(
+        self, name: str, traffics: Mapping[str, Traffic], problems: Problems
+    ) -> tuple[Candidate, ...]:
+        pool, model = self._plan.pools[name], None
+        if pool.gpu is not None:
+            return (Candidate(pool.gpu, self.gpu_name(pool.gpu), 1, GivenInGpus()),)
+        if pool.model is not None:
+            with problems.at(self._document.place("pools", name, "model")):
+                model = read_model(self._catalog, pool.model, self._document.path.parent)
+        found = []
+        for label, config in pool.configs.items():
+            key = "load_tests" if config.load_tests else "gpu"
+            with problems.at(self._document.place("pools", name, "configs", label, key)):
+                capacity, warnings = self._known(pool, config)
+                if model is not None:
+                    capacity = self._on_hardware(
+                        pool, config, model, traffics.get(name), capacity, warnings
+                    )
+                if capacity is not None:  # else the model could not be read, which is reported
+                    gpu = self.gpu_name(config.gpu)
+                    found.append(
+                        Candidate(label, gpu, config.gpus_per_replica, capacity, (*warnings,))
+                    )
+        return tuple(found)
+
+    def _known(self, pool: PoolSpec, config: ConfigSpec) -> tuple[Capacity | None, list[Notice]]:
+        warnings = []
+        # Two spellings that meet in one card must not do so unseen.
+        if pool.model is None and self.gpu_name(config.gpu).casefold() != config.gpu.casefold():
+            for spelling in (config.gpu, self.gpu_name(config.gpu)):
+                if matching_gpus(self._catalog, spelling):
+                    warnings += find_gpu(self._catalog, spelling, lambda gpu: gpu.name)[1]
+        if config.goodput_rps is not None:
+            return StatedGoodput(config.goodput_rps), warnings
+        if config.load_tests is None:
+            return None, warnings
+        steps, notices = self._read_once(tuple(config.load_tests))
+        return LoadTested(judge_mixes(steps, self._plan.slo_of(pool) or Slo())), warnings + notices
+
+    def _on_hardware(
+        self,
+        pool: PoolSpec,
+        config: ConfigSpec,
+        model: Model,
+        traffic: Traffic | None,
+        known: Capacity | None,
+        warnings: list[Notice],
+    ) -> Capacity | None:
+        try:
+            gpu, notices = find_gpu(
+                self._catalog, config.gpu, lambda gpu: (gpu.memory_gb, gpu.speeds)
+            )
+        except InputError:
+            if known is None:
+                raise
+            message = f"{config.gpu} is not in the catalog, so its fit and ceiling are not checked"
+            warnings.append(Notice("gpu_not_in_catalog", message))
+            return known
+        warnings += notices
+        replica = config.replica(model, gpu, config.gpus_per_replica)
+        request_tokens = traffic.long_request_tokens if traffic else 0
+        if request_tokens > (longest := pool.context or model.max_context):
+            message = (
+                f"long requests have {request_tokens:,.0f} tokens, past the context of {longest:,}"
+            )
+            warnings.append(Notice("context_too_short", message))
+        context = pool.context or usual_context(replica, request_tokens)
+        return OnHardware(replica, context, self._plan.slo_of(pool) or Slo(), known)

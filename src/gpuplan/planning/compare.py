@@ -1,0 +1,241 @@
+"""Two configurations over a month: which does more, and which costs less for each task."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, variance
+from typing import ClassVar, Literal
+
+from gpuplan.billing.bill import bill
+from gpuplan.billing.dispatch import Schedule
+from gpuplan.capacity.doubts import doubts
+from gpuplan.capacity.mix import Mix, mix_label
+from gpuplan.capacity.runs import goodput_of_runs_rps
+from gpuplan.capacity.sweeps import SAME_MIX, length_ratio, mean_lengths
+from gpuplan.core.fleet import Offer
+from gpuplan.core.loadtest import Slo
+from gpuplan.core.results import Basis, Notice, Result, about
+from gpuplan.core.units import HOUR_S, MONTH_HOURS, listed
+
+Verdict = Literal["a", "b", "tie", "unclear"]
+Doubt = Literal["runs", "brackets"]  # what leaves a verdict unclear
+Billing = Literal["productive", "scheduled"]
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Contender:
+    gpus: int
+    price_per_gpu_hour: float
+    stated: Sequence[float] = ()  # tasks per GPU-hour, one for each run
+    tested: Mix | None = None
+
+    @property
+    def runs(self) -> Sequence[float]:
+        if self.tested is None:
+            return self.stated
+        rates_rps = goodput_of_runs_rps(self.tested) if self.tested.best else []
+        return [rate_rps * HOUR_S / self.gpus for rate_rps in rates_rps]
+
+
+@dataclass(frozen=True)
+class Month:
+    hours_per_day: float
+    days: float
+    utilization: float
+    bill: Billing
+
+    @property
+    def scheduled_hours(self) -> float:
+        return self.hours_per_day * self.days
+
+    @property
+    def productive_hours(self) -> float:
+        return self.scheduled_hours * self.utilization
+
+
+@dataclass(frozen=True)
+class Side:
+    """Figures that need a throughput are None where no load step passed."""
+
+    gpus: int
+    price_per_gpu_hour: float
+    basis: Basis
+    runs: int
+    tasks_per_gpu_hour: float | None
+    tasks_per_gpu_hour_high: float | None  # the top of the goodput bracket
+    monthly_tasks: float | None
+    monthly_cost: float
+    cost_per_million_tasks: float | None
+    idle_cost: float  # of the scheduled hours that are not productive
+    always_on_cost: float
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    """Differences are B less A."""
+
+    kind: ClassVar[str] = "comparison"
+    currency: str
+    bill: Billing
+    scheduled_hours: float
+    productive_hours: float
+    slo: Slo | None
+    a: Side
+    b: Side
+    cost_difference: float
+    task_difference: float | None = None
+    advantage_percent: float | None = None
+    advantage_interval_percent: tuple[float, float] | None = None
+    faster: Verdict | None = None
+    cheaper: Verdict | None = None
+    faster_doubt: Doubt | None = None
+    cheaper_doubt: Doubt | None = None
+    b_tie_price_per_gpu_hour: float | None = None
+    nearest_miss: str | None = None
+
+    @property
+    def why_no_answer(self) -> str | None:
+        return self.nearest_miss and f"No step meets the objective for {self.nearest_miss}."
+
+
+def compare(one: Contender, other: Contender, month: Month, currency: str) -> Comparison:
+    a, b = _side(one, month), _side(other, month)
+    tested = {name: c.tested for name, c in (("A", one), ("B", other)) if c.tested is not None}
+    warnings = [*_differences(one.tested, other.tested)]
+    warnings += [notice for name, mix in tested.items() for notice in about(name, doubts([mix]))]
+    if (a.runs > 1) != (b.runs > 1):
+        warnings.append(
+            Notice("one_run", "only one side was run more than once, so there is no interval")
+        )
+    assumptions = [Notice("billed_hours", f"Only {month.bill} hours are paid for.")]
+    if tested:
+        message = (
+            "A load test ran on one replica with all of its side's GPUs, and a task is a request."
+        )
+        assumptions.append(Notice("one_replica", message))
+    result = Comparison(
+        currency=currency,
+        bill=month.bill,
+        scheduled_hours=month.scheduled_hours,
+        productive_hours=month.productive_hours,
+        slo=next((mix.slo for mix in tested.values()), None),
+        a=a,
+        b=b,
+        cost_difference=b.monthly_cost - a.monthly_cost,
+        assumptions=tuple(assumptions),
+        warnings=tuple(warnings),
+    )
+    if a.monthly_tasks is None or b.monthly_tasks is None:
+        name, mix = next((name, mix) for name, mix in tested.items() if mix.best is None)
+        return replace(result, nearest_miss=f"{name}; the nearest is {mix.nearest_miss()}")
+    ratio = b.monthly_tasks / a.monthly_tasks
+    cost_ratio = b.monthly_cost / a.monthly_cost
+    interval = _interval(ratio, one.runs, other.runs)
+    bracket = ratio / _room(one, a), ratio * _room(other, b)
+    # B is faster if the ratio of tasks is above 1, and cheaper if it is above the ratio of costs.
+    (faster, doubt), (cheaper, cost_doubt) = (
+        _verdict(ratio, bar, interval, bracket) for bar in (1, cost_ratio)
+    )
+    return replace(
+        result,
+        task_difference=b.monthly_tasks - a.monthly_tasks,
+        advantage_percent=(ratio - 1) * 100,
+        advantage_interval_percent=interval and ((interval[0] - 1) * 100, (interval[1] - 1) * 100),
+        faster=faster,
+        cheaper=cheaper,
+        faster_doubt=doubt,
+        cheaper_doubt=cost_doubt,
+        b_tie_price_per_gpu_hour=b.price_per_gpu_hour * ratio / cost_ratio,
+    )
+
+
+def _side(contender: Contender, month: Month) -> Side:
+    offer, gpus = Offer("gpus", "committed", "", contender.price_per_gpu_hour), contender.gpus
+
+    def cost(hours: float) -> float:
+        return bill(Schedule({offer.name: gpus}), [offer], hours).monthly_cost
+
+    runs, mix = contender.runs, contender.tested
+    throughput = fmean(runs) if runs else None
+    tasks = throughput and gpus * throughput * month.productive_hours
+    monthly_cost = cost(
+        month.productive_hours if month.bill == "productive" else month.scheduled_hours
+    )
+    return Side(
+        gpus=gpus,
+        price_per_gpu_hour=offer.price_per_gpu_hour,
+        basis="stated" if mix is None else "measured",
+        runs=len(runs),
+        tasks_per_gpu_hour=throughput,
+        tasks_per_gpu_hour_high=mix.goodput_high_rps * HOUR_S / gpus
+        if mix and mix.goodput_high_rps
+        else None,
+        monthly_tasks=tasks,
+        monthly_cost=monthly_cost,
+        cost_per_million_tasks=tasks and monthly_cost / tasks * 1e6,
+        idle_cost=cost(month.scheduled_hours - month.productive_hours),
+        always_on_cost=cost(MONTH_HOURS),
+    )
+
+
+def _room(contender: Contender, side: Side) -> float:
+    """How many times higher the side's true throughput could be."""
+    if contender.tested is None:
+        return 1.0
+    return (side.tasks_per_gpu_hour_high or math.inf) / (side.tasks_per_gpu_hour or 1)
+
+
+def _interval(
+    ratio: float, one: Sequence[float], other: Sequence[float]
+) -> tuple[float, float] | None:
+    """Welch's interval for the logarithm of the ratio of two means."""
+    if min(len(one), len(other)) < 2:
+        return None
+    from scipy.special import stdtrit  # slow to import, and single runs never come here
+
+    errors = [
+        (variance(runs) / len(runs) / fmean(runs) ** 2, len(runs) - 1) for runs in (one, other)
+    ]
+    if (total := sum(error for error, _ in errors)) == 0:
+        return ratio, ratio
+    freedom = 1 / sum((error / total) ** 2 / degrees for error, degrees in errors)
+    reach = math.exp(float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total))
+    return ratio / reach, ratio * reach
+
+
+def _verdict(
+    ratio: float, bar: float, interval: tuple[float, float] | None, bracket: tuple[float, float]
+) -> tuple[Verdict, Doubt | None]:
+    if interval and interval[0] < bar < interval[1]:
+        return "unclear", "runs"
+    if bracket[0] < bracket[1] and bracket[0] <= bar <= bracket[1]:
+        return "unclear", "brackets"
+    return "tie" if math.isclose(ratio, bar) else "b" if ratio > bar else "a", None
+
+
+def _differences(one: Mix | None, other: Mix | None) -> Iterator[Notice]:
+    if one is None or other is None:
+        return
+    found = []
+    recorded = [
+        {name: value for judged in mix.steps for name, value in judged.step.setup.items()}
+        | (
+            {"arrivals": mix.best.step.arrival}
+            if mix.best and mix.best.step.arrival != "unknown"
+            else {}
+        )
+        for mix in (one, other)
+    ]
+    for name, value in recorded[0].items():
+        if name not in ("gpu", "tensor_parallel") and recorded[1].get(name, value) != value:
+            # A data set may be named by an address that holds a key.
+            values = "" if name == "dataset" else f" ({value} against {recorded[1][name]})"
+            found.append(name.replace("_", " ") + values)
+    lengths = [mean_lengths([judged.step for judged in mix.steps]) for mix in (one, other)]
+    if SAME_MIX < length_ratio(*lengths) < math.inf:
+        found.append(f"token lengths ({' against '.join(mix_label(*each) for each in lengths)})")
+    if found:
+        yield Notice(
+            "tests_differ", f"the tests are not like for like: they differ in {listed(found, 9)}"
+        )

@@ -1,0 +1,44 @@
+"""A model named by the user: a Hugging Face config.json, its folder, or a catalog entry."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gpuplan.core.errors import InputError, located
+from gpuplan.hardware.architectures import model_from
+from gpuplan.hardware.catalog import Catalog
+from gpuplan.hardware.fields import section
+from gpuplan.hardware.model import Model
+from gpuplan.hardware.names import find_model
+from gpuplan.readers.files import Source, find
+from gpuplan.readers.records import json_records
+
+
+def config_file(name: str | Path, base: Path = Path()) -> list[Source]:
+    """The config that a name stands for; none if it is a catalog name."""
+    path = base / name
+    if os.path.isdir(path):
+        path /= "config.json"
+    if os.path.isfile(path) or path.suffix.lower() == ".json":
+        return find([path])[:1]
+    return []
+
+
+def read_model(catalog: Catalog, name: str | Path, base: Path = Path()) -> Model:
+    if not (files := config_file(name, base)):
+        return find_model(catalog, str(name))
+    path = files[0].path
+    config = _object_in(files[0])
+    # NVIDIA's checkpoints keep their quantization in a file of its own.
+    beside = path.with_name(path.name.removesuffix("config.json") + "hf_quant_config.json")
+    with located(str(path)):
+        if "quantization_config" not in config and beside.is_file():
+            config["quantization_config"] = section(_object_in(Source(beside)), "quantization")
+        label = path.absolute().parent.name if path.name == "config.json" else path.stem
+        return model_from(label, config)
+
+
+def _object_in(source: Source) -> dict[str, Any]:
+    for _, record in json_records(source):
+        return record
+    raise InputError(f"{source}: the file is empty; download the model's config.json again")

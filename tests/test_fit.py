@@ -1,0 +1,197 @@
+import csv
+import json
+
+import pytest
+from helpers import codes, refusal
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpuplan
+
+GIB = 2**30
+SMALL = {"model_type": "llama", "hidden_size": 1024, "num_hidden_layers": 4, "vocab_size": 1000}
+SMALL |= {"num_attention_heads": 8, "num_key_value_heads": 2, "intermediate_size": 2048}
+SMALL |= {"max_position_embeddings": 32768}
+# One layer, by hand: queries and output 1024², keys and values 1024 × 256, and 3 of 1024 × 2048.
+ATTENTION, MLP = 2 * 1024**2 + 2 * 1024 * 256, 3 * 1024 * 2048
+PLAIN = 2 * 1000 * 1024 + (2 * 4 + 1) * 1024  # two tables, and the norms
+
+
+@pytest.fixture
+def fit(write):
+    def fit(changes=(), **options):
+        config = write("model/config.json", json.dumps(SMALL | dict(changes)))
+        return gpuplan.fit(config.parent, **{"gpu": "L40S"} | options)
+
+    return fit
+
+
+def test_a_dense_model_by_hand(fit):
+    found = fit(context="16k")
+    assert found.parameters == 4 * (ATTENTION + MLP) + PLAIN
+    assert found.weights_gib == 2 * found.parameters / GIB
+    assert found.kv_bytes_per_token == 2 * 4 * 2 * 128 * 2
+    pool_bytes = (44.52 * 0.9 - found.weights_gib - 1.05) * GIB
+    assert found.kv_tokens == pytest.approx(pool_bytes / 4096, abs=1)
+    assert found.concurrent_requests == found.kv_tokens // 16384
+    assert fit(kv_cache="fp8").kv_tokens == pytest.approx(2 * found.kv_tokens, abs=1)
+
+
+def test_experts_all_take_memory_but_few_are_active(fit):
+    found = fit({"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2})
+    assert found.parameters == 4 * (ATTENTION + 8 * MLP + 8 * 1024) + PLAIN
+    assert found.parameters - found.active_parameters == 4 * 6 * MLP
+
+
+def test_sliding_layers_stop_growing_at_their_window(fit):
+    types = ["sliding_attention"] * 3 + ["full_attention"]
+    found = fit({"sliding_window": 1000, "layer_types": types}, context=10_000)
+    assert found.concurrent_requests == int(found.kv_gib * GIB / (1024 * (3 * 1000 + 10_000)))
+    unused = fit({"model_type": "qwen2", "sliding_window": 1000, "use_sliding_window": False})
+    assert unused.concurrent_requests == unused.kv_tokens // 8192
+
+
+def test_tensor_parallelism_splits_kv_heads_and_then_repeats_them(fit):
+    assert [fit(gpus=n).kv_bytes_per_token_per_gpu for n in (1, 2, 4)] == [4096, 2048, 2048]
+    assert "8 attention heads do not divide among 3" in fit(gpus=3).reason
+    latent = gpuplan.fit("DeepSeek-R1", gpu="H200", gpus=8)
+    assert latent.kv_bytes_per_token == latent.kv_bytes_per_token_per_gpu == 61 * (512 + 64) * 2
+
+
+GROUPS = {"g": {"weights": {"num_bits": 4, "type": "int", "group_size": 32}}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "attention_bits", "mlp_bits"),
+    [
+        ({"quant_method": "fp8"}, 8, 8),
+        ({"quant_method": "awq", "bits": 4, "group_size": 128}, 4 + 20 / 128, 4 + 20 / 128),
+        ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 8, 8),
+        ({"quant_method": "fp8", "ignored_layers": ["lm_head", "model.layers.0.self_attn"]}, 10, 8),
+        (
+            {
+                "quant_method": "compressed-tensors",
+                "config_groups": GROUPS,
+                "ignore": ["re:.*self_attn.*"],
+            },
+            16,
+            4 + 20 / 32,
+        ),
+    ],
+)
+def test_quantized_weights(fit, settings, attention_bits, mlp_bits):
+    expected_bytes = 4 * (ATTENTION * attention_bits + MLP * mlp_bits) / 8 + 2 * PLAIN
+    assert fit({"quantization_config": settings}).weights_gib == pytest.approx(expected_bytes / GIB)
+
+
+def test_quantization_from_a_file_beside_the_config_or_from_a_name(fit, write):
+    write("model/hf_quant_config.json", '{"quantization": {"quant_algo": "FP8"}}')
+    assert fit().weights == "fp8" and fit(weights="int4").weights == "int4"
+    assert gpuplan.fit("Qwen/Qwen2.5-7B-Instruct-GPTQ-Int8", gpu="L4").weights == "int8"
+
+
+def test_the_fewest_gpus_and_why_fewer_do_not_fit():
+    one = gpuplan.fit("meta-llama/Llama-3.3-70B-Instruct", gpu="H100-SXM", context="32k")
+    assert (one.fits, one.kv_tokens, one.fewest_gpus) == (False, 0, 4)
+    assert "of weights" in one.reason
+    two = gpuplan.fit("llama3.3-70b", gpu="H100-SXM", gpus=2, context="32k")
+    assert "one request of 32,768 tokens needs 10 GiB" in two.reason
+    short = gpuplan.fit("llama3.3-70b", gpu="H100-SXM", gpus=2, context=4096)
+    assert short.fits and {"tight_fit", "full_context_does_not_fit"} <= codes(short)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"model_type": "mamba"}, {}, "model_type 'mamba' is not understood"),
+        ({"layer_types": ["linear_attention"] * 4}, {}, "layer_types must give"),
+        ({"num_kv_shared_layers": 2}, {}, "num_kv_shared_layers is not understood"),
+        ({"quantization_config": {"quant_method": "aqlm"}}, {}, "'aqlm' is not understood"),
+        ({"hidden_size": None}, {}, "hidden_size is missing"),
+        ({"vocab_size": "many"}, {}, "vocab_size is 'many'"),
+        ({}, {"gpus": 0}, "--gpus"),
+        ({}, {"memory_utilization": 90}, "write 90%"),
+        ({}, {"context": -1}, "--context"),
+        ({}, {"tpot": "50ms"}, "needs both --prompt-tokens and --output-tokens"),
+        ({}, {"prompt_tokens": 40_000, "output_tokens": 1}, "longer than the context"),
+    ],
+)
+def test_what_is_not_understood_is_refused(fit, changes, options, message):
+    assert message in refusal(fit, changes, **options)
+
+
+def test_an_unknown_model_gets_suggestions():
+    assert "Llama-3.1-8B" in refusal(gpuplan.fit, "meta-llama/Llama-3.1-9B", gpu="L4")
+
+
+def test_the_ceilings_by_hand(fit):
+    found = fit(prompt_tokens=1000, output_tokens=200)
+    ceilings, flops = found.estimate.ceilings, 512 * 2 * 142 * 2.52e9
+    prompt_flops = 1000 * (2 * 4 * (ATTENTION + MLP) + 4 * 4 * 1024 * 500)
+    assert ceilings.prefill_rps == pytest.approx(flops / prompt_flops)
+    running = found.kv_gib * GIB / (1100 * 4096)
+    step_s = (2 * (4 * (ATTENTION + MLP) + 1000 * 1024) + found.kv_gib * GIB) / 864e9
+    assert ceilings.decode_rps == pytest.approx(running / step_s / 200)
+    assert (ceilings.binds, ceilings.overall_rps) == ("decode", ceilings.decode_rps)
+    assert fit(prompt_tokens=8000, output_tokens=2).estimate.ceilings.binds == "prefill"
+
+
+@given(
+    st.sampled_from(["Llama-3.1-8B", "Qwen3-30B-A3B", "Gemma-3-27B", "DeepSeek-V2-Lite"]),
+    st.sampled_from([1, 2, 4]),
+    st.integers(1, 6000),
+    st.integers(1, 2000),
+    st.integers(5, 100),
+)
+def test_an_estimate_is_ordered_below_its_ceiling_and_eased_by_a_looser_target(
+    model, gpus, prompt_tokens, output_tokens, tpot_ms
+):
+    asked = {
+        "gpu": "H100-SXM",
+        "gpus": gpus,
+        "prompt_tokens": prompt_tokens,
+        "output_tokens": output_tokens,
+    }
+    tight, loose = (
+        gpuplan.fit(model, tpot=f"{ms}ms", **asked).estimate for ms in (tpot_ms, 2 * tpot_ms)
+    )
+    assert tight.goodput_rps <= tight.goodput_high_rps <= tight.ceilings.overall_rps
+    assert tight.goodput_rps <= loose.goodput_rps * (1 + 1e-6)
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_published_sizes_from_the_catalog_and_from_config_files(shared):
+    folder = shared / "data/hardware"
+    for row in rows(folder / "models.csv"):
+        for model in (row["model"], *[folder / row["config"]] * bool(row["config"])):
+            found = gpuplan.fit(model, gpu="B200", gpus=8)
+            assert found.kv_bytes_per_token == int(row["kv_bytes_per_token_16bit"])
+            if row["total_params"]:
+                assert found.parameters == int(row["total_params"])
+                assert found.active_parameters == pytest.approx(int(row["active_params"]), rel=0.01)
+            elif row["published_total_b"]:
+                assert round(found.parameters / 1e9, 1) == float(row["published_total_b"])
+
+
+def test_the_cache_pool_against_vllms_logs(shared):
+    logged = rows(shared / "data/hardware/kv_observed.csv")
+    logged = [r for r in logged if r["vllm_version"] == "0.19.0" and "Kimi-VL" not in r["model"]]
+    assert len(logged) == 12
+    for row in logged:
+        found = gpuplan.fit(
+            row["model"],
+            gpu=row["gpu"],
+            gpus=row["tensor_parallel"],
+            memory_utilization=row["memory_utilization"],
+            context=row["max_model_len"],
+            kv_cache="fp8" if row["kv_dtype"] == "fp8" else None,
+        )
+        assert found.fits
+        assert found.kv_gib / found.gpus == pytest.approx(float(row["kv_gib_per_gpu"]), abs=1.5)
+        assert found.kv_tokens == pytest.approx(
+            int(row["kv_tokens"]), rel=0.16 if "gemma" in row["model"] else 0.02
+        )
