@@ -84,6 +84,16 @@ def test_load_tests_are_divided_by_their_gpus(write):
     assert (mixed.faster, mixed.faster_doubt) == ("unclear", "brackets")
 
 
+def test_the_gpus_that_a_test_records_are_the_default_and_a_check(write):
+    tests = {
+        "a_tests": write("a.csv", sweep(10, 11)),
+        "b_tests": write("b.csv", sweep(20, 22, tp=4)),
+    }
+    result = gpuplan.compare(**tests, ttft="500ms", **PRICES)
+    assert (result.b.gpus, result.faster, result.cheaper) == (4, "b", "a")
+    assert "tests_of_other_size" in codes(gpuplan.compare(**tests, b_gpus=1, **PRICES))
+
+
 def test_repeated_sweeps_are_runs(write, run):
     for side, rates in (("a", (9, 10, 11)), ("b", (10.8, 12, 13.2))):
         for index, rate_rps in enumerate(rates):

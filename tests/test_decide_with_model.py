@@ -79,6 +79,15 @@ def test_goodput_is_a_share_of_the_ceiling_with_a_warning_above_it(
         assert ("above_ceiling" in codes(decision)) == suspect
 
 
+def test_tests_of_another_model_or_size_are_warned_of(plan, write):
+    header = "concurrency,throughput_rps,ttft_p99_ms,tpot_p99_ms,model,tensor_parallel"
+    write("test.csv", table(header, [(8, 5, 500, 30, "meta-llama/Llama-3.1-8B-Instruct", 2)]))
+    doubts = {"tests_of_other_model", "tests_of_other_size"}
+    config = H100 | {"load_tests": "test.csv"}
+    assert doubts <= codes(gpuplan.decide(plan({"h": config}, "Qwen3-14B")))
+    assert not doubts & codes(gpuplan.decide(plan({"h": config | {"gpus_per_replica": 2}})))
+
+
 def test_an_estimate_needs_a_known_card_and_token_lengths(plan, write):
     assert "'X1' is not in the catalog" in refusal(gpuplan.decide, plan({"x": {"gpu": "X1"}}))
     assert "gpu_not_in_catalog" in codes(

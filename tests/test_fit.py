@@ -107,6 +107,7 @@ def test_the_fewest_gpus_and_why_fewer_do_not_fit():
         ({"layer_types": ["linear_attention"] * 4}, {}, "layer_types must give"),
         ({"num_kv_shared_layers": 2}, {}, "num_kv_shared_layers is not understood"),
         ({"quantization_config": {"quant_method": "aqlm"}}, {}, "'aqlm' is not understood"),
+        ({"quantization": {"bits": 4}}, {}, "'unnamed' is not understood"),
         ({"hidden_size": None}, {}, "hidden_size is missing"),
         ({"vocab_size": "many"}, {}, "vocab_size is 'many'"),
         ({}, {"gpus": 0}, "--gpus"),
@@ -121,6 +122,7 @@ def test_what_is_not_understood_is_refused(fit, changes, options, message):
 
 
 def test_an_unknown_model_gets_suggestions():
+    assert "names: Qwen3-30B-A3B" in refusal(gpuplan.fit, "Qwen3-30B", gpu="L4")
     assert "Llama-3.1-8B" in refusal(gpuplan.fit, "meta-llama/Llama-3.1-9B", gpu="L4")
 
 
@@ -194,4 +196,46 @@ def test_the_cache_pool_against_vllms_logs(shared):
         assert found.kv_gib / found.gpus == pytest.approx(float(row["kv_gib_per_gpu"]), abs=1.5)
         assert found.kv_tokens == pytest.approx(
             int(row["kv_tokens"]), rel=0.16 if "gemma" in row["model"] else 0.02
+        )
+
+
+def test_doubts_about_formats_are_said(write):
+    def warned(model, **options):
+        return codes(gpuplan.fit(model, **{"gpu": "B200"} | options))
+
+    named = write("Tiny-FP8/config.json", json.dumps(SMALL))
+    assert warned(named) == {"quantization_not_applied"} and not warned(named, weights="fp8")
+    assert warned("nvidia/Gemma-4-31B-IT-NVFP4") == {"quantization_assumed"}
+    assert "rate_missing" in warned("Qwen3-8B", gpu="A100-SXM-80GB", weights="fp8")
+    scales = {"quantization_config": {"quant_method": "fp8", "kv_cache_scheme": "FP8"}}
+    assert warned(write("c.json", json.dumps(SMALL | scales))) == {"cache_could_be_smaller"}
+
+
+def test_only_quantized_arithmetic_runs_at_the_quantized_rate(fit):
+    def prefill_rps(changes=(), **options):
+        return fit(
+            changes, prompt_tokens=1, output_tokens=1, **options
+        ).estimate.ceilings.prefill_rps
+
+    skipping = {"quantization_config": {"quant_method": "fp8", "ignore": ["self_attn"]}}
+    speedup = (ATTENTION + MLP) / (ATTENTION + MLP / 2)
+    assert prefill_rps(skipping) / prefill_rps() == pytest.approx(speedup, rel=1e-3)
+    lengths = {"gpu": "H100-SXM", "prompt_tokens": 1000, "output_tokens": 200}
+    plain, gptq = (
+        gpuplan.fit(n, **lengths).estimate.ceilings for n in ("Qwen3-8B", "Qwen3-8B-GPTQ-Int8")
+    )
+    assert gptq.prefill_rps == plain.prefill_rps
+
+
+def test_a_users_own_model_is_checked_for_slips(write):
+    entry = '[models."My-1.1"]\nweights = "fp8"\n' + "".join(
+        f"{k} = {json.dumps(v)}\n" for k, v in SMALL.items()
+    )
+    assert gpuplan.fit("my-1.1", gpu="L4", catalog=write("own.toml", entry)).weights == "fp8"
+    for old, new, message in (
+        ('"My-1.1"', "My-1.1", "in quotes"),
+        ("key_value", "kv", "did you mean"),
+    ):
+        assert message in refusal(
+            gpuplan.catalog, catalog=write("own.toml", entry.replace(old, new))
         )

@@ -123,6 +123,8 @@ peaks.bf16 = { tflops = 200, fma_per_clock = 1000 }
 def test_a_users_own_card(write):
     assert gpuplan.peak("x1", catalog=write("own.toml", OWN)).tflops == 200
     assert gpuplan.peak("L4", catalog=write("own.toml", OWN.replace("X1", "L4"))).tflops == 200
+    amended = gpuplan.catalog("gpus", catalog=write("own.toml", "[gpus.L4]\nbandwidth_gb_s = 250"))
+    assert (amended.gpus[0].bandwidth_gb_s, amended.gpus[0].sms) == (250, 58)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +132,10 @@ def test_a_users_own_card(write):
     [
         ("memory_gb", "memory", "gpus.X1: memory is not a known key; did you mean 'memory_gb'?"),
         ("= 40", "= -40", "memory_gb is '-40'"),
+        ("= 40", "= 81920", "check the units"),
+        ("sms = 100", "smi_mib = 40", "check the units"),
+        ("sms = 100", "bandwidth_gb_s = 3.35", "write it in GB/s"),
+        ("{ tflops = 200, fma_per_clock = 1000 }", "200", "like { tflops = 200 }"),
         ("tflops = 200", "tflops = 400", "check for a sparse headline"),
         ("peaks.bf16", "peaks.fp8", "needs its dense 16-bit rate"),
         ("sms = 100", "sms 100", "line 3"),

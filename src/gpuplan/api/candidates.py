@@ -1,9 +1,11 @@
 """A plan's configs, with what each can sustain: tested, stated or estimated."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 
 from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, StatedGoodput
+from gpuplan.capacity.doubts import size_doubts
 from gpuplan.capacity.mix import judge_mixes
 from gpuplan.capacity.on_hardware import OnHardware
 from gpuplan.core.errors import InputError, Problems
@@ -13,7 +15,7 @@ from gpuplan.core.traffic import Traffic
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.fit import usual_context
 from gpuplan.hardware.model import Model
-from gpuplan.hardware.names import find_gpu, gpu_key, matching_gpus
+from gpuplan.hardware.names import find_gpu, find_model, gpu_key, matching_gpus
 from gpuplan.planfile.document import Document
 from gpuplan.planfile.schema import ConfigSpec, Plan, PoolSpec
 from gpuplan.planning.case import Candidate
@@ -44,7 +46,7 @@ class Candidates:
         for label, config in pool.configs.items():
             key = "load_tests" if config.load_tests else "gpu"
             with problems.at(self._document.place("pools", name, "configs", label, key)):
-                capacity, warnings = self._known(pool, config)
+                capacity, warnings = self._known(pool, config, model)
                 if model is not None:
                     capacity = self._on_hardware(
                         pool, config, model, traffics.get(name), capacity, warnings
@@ -56,7 +58,9 @@ class Candidates:
                     )
         return tuple(found)
 
-    def _known(self, pool: PoolSpec, config: ConfigSpec) -> tuple[Capacity | None, list[Notice]]:
+    def _known(
+        self, pool: PoolSpec, config: ConfigSpec, model: Model | None
+    ) -> tuple[Capacity | None, list[Notice]]:
         warnings = []
         # Two spellings that meet in one card must not do so unseen.
         if pool.model is None and self.gpu_name(config.gpu).casefold() != config.gpu.casefold():
@@ -68,7 +72,14 @@ class Candidates:
         if config.load_tests is None:
             return None, warnings
         steps, notices = self._read_once(tuple(config.load_tests))
-        return LoadTested(judge_mixes(steps, self._plan.slo_of(pool) or Slo())), warnings + notices
+        mixes = judge_mixes(steps, self._plan.slo_of(pool) or Slo())
+        warnings += [*notices, *size_doubts(mixes, config.gpus_per_replica)]
+        for tested in dict.fromkeys(mix.setup.get("model", "") for mix in mixes):
+            with suppress(InputError):  # a name that the catalog lacks settles nothing
+                if model and find_model(self._catalog, tested).parameters != model.parameters:
+                    message = f"the tests are of {tested}, but the pool's model is {model.name}"
+                    warnings.append(Notice("tests_of_other_model", message))
+        return LoadTested(mixes), warnings
 
     def _on_hardware(
         self,

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
+from gpuplan.capacity.doubts import size_doubts
 from gpuplan.capacity.mix import judge_mixes
 from gpuplan.core.errors import InputError, one_of, shown
 from gpuplan.core.results import Notice, about
@@ -43,11 +44,11 @@ class _Options(SloSpec):
     hours_per_day: Annotated[float, _up_to(24)]
     days: Annotated[float, _up_to(31)]
     utilization: UsedShare
-    a_gpus: Size
+    a_gpus: Size | None = None
     a_throughput: Annotated[list[float], BeforeValidator(_runs)] | None = None
     a_tests: Files | None = None
     a_price: Positive
-    b_gpus: Size
+    b_gpus: Size | None = None
     b_throughput: Annotated[list[float], BeforeValidator(_runs)] | None = None
     b_tests: Files | None = None
     b_price: Positive
@@ -85,11 +86,11 @@ def compare(
     given = {name: value for name, value in values.items() if value is not None}
     is_example = given.keys().isdisjoint([*_EXAMPLE, "a_tests", "b_tests"])
     defaults: dict[str, object] = dict(_EXAMPLE if is_example else _ALL_MONTH)
-    defaults |= {f"{side}_gpus": 1 for side in "ab" if f"{side}_tests" in given}
     spec = read_options(_Options, defaults | given)
     if spec.slo.targets_s and not (spec.a_tests or spec.b_tests):
         raise InputError("a latency target needs load tests; give --a-tests or --b-tests")
     (a, a_notices), (b, b_notices) = (_contender(spec, side) for side in "ab")
+    defaults |= {"a_gpus": a.gpus, "b_gpus": b.gpus}
     month = Month(spec.hours_per_day, spec.days, spec.utilization, spec.bill)
     result = planning.compare(a, b, month, spec.currency)
     filled = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in defaults.items() if k not in given)
@@ -111,6 +112,8 @@ def _contender(spec: _Options, side: str) -> tuple[Contender, list[Notice]]:
     )
     if bool(stated) == bool(tests):
         raise InputError(f"give either --{side}-throughput or --{side}-tests")
+    if stated and gpus is None:
+        raise InputError(f"--{side}-gpus: is missing; add it")
     if stated:
         return Contender(gpus, price, stated), []
     from gpuplan.readers.loadtests.formats import read_load_tests  # numbers need no readers
@@ -122,4 +125,6 @@ def _contender(spec: _Options, side: str) -> tuple[Contender, list[Notice]]:
             f"--{side}-tests: these hold {len(mixes)} token mixes "
             f"({listed([mix.label for mix in mixes])}); give the tests of one"
         )
+    gpus = gpus or mixes[0].recorded_gpus or 1
+    warnings += size_doubts(mixes, gpus)
     return Contender(gpus, price, tested=mixes[0]), about(side.upper(), warnings)

@@ -54,7 +54,7 @@ def _plan_text(provider: str | None) -> str:
     if provider is None:
         return text
     usable = [price for price in example_prices() if f"gpu: {price.gpu}," in text]
-    with located("--prices"):
+    with located("--prices (providers with a price for the example's GPUs)"):
         provider = one_of(provider, sorted({price.provider.lower() for price in usable}))
     prices = [price for price in usable if price.provider.lower() == provider]
     lines = [
@@ -68,7 +68,8 @@ def _plan_text(provider: str | None) -> str:
         node_gpus, rate = price.gpus_per_node or 1, price.price_per_gpu_hour
         lines += [
             f"  {name}: {{kind: {kind}, gpu: {price.gpu}, gpus_per_node: {node_gpus},",
-            f"    price_per_gpu_hour: {rate}, example_price_date: {price.date}}}",
+            f"    price_per_gpu_hour: {rate}, example_price_date: {price.date}}}"
+            + "  # its node size is not known: check it" * (price.gpus_per_node is None),
         ]
     text = re.sub(r"(?m)^offers:\n(?:  .*\n)+", lambda _: "\n".join(lines) + "\n", text)
     return text.replace("\ncurrent:", "\n# current:").replace(

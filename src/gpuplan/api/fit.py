@@ -54,7 +54,7 @@ def fit(
     if lengths and sum(lengths) > (longest := spec.context or replica.model.max_context):
         raise InputError(
             f"a request of {sum(lengths):,.0f} tokens is longer than the context of {longest:,}; "
-            "shorten it, or raise --context"
+            "shorten it" + ", or raise --context" * bool(spec.context)
         )
     result = assess(replica, spec.context, lengths, spec.slo, warnings)
     return read_from(result, [catalog, *config_file(model)])

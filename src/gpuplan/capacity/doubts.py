@@ -1,32 +1,30 @@
-"""Why a load test may not carry a purchase, and the test that would settle it."""
+"""Why a load test may not carry a purchase."""
 
 import itertools
 import math
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gpuplan.capacity.judge import overloaded, queue_is_guessed, unmeasured
+from gpuplan.capacity.judge import queue_is_guessed
 from gpuplan.capacity.mix import Mix, load_label
 from gpuplan.capacity.sweeps import load_level, wander
 from gpuplan.core.loadtest import METRIC_LABELS, Step
 from gpuplan.core.results import Notice
 from gpuplan.core.units import duration, figure, listed, percent, plural
 
-_WIDE_BRACKET = 1.2
+WIDE_BRACKET = 1.2
 _WIDE_WANDER = 1.5
 _FASTEST_TPOT_S = 0.0003
 _LOOSE_ERROR_RATE = 0.2
 _SHORTEST_RUN_S = 60.0
-_REQUEST_LIVES = 5  # a run shorter than this many requests, end to end, never settles
-_NEXT_RUN_S = 300.0
+REQUEST_LIVES = 5  # a run shorter than this many requests, end to end, never settles
 
 
 def doubts(mixes: Sequence[Mix]) -> list[Notice]:
     """One warning of each kind, however many mixes share it, told of the first that does."""
     found: dict[str, list[tuple[Mix, str]]] = {}
     for mix in mixes:
-        for code, message in dict(itertools.chain(_of_data(mix), _of_method(mix))).items():
+        for code, message in dict(itertools.chain(_of_data(mix), of_method(mix))).items():
             found.setdefault(code, []).append((mix, message))
     notices = []
     for code, cases in found.items():
@@ -83,7 +81,7 @@ def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
             )
 
 
-def _of_method(mix: Mix) -> Iterator[tuple[str, str]]:
+def of_method(mix: Mix) -> Iterator[tuple[str, str]]:
     steps = [judged.step for judged in mix.steps]
     if (levels := len(set(map(load_level, steps)))) < 3:
         yield "few_load_levels", f"only {plural(levels, 'load level')}; test at least three"
@@ -102,7 +100,7 @@ def _of_method(mix: Mix) -> Iterator[tuple[str, str]]:
             "no_failing_step",
             f"nothing fails above {figure(best.throughput_rps)} req/s, so goodput may be higher",
         )
-    elif high_rps > _WIDE_BRACKET * best.throughput_rps:
+    elif high_rps > WIDE_BRACKET * best.throughput_rps:
         yield (
             "wide_bracket",
             f"goodput lies between {figure(best.throughput_rps)} and {figure(high_rps)} req/s, "
@@ -149,21 +147,21 @@ def _unit_doubt(step: Step) -> str | None:
     return None
 
 
-def _request_life_s(step: Step) -> float:
+def request_life_s(step: Step) -> float:
     decode_s = (step.typical_s("tpot") or 0) * (step.output_tokens or 0)
     return step.typical_s("e2e") or decode_s
 
 
 def _too_short(step: Step, percentile: float) -> str | None:
-    needed_s = max(_SHORTEST_RUN_S, _REQUEST_LIVES * _request_life_s(step))
+    needed_s = max(_SHORTEST_RUN_S, REQUEST_LIVES * request_life_s(step))
     if step.duration_s is not None and step.duration_s < needed_s:
         return f"ran for {duration(step.duration_s)}; run it for at least {duration(needed_s)}"
-    if step.completed is not None and step.completed < _requests_for(percentile):
+    if step.completed is not None and step.completed < requests_for(percentile):
         return f"has {plural(step.completed, 'request')}, too few for a p{percentile:g}"
     return None
 
 
-def _requests_for(percentile: float) -> int:
+def requests_for(percentile: float) -> int:
     """Enough to put two requests beyond the percentile."""
     return round(200 / max(100 - percentile, 0.01))
 
@@ -178,49 +176,12 @@ def _warm_cache_evidence(steps: list[Step], best: Step) -> str | None:
     return None
 
 
-def next_rates_rps(mix: Mix) -> list[float]:
-    """The Poisson rates worth testing next, the most telling first."""
-    low_rps, high_rps = mix.goodput_rps, mix.goodput_high_rps
-    steps = [judged.step for judged in mix.steps]
-    if low_rps is None:
-        lightest = steps[0]
-        base_rps = lightest.throughput_rps or lightest.open_rps or 1.0
-        # Where only a measurement was missing, the same load is worth running again.
-        again = unmeasured(lightest, mix.slo) and not overloaded(lightest)
-        rates = [base_rps * share for share in ((1, 0.5, 2) if again else (0.5, 0.25, 0.75))]
-    elif high_rps is None:
-        rates = [low_rps * share for share in (1.5, 1.25, 2)]
-    elif high_rps > _WIDE_BRACKET * low_rps:
-        rates = [low_rps + (high_rps - low_rps) * share for share in (0.5, 0.25, 0.75)]
-    elif any(_of_method(mix)):
-        rates = [low_rps * share for share in (1, 0.9, 0.8)]
-    else:
-        rates = []
-    return list(dict.fromkeys(float(f"{rate:.3g}") for rate in rates))
-
-
-def next_command(mix: Mix) -> str | None:
-    """The `vllm bench serve` run at the first of `next_rates_rps`."""
-    rates = next_rates_rps(mix)
-    if not rates:
-        return None
-    step = (mix.best or mix.steps[0]).step
-    run_s = max(_NEXT_RUN_S, 2 * _REQUEST_LIVES * _request_life_s(step) if mix.best else 0)
-    prompts = max(math.ceil(rates[0] * run_s), _requests_for(mix.slo.percentile))
-    seed = round(rates[0] * 1000) + 1  # new prompts for each rate keep the prefix cache cold
-    model = shlex.quote(step.setup.get("model", "MODEL"))
-    percentiles = ",".join(f"{p:g}" for p in sorted({50, mix.slo.percentile, 99}))
-    lengths = [
-        placeholder if tokens is None else round(tokens)
-        for tokens, placeholder in (
-            (mix.prompt_tokens, "PROMPT_TOKENS"),
-            (mix.output_tokens, "OUTPUT_TOKENS"),
-        )
-    ]
-    return (
-        f"vllm bench serve --model {model} --dataset-name random "
-        f"--random-input-len {lengths[0]} --random-output-len {lengths[1]} --ignore-eos "
-        f"--request-rate {rates[0]:g} --num-prompts {prompts} --seed {seed} "
-        f"--percentile-metrics ttft,tpot,itl,e2el --metric-percentiles {percentiles} "
-        f"--metadata seed={seed} --save-result --save-detailed"
+def size_doubts(mixes: Sequence[Mix], gpus: int) -> list[Notice]:
+    """Whether the tests say that they ran on another number of GPUs."""
+    other = next(
+        (mix.recorded_gpus for mix in mixes if mix.recorded_gpus not in (None, gpus)), None
     )
+    if other is None:
+        return []
+    message = f"the tests ran on {plural(other, 'GPU')}, but the replica is given {gpus}"
+    return [Notice("tests_of_other_size", message)]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from gpuplan.capacity.doubts import doubts, next_command, next_rates_rps
+from gpuplan.capacity.doubts import doubts
 from gpuplan.capacity.mix import Judged, Mix, load_label
+from gpuplan.capacity.next_test import next_command, next_rates_rps
 from gpuplan.core.loadtest import METRICS, Arrival, Slo
 from gpuplan.core.results import NOT_IN_JSON, Notice, Result
 

@@ -32,6 +32,16 @@ class Mix:
         return mix_label(self.prompt_tokens, self.output_tokens)
 
     @property
+    def setup(self) -> dict[str, str]:
+        """What its files say was tested."""
+        return {name: value for judged in self.steps for name, value in judged.step.setup.items()}
+
+    @property
+    def recorded_gpus(self) -> int | None:
+        size = self.setup.get("tensor_parallel", "")
+        return int(size) or None if size.isdecimal() and len(size) < 5 else None
+
+    @property
     def best(self) -> Judged | None:
         passing = [judged for judged in self.steps if judged.passed]
         return max(passing, key=lambda judged: judged.step.throughput_rps, default=None)

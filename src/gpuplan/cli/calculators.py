@@ -37,7 +37,7 @@ def breakeven(
     answer(gpuplan.breakeven, PLAIN, locals())
 
 
-_GPUS = "Its GPUs. With load tests, those of the replica tested (default 1)."
+_GPUS = "Its GPUs. With load tests, those tested (default: as recorded, or 1)."
 _THROUGHPUT = "Tasks per GPU-hour. Repeat it for each run."
 _TESTS = "In place of a throughput: load tests, as a file, folder or glob. Repeatable."
 

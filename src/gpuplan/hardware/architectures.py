@@ -1,12 +1,13 @@
 """A Hugging Face config as a `Model`. An architecture that is not listed here is refused."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
 from gpuplan.core.errors import InputError, shown
-from gpuplan.hardware.fields import Fields, count, names, section
+from gpuplan.hardware.fields import Fields, count, names, optional, section
 from gpuplan.hardware.model import Layers, Model, Part
-from gpuplan.hardware.quantization import quantization_of
+from gpuplan.hardware.quantization import cache_hint, quantization_of
 
 
 class Family(NamedTuple):
@@ -38,6 +39,18 @@ _WITH_VISION = {"gemma3": "gemma3_text", "gemma4": "gemma4_text", "mistral3": "m
 # Features that change memory in ways that are not counted here.
 _NOT_UNDERSTOOD = ["hidden_size_per_layer_input", "num_kv_shared_layers", "use_double_wide_mlp"]
 _NOT_UNDERSTOOD += ["audio_config", "index_topk", "attention_chunk_size", "per_layer_config"]
+# Every field that is read, so that a typed catalog entry can be checked for slips.
+FIELDS = re.findall(
+    r"\w+",
+    """model_type hidden_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+    intermediate_size vocab_size max_position_embeddings rope_scaling tie_word_embeddings
+    attention_bias sliding_window sliding_window_pattern use_sliding_window max_window_layers
+    layer_types global_head_dim num_global_key_value_heads attention_k_eq_v kv_lora_rank q_lora_rank
+    qk_nope_head_dim qk_rope_head_dim v_head_dim num_experts num_local_experts n_routed_experts
+    n_shared_experts num_experts_per_tok top_k_experts moe_intermediate_size enable_moe_block
+    first_k_dense_replace moe_layer_freq decoder_sparse_step mlp_only_layers vision_config
+    quantization_config""",
+)
 _MAX_LAYERS = 10_000
 
 
@@ -46,13 +59,11 @@ def model_from(name: str, config: Fields) -> Model:
     text = {**config, **section(config, "text_config")} if kind in _WITH_VISION else config
     kind = _WITH_VISION.get(kind, kind)
     if kind not in FAMILIES:
-        found = (
-            f"model_type {shown(kind)} is not understood"
-            if "model_type" in config
-            else "no model_type"
-        )
+        found = f"model_type {shown(kind)} is not understood"
+        known = ", ".join(sorted({*FAMILIES, *_WITH_VISION}))
         raise InputError(
-            f"{found}, and is not guessed at; the known ones are {', '.join(FAMILIES)}"
+            f"{found if 'model_type' in config else 'model_type is missing'}, and is not guessed "
+            f"at (known: {known}); plan this model from load tests, without naming it"
         )
     if odd := next((key for key in _NOT_UNDERSTOOD if text.get(key)), None):
         raise InputError(f"{odd} is not understood, so this model's memory cannot be worked out")
@@ -76,7 +87,7 @@ def model_from(name: str, config: Fields) -> Model:
         name=name,
         heads=heads,
         vocabulary=vocabulary,
-        max_context=count(text, "max_position_embeddings"),
+        max_context=_max_context(text),
         layers=tuple(layers),
         matrices=matrices_by_part,
         embedding_parameters=vocabulary * hidden,
@@ -84,8 +95,17 @@ def model_from(name: str, config: Fields) -> Model:
         other_parameters=other + extras,
         vision_parameters=_vision(section(config, "vision_config"), gated=kind != "gemma3_text"),
         active_expert_share=active_share,
+        hinted_kv_cache=cache_hint(text),
         quantization=quantization_of(text, depth, matrices_by_part),
     )
+
+
+def _max_context(text: Fields) -> int:
+    scaling = section(text, "rope_scaling")
+    stretched = count(scaling, "original_max_position_embeddings", default=0) * (
+        optional(scaling, "factor") or 0
+    )
+    return max(count(text, "max_position_embeddings"), round(stretched))
 
 
 def _windows(kind: str, family: Family, text: Fields, depth: int) -> Counter[int | None]:

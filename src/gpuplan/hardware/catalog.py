@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuplan.core.errors import InputError, Problems, located, one_of, shown, suggest
-from gpuplan.hardware.architectures import model_from
+from gpuplan.hardware.architectures import FIELDS, model_from
 from gpuplan.hardware.fields import Fields, count, names, optional, section
 from gpuplan.hardware.gpu import PRECISIONS, Gpu, Rate
-from gpuplan.hardware.model import Model
+from gpuplan.hardware.model import WEIGHT_FORMATS, Model
+from gpuplan.hardware.quantization import stored_as
 
 CATALOG_VERSION = 1
 _DATA = Path(__file__).with_name("data")
@@ -40,7 +41,16 @@ def load_catalog(path: str | Path | None = None) -> Catalog:
     built_in = _built_in()
     if path is None:
         return built_in
-    own = _catalog_from(_read(Path(path)), str(path))
+    document = _read(Path(path))
+    with located(str(path)):
+        entries, known = section(document, "gpus"), _read(_DATA / "gpus.toml")["gpus"]
+        # An entry too bare to describe a card amends the built-in one.
+        amended = {
+            name: known[name] | dict(section(entries, name))
+            for name in entries
+            if name in known and "memory_gb" not in section(entries, name)
+        }
+    own = _catalog_from(document | {"gpus": {**entries, **amended}}, str(path))
     return Catalog(
         {**own.gpus, **built_in.gpus, **own.gpus},
         {**own.models, **built_in.models, **own.models},
@@ -72,7 +82,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the name") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}; a catalog is a TOML file") from None
-    if document.get("version", CATALOG_VERSION) != CATALOG_VERSION:
+    if str(document.get("version", CATALOG_VERSION)) != str(CATALOG_VERSION):
         raise InputError(
             f"{path}: this gpuplan reads version {CATALOG_VERSION}; write that, or upgrade"
         )
@@ -93,11 +103,20 @@ def _catalog_from(document: Fields, file: str) -> Catalog:
         with problems.at(f"{file}: models.{name}"):
             entry = section(model_entries, name)
             models[name], model_sources[name] = (
-                model_from(name, entry),
+                _model(name, entry),
                 names(entry, "source") or (file,),
             )
     problems.raise_any()
     return Catalog(gpus, models, model_sources)
+
+
+def _model(name: str, entry: Fields) -> Model:
+    if len(entry) == 1 and isinstance(next(iter(entry.values())), dict):
+        raise InputError('put a name that has dots in quotes, like [models."My-3.1-8B"]')
+    _only(entry, [*FIELDS, "weights", "source"])
+    with located("weights"):
+        weights = one_of(entry["weights"], WEIGHT_FORMATS) if "weights" in entry else None
+    return stored_as(model_from(name, entry), weights, None)
 
 
 def _gpu(name: str, entry: Fields, file: str) -> Gpu:
@@ -105,7 +124,8 @@ def _gpu(name: str, entry: Fields, file: str) -> Gpu:
     source, peaks = names(entry, "source") or (file,), {}
     for key in section(entry, "peaks"):
         with located(f"peaks.{key}"):
-            peak = section(entry["peaks"], key)
+            if not isinstance(peak := entry["peaks"][key], dict):
+                raise InputError(f"write it like {{ tflops = {peak} }}")
             _only(peak, [field.name for field in fields(Rate)])
             tflops, fma = _needed(peak, "tflops"), optional(peak, "fma_per_clock")
             rate = Rate(tflops, fma, names(peak, "source") or source, _flag(peak, "measured"))
@@ -131,6 +151,13 @@ def _gpu(name: str, entry: Fields, file: str) -> Gpu:
         sparsity=_flag(entry, "sparsity"),
         note=texts.get("note"),
     )
+    if not 1 <= gpu.memory_gb <= 2048 or not 0.7 <= gpu.memory_gib / gpu.memory_gb <= 1.1:
+        raise InputError(
+            f"a label of {gpu.memory_gb:g} GB with {gpu.memory_gib:.4g} GiB usable is wrong; "
+            "check the units of memory_gb, visible_gib and smi_mib"
+        )
+    if not 20 <= (gpu.bandwidth_gb_s or 20) <= 100_000:
+        raise InputError(f"bandwidth_gb_s is {gpu.bandwidth_gb_s:g}; write it in GB/s, like 3350")
     for key, rate in gpu.peaks.items():
         if abs(gpu.tflops(key) / rate.tflops - 1) > 0.1:
             raise InputError(

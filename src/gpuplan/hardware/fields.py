@@ -14,7 +14,7 @@ def optional(fields: Fields, key: str) -> float | None:
     if value is None or value == 0:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float) or not 1e-3 <= value <= 1e9:
-        raise InputError(f"{key} is {shown(value)}; write a number above zero")
+        raise InputError(f"{key} is {shown(value)}; write a number above zero, without quotes")
     return value
 
 

@@ -112,14 +112,46 @@ def memory_assumption(replica: Replica, context: int) -> Notice:
     model = replica.model
     return Notice(
         "memory",
-        f"{model.name} has {model.quantization.name} weights and a {model.kv_cache} cache, and "
-        f"runs tensor-parallel on {replica.gpus} x {replica.gpu.name} in "
-        f"{percent(replica.memory_utilization)} of its memory, with a context of {context:,} "
-        "tokens and vLLM 0.19's overhead.",
+        f"Taken for {model.name} on {replica.gpus} x {replica.gpu.name}: "
+        f"{model.quantization.name} weights, {model.kv_cache} cache, matrix work in "
+        f"{replica.precision}, {percent(replica.memory_utilization)} of memory, a context of "
+        f"{context:,} tokens, vLLM 0.19's overhead"
+        + (
+            ", and tensor parallelism over a fast link (PCIe is slower)."
+            if replica.devices > 1
+            else "."
+        ),
     )
 
 
+def _format_doubts(replica: Replica) -> Iterator[Notice]:
+    model, weights = replica.model, replica.model.quantization
+    if model.hinted_weights:
+        message = (
+            f"the name says {model.hinted_weights} but the config does not, so 16 bits is assumed"
+        )
+        yield Notice("quantization_not_applied", f"{message}; if it is right, set weights")
+    if model.hinted_kv_cache:
+        message = (
+            "the checkpoint allows an fp8 cache, which holds twice as much; to use it, set kv_cache"
+        )
+        yield Notice("cache_could_be_smaller", message)
+    if weights.stated and weights.format.bits < 8:
+        yield Notice(
+            "quantization_assumed",
+            f"every layer is taken to be {weights.name}, but 4-bit checkpoints often keep some at "
+            "16 bits and can be half as large again; give the config.json",
+        )
+    if weights.format.computes_in != replica.precision:
+        yield Notice(
+            "rate_missing",
+            f"{replica.gpu.name} has no {weights.format.computes_in} rate in the catalog, so its "
+            f"fp16 rate is used; check that it can run {weights.name} weights",
+        )
+
+
 def memory_doubts(replica: Replica, context: int) -> Iterator[Notice]:
+    yield from _format_doubts(replica)
     gpu = replica.gpu
     tighter = replica.memory_utilization - _TIGHT_GIB / gpu.memory_gib
     if not replica.why_not(context) and replace(replica, memory_utilization=tighter).why_not(

@@ -30,6 +30,7 @@ class Quantization:
     name: str
     format: WeightFormat
     skipped: Mapping[Part, float] = field(default_factory=dict)  # the share left at 16 bits
+    stated: bool = False  # by a name or an option, which cannot say what is skipped
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Model:
     active_expert_share: float
     quantization: Quantization
     kv_cache: str = "bf16"
+    # Formats that its file name or config speaks of, but that are not applied.
+    hinted_weights: str | None = None
+    hinted_kv_cache: str | None = None
 
     @property
     def parameters(self) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 
 from gpuplan.core.errors import InputError, shown
@@ -45,9 +46,9 @@ def find_gpu(
 ) -> tuple[Gpu, list[Notice]]:
     """A card, with a warning if another that the name fits would change the `answer`."""
     if not (found := matching_gpus(catalog, name)):
+        hint = _nearest(name, catalog.gpus)
         raise InputError(
-            f"GPU {shown(name)} is not in the catalog; {_nearest(name, catalog.gpus)}, or add it "
-            "in a catalog file"
+            f"GPU {shown(name)} is not in the catalog; add it in a catalog file. {hint}"
         )
     gpu, *others = found
     if differing := [other.name for other in others if answer(other) != answer(gpu)]:
@@ -61,18 +62,26 @@ def find_gpu(
 def find_model(catalog: Catalog, name: str) -> Model:
     """A model by its name or Hugging Face id. A suffix such as -FP8 or -AWQ sets its weights."""
     words = _model_words(name)
-    formats = [_FORMAT_WORDS[word] for word in words if word in _FORMAT_WORDS]
     for known, model in catalog.models.items():
         key = "".join(_model_words(known))
         if key == "".join(words):
             return model
-        if formats and key == "".join(word for word in words if word not in _FORMAT_WORDS):
-            # In GPTQ-Int8 the width comes last, and settles it.
-            return stored_as(model, formats[-1], None)
+        if key == "".join(word for word in words if word not in _FORMAT_WORDS):
+            model = stored_as(model, format_in(name), None)
+            if not {"gptq", "awq"}.isdisjoint(words):  # these quantize weights alone
+                format = model.quantization.format._replace(computes_in="fp16")
+                model = replace(model, quantization=replace(model.quantization, format=format))
+            return model
+    hint = _nearest(name.rpartition("/")[2], catalog.models)
     raise InputError(
-        f"model {shown(name)} is neither a file nor in the catalog; "
-        f"{_nearest(name.rpartition('/')[2], catalog.models)}, or give its config.json"
+        f"model {shown(name)} is neither a file nor in the catalog; give its config.json or, for a "
+        f"quantized copy, its base model and --weights. {hint}"
     )
+
+
+def format_in(name: str) -> str | None:
+    """The weight format that a name speaks of. In GPTQ-Int8 the last word settles it."""
+    return next((_FORMAT_WORDS[w] for w in _model_words(name)[::-1] if w in _FORMAT_WORDS), None)
 
 
 def _gpu_words(name: str) -> set[str]:
@@ -92,5 +101,7 @@ def _nearest(name: str, known: Iterable[str]) -> str:
     core = " ".join(
         word for word in name.lower().split() if word not in ("nvidia", "amd", "geforce")
     )
-    near = [spelling[match] for match in get_close_matches(core, spelling, n=3, cutoff=0.4)]
-    return f"the nearest are {listed(near)}; pick one" if near else "see `gpuplan catalog`"
+    longer = [choice for choice in spelling if choice.startswith(core)]
+    near = dict.fromkeys([*longer, *get_close_matches(core, spelling, n=3, cutoff=0.4)])
+    similar = [spelling[choice] for choice in near][:3]
+    return f"Similar names: {', '.join(similar)}" if similar else "See `gpuplan catalog`"

@@ -20,13 +20,23 @@ _ONLY_EXPERTS: dict[Part, float] = {"attention": 1.0, "mlp": 1.0, "shared_expert
 
 def stored_as(model: Model, weights: str | None, kv_cache: str | None) -> Model:
     """The model with formats that the user names in place of its own."""
-    if weights is not None and weights != model.quantization.name:
-        model = replace(model, quantization=Quantization(weights, WEIGHT_FORMATS[weights]))
-    return replace(model, kv_cache=kv_cache or model.kv_cache)
+    if weights is not None:
+        model = replace(model, hinted_weights=None)
+        if weights != model.quantization.name:
+            stated = Quantization(weights, WEIGHT_FORMATS[weights], stated=True)
+            model = replace(model, quantization=stated)
+    return model if kv_cache is None else replace(model, kv_cache=kv_cache, hinted_kv_cache=None)
+
+
+def cache_hint(config: Fields) -> str | None:
+    """A checkpoint may have scales for an 8-bit cache; using them is the server's choice."""
+    settings = section(config, "quantization_config")
+    return "fp8" if settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo") else None
 
 
 def quantization_of(config: Fields, depth: int, parts: Mapping[Part, int]) -> Quantization:
     settings = section(config, "quantization_config") or section(config, "compression_config")
+    settings = settings or section(config, "quantization")
     if not settings:
         # Servers load a float32 checkpoint in 16 bits unless they are told otherwise.
         return Quantization("bf16", WEIGHT_FORMATS["bf16"])
@@ -38,7 +48,7 @@ def quantization_of(config: Fields, depth: int, parts: Mapping[Part, int]) -> Qu
 
 
 def _format(settings: Fields) -> tuple[str, WeightFormat]:
-    method = str(settings.get("quant_algo") or settings.get("quant_method")).lower()
+    method = str(settings.get("quant_algo") or settings.get("quant_method", "unnamed")).lower()
     if method in ("fp8", "fbgemm_fp8", "nvfp4", "mxfp4"):
         return (name := method.removeprefix("fbgemm_")), WEIGHT_FORMATS[name]
     if method in ("awq", "gptq"):
@@ -58,7 +68,7 @@ def _format(settings: Fields) -> tuple[str, WeightFormat]:
             computes_in="fp16"
         )
     raise InputError(
-        f"quantization {shown(method)} is not understood; remove quantization_config and state "
+        f"quantization {shown(method)} is not understood; remove it from the config and state "
         "the format with --weights"
     )
 

@@ -37,6 +37,12 @@ class Replica:
         return self.gpus * self.gpu.devices
 
     @property
+    def precision(self) -> str:
+        """Of its matrix work: the weights' own, where the card has a rate for that."""
+        wanted = self.model.quantization.format.computes_in
+        return wanted if wanted in self.gpu.peaks else "fp16"
+
+    @property
     def max_sequences(self) -> int:
         return 1024 if self.gpu.memory_gib / self.gpu.devices >= _LARGE_GPU_GIB else 256
 

@@ -47,20 +47,22 @@ class Roofline:
         gpu, model = replica.gpu, replica.model
         if gpu.bandwidth_gb_s is None:
             raise InputError(
-                f"the catalog has no bandwidth for {gpu.name}; add it with a catalog file"
+                f"no bandwidth is known for {gpu.name}; give its bandwidth_gb_s in a catalog file"
             )
         self._replica = replica
         self._prompt, self._output = np.maximum(prompt_tokens, 1), np.maximum(output_tokens, 1)
         self._bytes_per_s = gpu.bandwidth_gb_s * 1e9 * replica.gpus
-        precision = model.quantization.format.computes_in
         plain_flops, matrix_flops = (
-            gpu.tflops(p if p in gpu.peaks else "fp16") * 1e12 * replica.gpus
-            for p in ("fp16", precision)
+            gpu.tflops(p) * 1e12 * replica.gpus for p in ("fp16", replica.precision)
         )
         # An 8-bit cache lets attention run in 8 bits too.
         attention_flops = max(matrix_flops, plain_flops) if model.kv_cache == "fp8" else plain_flops
         matrices = sum(model.matrices.values()) - (model.parameters - model.active_parameters)
-        token_s = 2 * matrices / matrix_flops
+        kept = sum(
+            model.matrices[part] * share * (model.active_expert_share if part == "experts" else 1)
+            for part, share in model.quantization.skipped.items()
+        )
+        token_s = 2 * (matrices - kept) / matrix_flops + 2 * kept / plain_flops
         context = self._prompt + self._output / 2
 
         def attention_s(seen: Floats) -> Floats:

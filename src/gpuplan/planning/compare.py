@@ -21,6 +21,7 @@ Verdict = Literal["a", "b", "tie", "unclear"]
 Doubt = Literal["runs", "brackets"]  # what leaves a verdict unclear
 Billing = Literal["productive", "scheduled"]
 CONFIDENCE = 0.95
+_UNLIKELY_RATIO = 100
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ def compare(one: Contender, other: Contender, month: Month, currency: str) -> Co
     tested = {name: c.tested for name, c in (("A", one), ("B", other)) if c.tested is not None}
     warnings = [*_differences(one.tested, other.tested)]
     warnings += [notice for name, mix in tested.items() for notice in about(name, doubts([mix]))]
+    per_gpu = sorted(side.tasks_per_gpu_hour or math.nan for side in (a, b))
+    if per_gpu[1] > _UNLIKELY_RATIO * per_gpu[0]:
+        message = "one side does over 100 times as much per GPU; a throughput is tasks per GPU-hour"
+        warnings.append(Notice("check_units", message))
     if (a.runs > 1) != (b.runs > 1):
         warnings.append(
             Notice("one_run", "only one side was run more than once, so there is no interval")
@@ -127,8 +132,10 @@ def compare(one: Contender, other: Contender, month: Month, currency: str) -> Co
         warnings=tuple(warnings),
     )
     if a.monthly_tasks is None or b.monthly_tasks is None:
-        name, mix = next((name, mix) for name, mix in tested.items() if mix.best is None)
-        return replace(result, nearest_miss=f"{name}; the nearest is {mix.nearest_miss()}")
+        misses = [
+            f"{n} (nearest: {mix.nearest_miss()})" for n, mix in tested.items() if not mix.best
+        ]
+        return replace(result, nearest_miss=" or ".join(misses))
     ratio = b.monthly_tasks / a.monthly_tasks
     cost_ratio = b.monthly_cost / a.monthly_cost
     interval = _interval(ratio, one.runs, other.runs)
@@ -219,7 +226,7 @@ def _differences(one: Mix | None, other: Mix | None) -> Iterator[Notice]:
         return
     found = []
     recorded = [
-        {name: value for judged in mix.steps for name, value in judged.step.setup.items()}
+        mix.setup
         | (
             {"arrivals": mix.best.step.arrival}
             if mix.best and mix.best.step.arrival != "unknown"

@@ -1,6 +1,7 @@
 """A model named by the user: a Hugging Face config.json, its folder, or a catalog entry."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from gpuplan.hardware.architectures import model_from
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.fields import section
 from gpuplan.hardware.model import Model
-from gpuplan.hardware.names import find_model
+from gpuplan.hardware.names import find_model, format_in
 from gpuplan.readers.files import Source, find
 from gpuplan.readers.records import json_records
 
@@ -35,7 +36,10 @@ def read_model(catalog: Catalog, name: str | Path, base: Path = Path()) -> Model
         if "quantization_config" not in config and beside.is_file():
             config["quantization_config"] = section(_object_in(Source(beside)), "quantization")
         label = path.absolute().parent.name if path.name == "config.json" else path.stem
-        return model_from(label, config)
+        model = model_from(label, config)
+    named = format_in(label)
+    unapplied = named not in (None, "bf16", "fp16") and model.quantization.name == "bf16"
+    return replace(model, hinted_weights=named) if unapplied else model
 
 
 def _object_in(source: Source) -> dict[str, Any]:

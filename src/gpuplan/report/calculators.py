@@ -98,7 +98,7 @@ def _estimate(estimate: Estimate) -> list[str]:
     ceilings, prompt, output = estimate.ceilings, estimate.prompt_tokens, estimate.output_tokens
     span = f"{figure(estimate.goodput_rps)} to {figure(estimate.goodput_high_rps)} req/s"
     if not estimate.goodput_high_rps:
-        span = "none"
+        span = "none, at any load"
     rows = [
         [
             "Prefill ceiling",
@@ -194,13 +194,15 @@ def _verdicts(result: Comparison, cash: Callable[[float], str]) -> list[str]:
     if result.cheaper_doubt:
         cost = f"In cost per task, {doubts[result.cheaper_doubt]}"
     a_cost, b_cost = (cash(side.cost_per_million_tasks or 0) for side in (result.a, result.b))
+    if result.a.gpus != result.b.gpus:
+        speed = f"{speed}, with {plural(result.a.gpus, 'GPU')} for A and {result.b.gpus:,} for B"
     extra = result.cost_difference
     work = f"{abs(advantage):.1f}% ({figure(abs(tasks))} tasks) {'more' if tasks >= 0 else 'less'}"
     price = f"{cash(abs(extra))} {'more' if extra >= 0 else 'less'}"
     return [
         f"{speed}: B does {work} for {price} a month{interval}.",
-        f"{cost}: {a_cost} a million for A against {b_cost} for B. They tie with B at "
-        f"{cash(tie_price)} a GPU-hour.",
+        f"{cost}: {a_cost} a million for A against {b_cost} for B. They would tie if B "
+        f"cost {cash(tie_price)} a GPU-hour.",
     ]
 
 

@@ -52,6 +52,8 @@ def grounds(decision: Decision) -> str:
         text = f"Objective: {slos.pop()}. {text}"
     if decision.best is None:
         return f"{text}."
+    if decision.best.basis == "estimated":
+        text = f"Sized on the low end of an estimate: load-test before you commit. {text}"
     if decision.optimality_gap:
         return f"{text}; at most {percent(decision.optimality_gap)} above the cheapest fleet."
     return f"{text}; the search was exact."
@@ -107,7 +109,7 @@ def config_rows(decision: Decision) -> list[list[str]]:
                     f"{pool_name}.{name}",
                     f"{config.gpus_per_replica} x {config.gpu}",
                     " to ".join(dict.fromkeys(bracket)) or _NONE,
-                    config.basis,
+                    config.basis if config.peak_gpus is not None else "rejected",
                     *(
                         _NONE if n is None else figure(n)
                         for n in (config.average_gpus, config.peak_gpus)
@@ -121,4 +123,5 @@ def config_rows(decision: Decision) -> list[list[str]]:
 def _ceiling(config: ConfigResult) -> str:
     if config.ceilings is None or config.ceiling_share is None:
         return _NONE
-    return f"{config.ceiling_share:.0%}, {config.ceilings.binds}"
+    share = "" if config.basis == "estimated" else f"{config.ceiling_share:.0%}, "
+    return f"{share}{config.ceilings.binds} binds"
