@@ -68,6 +68,9 @@ def main():
             )
         else:
             print(f"skipped: {CASES / case} is absent")
+    if (week := CASES / "azure-week" / "plan.yaml").is_file():
+        real = "--set", "policy.autoscaler=hpa", "--set", "offers.cloud.startup_delay=5m"
+        report("decide azure-week, autoscaled", seconds(*GPUPLAN, "decide", week, *real), *imports)
     with tempfile.TemporaryDirectory() as name:
         year = synthetic_year(Path(name))
         report(

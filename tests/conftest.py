@@ -1,11 +1,14 @@
+import json
 import sys
 from pathlib import Path
 from textwrap import dedent
 from types import SimpleNamespace
 
 import pytest
+from helpers import series
 from hypothesis import HealthCheck, settings
 
+import gpuplan
 from gpuplan.cli.main import main
 
 settings.register_profile(
@@ -56,3 +59,36 @@ def run(capsys, monkeypatch, write):
         return SimpleNamespace(status=stopped.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def decide(write):
+    def decide(pools, offers, **more):
+        return gpuplan.decide(
+            write("plan.yaml", json.dumps({"pools": pools, "offers": offers} | more))
+        )
+
+    return decide
+
+
+@pytest.fixture
+def pool(write):
+    """A pool with these requests a second, hour by hour."""
+
+    def pool(rates_rps, name="traffic.csv", configs=None, **more):
+        write(name, series([None if rate is None else rate * 3600 for rate in rates_rps]))
+        configs = configs or {"h100": {"gpu": "H100", "goodput_rps": 10}}
+        return {"traffic": name, "configs": configs} | more
+
+    return pool
+
+
+@pytest.fixture
+def demand(write):
+    """One pool that needs these GPUs, bucket by bucket."""
+
+    def demand(gpus, step_s=300, name="chat"):
+        write(f"{name}.csv", series(gpus, step_s, "gpus"))
+        return {name: {"demand": f"{name}.csv", "gpu": "H100"}}
+
+    return demand

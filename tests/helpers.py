@@ -2,6 +2,9 @@ import pytest
 
 import gpuplan
 
+CLOUD = {"kind": "on_demand", "gpu": "H100", "price_per_gpu_hour": 4}
+BUY = {"kind": "owned", "gpu": "H100", "price_per_gpu_hour": 1.5}
+
 
 def table(header, rows):
     lines = (",".join("" if cell is None else str(cell) for cell in row) for row in rows)
@@ -20,3 +23,9 @@ def refusal(verb, *arguments, **options):
     with pytest.raises(gpuplan.InputError) as raised:
         verb(*arguments, **options)
     return str(raised.value)
+
+
+def hourly(decision):
+    return {
+        option.strategy: pytest.approx(option.monthly_cost / 730) for option in decision.options
+    }

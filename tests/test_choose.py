@@ -2,15 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from brute_force import cheapest_by_strategy
+from brute_force import cheapest_by_strategy, fixed_fleets, ways_to_rent
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
-from gpuplan.core.fleet import Config, Offer, Pool, Problem
+from gpuplan.core.fleet import Autoscaler, Config, Fleet, Headroom, Pool, Problem, Rates, Rental
+from gpuplan.core.offers import Held, HostedApi, Interruptions, NamedCost, Offer
 from gpuplan.planning import boxes
 from gpuplan.planning.choose import choose
+from gpuplan.planning.options import option_of
 
 
 @st.composite
@@ -47,8 +49,55 @@ def problems(draw):
             for i in range(draw(st.integers(1, 2)))
         )
         names = st.frozensets(st.sampled_from([offer.name for offer in menu]), min_size=1)
-        pools.append(Pool(f"pool{index}", configs, draw(st.one_of(st.none(), st.none(), names))))
-    return Problem(tuple(pools), menu, draw(st.sampled_from([0, 0, 1, 2])))
+        allowed = draw(st.one_of(st.none(), st.none(), names))
+        rates = Rates(load * 100, load * 1e5, load * series(1, 3) * 1e4)
+        pools.append(Pool(f"pool{index}", configs, allowed, rates))
+    return Problem(tuple(pools), menu, Headroom(draw(st.sampled_from([0, 0, 1, 2]))))
+
+
+OTHER_COSTS = [(), (), (NamedCost("support", per_month=1500),), (NamedCost("egress", 0, 0.004),)]
+BURDENS = {
+    "startup_delay_s": [90, 300, 700],
+    "idle_timeout_s": [100, 300],
+    "billing_increment_s": [60, 420],
+    "billing_minimum_s": [500, 900],
+    "interruptions": [Interruptions(0.5, 120), Interruptions(0.2, 60, "cloud", 10, 1800)],
+}
+
+
+@st.composite
+def with_terms(draw, offer):
+    offer = replace(offer, costs=draw(st.sampled_from(OTHER_COSTS)))
+    if offer.fixed:
+        gpus = min(draw(st.sampled_from([0, 0, 1, 2])) * offer.gpus_per_node, offer.cap_gpus)
+        return replace(offer, held=Held(gpus, draw(st.integers(1, 5)) / 2) if gpus else None)
+    terms = {key: draw(st.sampled_from(v)) for key, v in BURDENS.items() if draw(st.booleans())}
+    return replace(offer, scale_to_zero=offer.max_gpus is not None or draw(st.booleans()), **terms)
+
+
+@st.composite
+def billed_problems(draw):
+    problem = draw(problems().filter(lambda problem: len(fixed_fleets(problem)) < 300))
+    apis = [
+        HostedApi(
+            f"api{index}",
+            draw(st.integers(2, 12)),
+            draw(st.integers(5, 30)),
+            1,
+            draw(st.sampled_from([0, 0.5])),
+            draw(st.booleans()),
+            draw(st.sampled_from(OTHER_COSTS)),
+        )
+        for index in range(draw(st.sampled_from([0, 0, 1, 2])))
+    ]
+    return replace(
+        problem,
+        offers=tuple(draw(with_terms(offer)) for offer in problem.offers),
+        headroom=draw(
+            st.sampled_from([problem.headroom, Headroom(replicas=1), Headroom(share=0.25)])
+        ),
+        apis=tuple(apis),
+    )
 
 
 def costs(choice):
@@ -64,7 +113,84 @@ def test_every_strategy_equals_brute_force(problem):
     for option in choice.options:
         schedule = dispatch(problem, option.fleet)
         assert not schedule.unmet
-        assert bill(schedule, problem.offers).monthly_cost == pytest.approx(option.monthly_cost)
+        assert bill(schedule, problem.offers).cost == pytest.approx(option.monthly_cost)
+
+
+@settings(max_examples=250)
+@given(billed_problems())
+def test_real_billing_terms_equal_brute_force(problem):
+    choice, truth = choose(problem), cheapest_by_strategy(problem)
+    found = costs(choice)
+    assert choice.gap == 0
+    assert min(found.values(), default=0) == pytest.approx(min(truth.values(), default=0))
+    if any(api.overflow for api in problem.apis):
+        # A hybrid that only an API's overflow makes one is not sought once the API alone beats it.
+        found["hybrid"] = truth["hybrid"] = 0
+    assert found == pytest.approx(truth)
+
+
+@given(billed_problems())
+def test_lines_pools_and_uses_each_add_up_to_the_total(problem):
+    for priced in choose(problem).options:
+        option = option_of(problem, priced)
+        total = pytest.approx(option.monthly_cost)
+        assert sum(line.quantity * line.unit_price for line in option.lines) == total
+        assert sum(pool.monthly_cost for pool in option.pools.values()) == total
+        uses = option.fleet.serving_cost, option.fleet.idle_cost, option.fleet.headroom_cost
+        assert sum(uses) == total
+        assert min(uses) >= -1e-9
+        buckets = [slice(i, i + 1) for i in range(len(problem.pools[0].rates.requests))]
+        assert (
+            np.mean([bill(priced.schedule, problem.offers, buckets=b).cost for b in buckets])
+            == total
+        )
+
+
+@given(problems())
+def test_terms_that_ask_for_nothing_change_nothing(problem):
+    idle = {
+        "interruptions": Interruptions(0, 60),
+        "billing_increment_s": 1,
+        "billing_minimum_s": 60,
+    }
+    menu = [
+        o if o.fixed else replace(o, costs=(NamedCost("none"),), **idle) for o in problem.offers
+    ]
+    assert costs(choose(replace(problem, offers=tuple(menu)))) == pytest.approx(
+        costs(choose(problem))
+    )
+
+
+@given(billed_problems(), st.sampled_from([None, 0.7, 1.0]), st.sampled_from([0.001, 0.05, 0.3]))
+def test_under_an_autoscaler_the_best_is_the_cheapest_of_every_fleet(problem, target, allowance):
+    rule = Autoscaler(target, max_missed_share=allowance)
+    problem, cheapest = replace(problem, autoscaler=rule, apis=(), bucket_s=120), []
+    for gpus in fixed_fleets(problem):
+        for way in ways_to_rent(problem, []):
+            picks = zip(problem.pools, way, strict=True)
+            rentals = {pool.name: Rental(r[0].name, r[1].name) for pool, r in picks if r}
+            schedule = dispatch(problem, Fleet(gpus, rentals))
+            if not schedule.unmet:
+                cheapest.append(bill(schedule, problem.offers).cost)
+    found = costs(choose(problem)).values()
+    assert min(found, default=0) == pytest.approx(min(cheapest, default=0))
+
+
+@settings(max_examples=200)
+@given(billed_problems(), st.data())
+def test_delay_minimums_and_interruptions_never_make_an_offer_cheaper(problem, data):
+    key = data.draw(st.sampled_from(list(BURDENS)))
+    burden = data.draw(st.sampled_from(BURDENS[key]))
+    without, burdened = (
+        replace(
+            problem, offers=tuple(o if o.fixed else replace(o, **{key: v}) for o in problem.offers)
+        )
+        for v in (None if key == "interruptions" else 0, burden)
+    )
+    for option in choose(without).options:
+        if option.strategy != "api":
+            cost = bill(dispatch(burdened, option.fleet), burdened.offers).cost
+            assert cost >= option.monthly_cost * (1 - 1e-12)
 
 
 @given(problems())
@@ -106,7 +232,7 @@ def test_a_wide_search_on_three_gpu_types_equals_brute_force(seed):
     )
     menu = [Offer(f"buy{gpu}", "owned", gpu, random.uniform(1.8, 2.4)) for gpu in "ABC"]
     menu.append(Offer("rent", "on_demand", "A", 4.5, max_gpus=3 if seed % 3 == 0 else None))
-    problem = Problem((Pool("chat", configs),), tuple(menu), headroom_gpus=seed // 4)
+    problem = Problem((Pool("chat", configs),), tuple(menu), Headroom(seed // 4))
     choice = choose(problem)
     assert costs(choice) == pytest.approx(cheapest_by_strategy(problem))
     assert choice.gap == 0

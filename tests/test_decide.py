@@ -1,44 +1,13 @@
 """Plans small enough to bill by hand."""
 
-import json
 import random
 
 import pytest
-from helpers import codes, refusal, series, table
+from helpers import BUY, CLOUD, codes, hourly, refusal, series, table
 
 import gpuplan
 
-CLOUD = {"kind": "on_demand", "gpu": "H100", "price_per_gpu_hour": 4}
-BUY = {"kind": "owned", "gpu": "H100", "price_per_gpu_hour": 1.5}
 SWEEP = "offered_rps,throughput_rps,duration_s,failed,isl,osl,ttft_p99_ms,tpot_mean_ms"
-
-
-@pytest.fixture
-def decide(write):
-    def decide(pools, offers, **more):
-        return gpuplan.decide(
-            write("plan.yaml", json.dumps({"pools": pools, "offers": offers} | more))
-        )
-
-    return decide
-
-
-@pytest.fixture
-def pool(write):
-    """A pool with these requests a second, hour by hour."""
-
-    def pool(rates_rps, name="traffic.csv", configs=None, **more):
-        write(name, series([None if rate is None else rate * 3600 for rate in rates_rps]))
-        configs = configs or {"h100": {"gpu": "H100", "goodput_rps": 10}}
-        return {"traffic": name, "configs": configs} | more
-
-    return pool
-
-
-def hourly(decision):
-    return {
-        option.strategy: pytest.approx(option.monthly_cost / 730) for option in decision.options
-    }
 
 
 def test_the_three_strategies_side_by_side(decide, pool):

@@ -25,6 +25,7 @@ def page(name):
         "docs/commands.md",
         "docs/inputs.md",
         "docs/plan.md",
+        "docs/billing.md",
         "docs/hardware.md",
         "docs/compare.md",
     ],
@@ -47,11 +48,10 @@ def test_examples(run, write, name):
 
 
 def test_every_plan_key_is_described():
-    models = [
-        model for model in schema.Model.__subclasses__() if model.__module__ == schema.__name__
-    ]
+    models = [m for m in schema.Model.__subclasses__() if m.__module__.startswith("gpuplan.planf")]
     keys = {key for model in models for key in model.model_fields}
-    assert {key for key in keys if f"`{key}`" not in page("docs/plan.md")} == set()
+    manual = page("docs/plan.md") + page("docs/billing.md")
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
 
 
 def test_every_top_level_json_key_is_described(write):

@@ -74,14 +74,14 @@ def plan(write):
         (
             "on_demand",
             "on_demand\n    term: 1y",
-            "line 11: offers.cloud.term: an on_demand offer has no term",
+            "line 11: offers.cloud.term: is for owned and committed offers",
         ),
         ("on_demand", "on_demand\n    max_gpus: 2\n    warm_minimum_gpus: 3", "is above max_gpus"),
         ("on_demand", "on_demand\n    gpus_per_node: 1.5", "must be a whole number"),
         (
             "hour: 4",
             "hour: -4",
-            "line 12: offers.cloud.price_per_gpu_hour: '-4' must be a plain number above zero",
+            "line 12: offers.cloud.price_per_gpu_hour: '-4' must be a plain number, and not",
         ),
         ("hour: 4", "hour: 0", "above zero"),
         ("hour: 4", "hour: .nan", "is not understood"),

@@ -2,6 +2,7 @@
 
 import csv
 import statistics
+from pathlib import Path
 
 import pytest
 from helpers import codes, refusal
@@ -56,6 +57,22 @@ def test_azure_week(shared):
     h100 = configs["h100"]
     assert (h100.goodput_rps, h100.average_gpus) == pytest.approx((13.4, 3.9), rel=0.15)
     assert (decision.best.fixed_gpus, h100.peak_gpus, h100.basis) == ({"buy": 4}, 6, "scaled")
+
+
+@pytest.mark.parametrize("autoscaler", [None, "hpa", {"target": "70%"}])
+def test_the_manual_has_the_cost_of_real_scaling(shared, autoscaler):
+    real = {"offers.cloud.startup_delay": "5m"}
+    real |= {"policy.autoscaler": autoscaler} if autoscaler else {}
+    decision = gpuplan.decide(shared / "cases/azure-week", overrides=real)
+    rented = next(option for option in decision.options if option.strategy == "elastic")
+    terms, best = rented.renting["cloud"], decision.best
+    above = terms.scaling_monthly_cost / terms.ideal_monthly_cost
+    row = (
+        f"| ${rented.monthly_cost:,.0f} | {above:.1%} "
+        f"| own {best.fixed_gpus['buy']}: ${best.monthly_cost:,.0f} "
+        f"| {best.monthly_cost / decision.ideal_monthly_cost - 1:.1%} |"
+    )
+    assert row in (Path(__file__).parents[1] / "docs/billing.md").read_text(encoding="utf-8")
 
 
 def test_burstgpt(shared):

@@ -6,7 +6,8 @@ from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
 from gpuplan.core.errors import InputError
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.planfile.faults import read_options
-from gpuplan.planfile.schema import Count, Currency, Positive, TrafficSpec
+from gpuplan.planfile.schema import TrafficSpec
+from gpuplan.planfile.values import Count, Currency, Positive
 from gpuplan.planning.breakeven import Breakeven, Terms, from_figures, from_series
 from gpuplan.readers.traffic.source import TrafficSource
 

@@ -28,7 +28,9 @@ class Candidates:
         self._plan, self._document, self._catalog = plan, document, catalog
         self._read_once = cache(read_load_tests)  # pools often share one set of tests
         # A GPU goes by the name that its first offer gives it.
-        self._names = {gpu_key(catalog, o.gpu): o.gpu for o in reversed(plan.offers.values())}
+        self._names = {
+            gpu_key(catalog, o.gpu): o.gpu for o in reversed(plan.offers.values()) if o.gpu
+        }
 
     def gpu_name(self, name: str) -> str:
         return self._names.get(gpu_key(self._catalog, name), name)

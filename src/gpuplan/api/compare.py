@@ -13,7 +13,8 @@ from gpuplan.core.errors import InputError, one_of, shown
 from gpuplan.core.results import Notice, about
 from gpuplan.core.units import listed, parse_positive
 from gpuplan.planfile.faults import read_options
-from gpuplan.planfile.schema import Currency, Files, Positive, Size, SloSpec, UsedShare
+from gpuplan.planfile.schema import SloSpec
+from gpuplan.planfile.values import Currency, Files, Positive, Size, UsedShare
 from gpuplan.planning import compare as planning
 from gpuplan.planning.compare import Billing, Comparison, Contender, Month
 

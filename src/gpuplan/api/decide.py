@@ -1,11 +1,14 @@
 """`decide`: read a plan and the files that it names, and choose a fleet."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from gpuplan.api.arguments import read_from
 from gpuplan.api.candidates import Candidates
+from gpuplan.api.offers import price_doubts, read_offers
 from gpuplan.core.errors import InputError, Problems, located
-from gpuplan.core.fleet import Offer
+from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.planfile.document import Document
@@ -18,18 +21,23 @@ from gpuplan.planning.sizing import shared_grid
 from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
 
 
-def decide(plan: str | Path) -> Decision:
+def decide(
+    plan: str | Path, *, overrides: Mapping[str, object] | None = None, explain: str | None = None
+) -> Decision:
     """The cheapest fleet that meets a plan's objective.
 
-    Where none does, the result's `best` is None and `nearest_miss` says why.
+    Where none does, the result's `best` is None and `nearest_miss` says why. `overrides` changes
+    values by their dotted keys, and `explain` is a time whose bucket is worked through.
     """
-    path = Path(plan)
-    spec, document, catalog = read_plan(path / "plan.yaml" if path.is_dir() else path)
-    case = _read_case(spec, document, catalog)
+    path, overrides = Path(plan), overrides or {}
+    spec, document, catalog = read_plan(path / "plan.yaml" if path.is_dir() else path, overrides)
+    changed = [Notice("override", f"For this run, {k} is {v}.") for k, v in overrides.items()]
+    case = replace(_read_case(spec, document, catalog), assumptions=tuple(changed))
     names = [spec.catalog, *(pool.model for pool in spec.pools.values())]
     named = [document.path.parent / name for name in names if name]
     with located(str(plan)):
-        return read_from(planning.decide(case), [document.path, *named, *spec.sources])
+        decision = planning.decide(case, None if explain is None else str(explain))
+    return read_from(decision, [document.path, *named, *spec.sources])
 
 
 def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
@@ -37,6 +45,7 @@ def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
     traffics = _read_traffic(plan, document, problems)
     reader = Candidates(plan, document, catalog)
     candidates = {name: reader.of_pool(name, traffics, problems) for name in plan.pools}
+    offers = read_offers(plan, document, reader.gpu_name, problems)
     problems.raise_any()
     workloads = [
         Workload(
@@ -50,15 +59,16 @@ def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
         )
         for name, pool in plan.pools.items()
     ]
-    offers = [
-        Offer(
-            name, gpu=reader.gpu_name(o.gpu), term_s=o.term, **o.model_dump(exclude={"gpu", "term"})
-        )
-        for name, o in plan.offers.items()
-    ]
-    today = None if plan.current is None else Today(**plan.current.model_dump())
     return Case(
-        (*workloads,), (*offers,), plan.policy.headroom_gpus, plan.currency, plan.title, today
+        workloads=tuple(workloads),
+        offers=offers,
+        apis=tuple(spec.api(name) for name, spec in plan.offers.items() if spec.kind == "api"),
+        headroom=plan.policy.headroom,
+        autoscaler=plan.policy.autoscaler.autoscaler if plan.policy.autoscaler else None,
+        currency=plan.currency,
+        title=plan.title,
+        today=Today(**plan.current.model_dump()) if plan.current else None,
+        warnings=tuple(price_doubts(plan, offers, catalog)),
     )
 
 

@@ -9,7 +9,8 @@ from gpuplan.hardware.fit import Fit, assess
 from gpuplan.hardware.names import find_gpu
 from gpuplan.hardware.replica import DEFAULT_MEMORY_UTILIZATION
 from gpuplan.planfile.faults import read_options
-from gpuplan.planfile.schema import Positive, ServerSpec, Size, SloSpec, Tokens
+from gpuplan.planfile.schema import ServerSpec, SloSpec
+from gpuplan.planfile.values import Positive, Size, Tokens
 from gpuplan.readers.model_config import config_file, read_model
 
 

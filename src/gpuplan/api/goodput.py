@@ -4,7 +4,8 @@ from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
 from gpuplan.capacity.goodput import Goodput, summarise_goodput
 from gpuplan.capacity.mix import judge_mixes
 from gpuplan.planfile.faults import read_options
-from gpuplan.planfile.schema import Files, SloSpec
+from gpuplan.planfile.schema import SloSpec
+from gpuplan.planfile.values import Files
 from gpuplan.readers.loadtests.formats import read_load_tests
 
 

@@ -7,7 +7,8 @@ from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
 from gpuplan.core.results import Notice
 from gpuplan.core.units import duration
 from gpuplan.planfile.faults import read_options
-from gpuplan.planfile.schema import BucketS, TrafficSpec
+from gpuplan.planfile.schema import TrafficSpec
+from gpuplan.planfile.values import BucketS
 from gpuplan.planning.traffic import TrafficSummary, summarise_traffic
 from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
 

@@ -1,20 +1,30 @@
 """The only code that prices a fleet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpuplan.billing.dispatch import Schedule
-from gpuplan.core.fleet import Offer, OfferKind
+import numpy as np
+
+from gpuplan.billing.schedule import Hosted, Schedule, Serving
+from gpuplan.core.load import Floats
+from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.units import MONTH_HOURS
+
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
 class Line:
+    """Its cost is its quantity times its price."""
+
     offer: str
     kind: OfferKind
-    gpu_hours: float
-    price_per_gpu_hour: float
-    monthly_cost: float
+    item: str
+    quantity: float
+    unit: str  # gpu_hour, request, million_tokens or month
+    unit_price: float
+    gpu_hours: float  # billed; zero where the line is a further charge on another's hours
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -22,20 +32,102 @@ class Bill:
     lines: tuple[Line, ...]
 
     @property
-    def monthly_cost(self) -> float:
-        return sum(line.monthly_cost for line in self.lines)
+    def cost(self) -> float:
+        return sum(line.cost for line in self.lines)
 
 
-def bill(schedule: Schedule, offers: Iterable[Offer], hours: float = MONTH_HOURS) -> Bill:
-    """A month's cost: its hours times the mean hourly cost of the observed buckets."""
-    lines = []
+def bill(
+    schedule: Schedule, offers: Iterable[Offer], hours: float = MONTH_HOURS, buckets: slice = _ALL
+) -> Bill:
+    """The cost of so many hours, a month's by default, at the mean hourly cost of the buckets."""
+    period = _Period(hours, buckets)
+    lines: list[Line] = []
     for offer in offers:
         if offer.name in schedule.fixed_gpus:
-            gpu_hours = schedule.fixed_gpus[offer.name] * hours
+            gpus = schedule.fixed_gpus[offer.name]
+            held_gpus = min(gpus, offer.held_gpus)
+            if offer.held is not None:
+                price, gpu_hours = offer.held.price_per_gpu_hour, held_gpus * hours
+                lines.append(_line(offer, "held", gpu_hours, "gpu_hour", price, gpu_hours))
+            lines += _for_gpus(offer, (gpus - held_gpus) * hours, {})
         elif offer.name in schedule.elastic_gpus:
-            gpu_hours = float(schedule.elastic_gpus[offer.name].mean()) * hours
+            scaling = schedule.scaling.get(offer.name)
+            extra = {} if scaling is None else scaling.extra_gpus
+            extra_hours = {item: period.total(gpus) for item, gpus in extra.items()}
+            lines += _for_gpus(offer, period.total(schedule.elastic_gpus[offer.name]), extra_hours)
         else:
             continue
-        price = offer.price_per_gpu_hour
-        lines.append(Line(offer.name, offer.kind, gpu_hours, price, gpu_hours * price))
-    return Bill(tuple(lines))
+        if offer.costs:
+            parts = [part for part in schedule.serving if part.offer.name == offer.name]
+            lines += _other_costs(offer, parts, period)
+    for api in dict.fromkeys(part.api for part in schedule.hosted):
+        hosted = [part for part in schedule.hosted if part.api == api]
+        for item, price, tokens in _token_charges(api, hosted):
+            lines.append(_line(api, item, period.total(tokens) / 1e6, "million_tokens", price))
+        lines += _other_costs(api, hosted, period)
+    return Bill(tuple(line for line in lines if line.quantity))
+
+
+def token_cost_per_hour(part: Hosted) -> Floats:
+    first, *rest = (price * tokens / 1e6 for _, price, tokens in _token_charges(part.api, [part]))
+    return sum(rest, first)
+
+
+@dataclass(frozen=True)
+class _Period:
+    hours: float
+    buckets: slice
+
+    def total(self, per_hour: Floats) -> float:
+        return float(per_hour[self.buckets].mean()) * self.hours
+
+
+def _line(
+    offer: Offer | HostedApi,
+    item: str,
+    quantity: float,
+    unit: str,
+    price: float,
+    gpu_hours: float = 0.0,
+) -> Line:
+    return Line(offer.name, offer.kind, item, quantity, unit, price, gpu_hours, quantity * price)
+
+
+def _for_gpus(offer: Offer, gpu_hours: float, extra_hours: dict[str, float]) -> Iterator[Line]:
+    own, *others = offer.charges
+    for item, hours in {own.item: gpu_hours, **extra_hours}.items():
+        hours *= own.hours or 0
+        yield _line(offer, item, hours, "gpu_hour", own.price_per_gpu_hour, hours)
+    all_hours = gpu_hours + sum(extra_hours.values())
+    for item, share, price in others:
+        hours = all_hours * (1 if share is None else share)
+        yield _line(offer, item, hours, "gpu_hour", price, 0.0 if share is None else hours)
+
+
+def _other_costs(
+    offer: Offer | HostedApi, parts: Sequence[Serving | Hosted], period: _Period
+) -> Iterator[Line]:
+    for cost in offer.costs:
+        if cost.per_month:
+            yield _line(offer, cost.name, period.hours / MONTH_HOURS, "month", cost.per_month)
+        if cost.per_request:
+            requests = sum(period.total(_part_of(p, p.pool.rates.requests)) for p in parts)
+            yield _line(offer, cost.name, requests, "request", cost.per_request)
+
+
+def _token_charges(api: HostedApi, parts: Sequence[Hosted]) -> list[tuple[str, float, Floats]]:
+    """Each kind of token, its price for a million, and how many an hour."""
+    prompt, output = (
+        np.sum([_part_of(part, getattr(part.pool.rates, name)) for part in parts], axis=0)
+        for name in ("prompt_tokens", "output_tokens")
+    )
+    return [
+        ("input_tokens", api.price_per_million_input_tokens, prompt * (1 - api.cached_share)),
+        ("cached_tokens", api.price_per_million_cached_tokens or 0.0, prompt * api.cached_share),
+        ("output_tokens", api.price_per_million_output_tokens, output),
+    ]
+
+
+def _part_of(part: Serving | Hosted, per_hour: Floats | None) -> Floats:
+    assert per_hour is not None  # the plan's rules refuse a price on what a pool does not count
+    return part.share * per_hour

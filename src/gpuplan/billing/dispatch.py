@@ -1,39 +1,19 @@
 """Which GPUs serve each bucket: fixed ones first, then rented ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from gpuplan.core.fleet import Config, Fleet, Offer, Problem, Rental
+from gpuplan.billing.autoscaler import autoscale
+from gpuplan.billing.schedule import Hosted, Schedule, Serving
+from gpuplan.billing.uptime import foreseen, held_gpus
+from gpuplan.core.fleet import Config, Fleet, Pool, Problem, Rental
 from gpuplan.core.load import Floats, round_up
-
-
-class Serving(NamedTuple):
-    """Whole replicas of one config on one offer, per bucket."""
-
-    pool: str
-    config: Config
-    offer: Offer
-    replicas: Floats
-
-    @property
-    def gpus(self) -> Floats:
-        return self.replicas * self.config.gpus_per_replica
-
-
-@dataclass(frozen=True)
-class Schedule:
-    fixed_gpus: Mapping[str, int] = field(default_factory=dict)  # by offer: paid every hour
-    elastic_gpus: Mapping[str, Floats] = field(default_factory=dict)  # by offer: held per bucket
-    serving: tuple[Serving, ...] = ()
-    # Share of a pool's load that nothing serves, per bucket. Fully served pools are absent.
-    unmet: Mapping[str, Floats] = field(default_factory=dict)
+from gpuplan.core.offers import Offer
 
 
 def dispatch(problem: Problem, fleet: Fleet) -> Schedule:
-    """Run a fleet over the buckets, with rented nodes following demand exactly."""
+    """Run a fleet over the buckets."""
     return rent_rest(problem, serve_fixed(problem, fleet.fixed_gpus), fleet.rentals)
 
 
@@ -42,10 +22,10 @@ def serve_fixed(problem: Problem, fixed_gpus: Mapping[str, int]) -> Schedule:
     held = [offer for offer in problem.offers if fixed_gpus.get(offer.name)]
     free: dict[str, Floats | float] = {offer.name: fixed_gpus[offer.name] for offer in held}
     # Headroom limits a GPU type, not an offer, so GPUs too few for a replica can stand as spares.
-    usable: dict[str, Floats | float] = {
-        gpu: max(0, sum(fixed_gpus[o.name] for o in held if o.gpu == gpu) - problem.headroom_gpus)
-        for gpu in {offer.gpu for offer in held}
-    }
+    usable: dict[str, Floats | float] = {}
+    for gpu in {offer.gpu for offer in held}:
+        gpus = sum(fixed_gpus[offer.name] for offer in held if offer.gpu == gpu)
+        usable[gpu] = gpus - int(problem.spare_gpus(gpu, gpus))
     serving, unmet = [], {}
     for pool in problem.pools:
         left = (pool.configs[0].replicas > 0).astype(np.float64)
@@ -54,10 +34,10 @@ def serve_fixed(problem: Problem, fixed_gpus: Mapping[str, int]) -> Schedule:
                 if config not in pool.configs_on(offer):
                     continue
                 room_gpus = np.minimum(free[offer.name], usable[offer.gpu])
-                replicas, left = _take(config, left, room_gpus)
-                if replicas.any():
-                    serving.append(Serving(pool.name, config, offer, replicas))
-                    taken_gpus = serving[-1].gpus
+                part = _take(pool, config, offer, left, room_gpus)
+                if part.replicas.any():
+                    serving.append(part)
+                    left, taken_gpus = left - part.share, part.gpus
                     free[offer.name] = free[offer.name] - taken_gpus
                     usable[offer.gpu] = usable[offer.gpu] - taken_gpus
         if left.any():
@@ -67,35 +47,49 @@ def serve_fixed(problem: Problem, fixed_gpus: Mapping[str, int]) -> Schedule:
 
 
 def rent_rest(problem: Problem, fixed: Schedule, rentals: Mapping[str, Rental]) -> Schedule:
-    """Serve what the fixed GPUs left on each pool's elastic offer, as far as its cap allows."""
-    serving, unmet = list(fixed.serving), dict(fixed.unmet)
+    """Serve what the fixed GPUs left on each pool's rental, as far as its cap allows."""
+    rented, hosted, unmet = [], [], dict(fixed.unmet)
     needed_gpus: dict[str, Floats] = {}
     for pool in problem.pools:
-        if pool.name not in unmet or pool.name not in rentals:
+        if pool.name not in unmet or (rental := rentals.get(pool.name)) is None:
             continue
-        offer = problem.offer(rentals[pool.name].offer)
-        config = pool.config(rentals[pool.name].config)
-        taken_gpus = needed_gpus.get(offer.name, 0.0)
-        replicas, unmet[pool.name] = _take(config, unmet[pool.name], offer.cap_gpus - taken_gpus)
-        if replicas.any():
-            serving.append(Serving(pool.name, config, offer, replicas))
-            needed_gpus[offer.name] = taken_gpus + serving[-1].gpus
-    elastic_gpus = {
-        name: held_gpus(problem.offer(name), gpus) for name, gpus in needed_gpus.items()
-    }
+        if rental.config is None:
+            hosted.append(Hosted(pool, problem.api(rental.offer), unmet.pop(pool.name)))
+            continue
+        offer, taken_gpus = problem.offer(rental.offer), needed_gpus.get(rental.offer, 0.0)
+        left = unmet[pool.name]
+        part = _take(pool, pool.config(rental.config), offer, left, offer.cap_gpus - taken_gpus)
+        if part.replicas.any():
+            rented.append(part)
+            unmet[pool.name], needed_gpus[offer.name] = left - part.share, taken_gpus + part.gpus
+    elastic_gpus, scaling = {}, {}
+    for name, gpus in needed_gpus.items():
+        offer = problem.offer(name)
+        elastic_gpus[name] = held_gpus(offer, gpus)
+        if problem.autoscales(offer):
+            parts = [part for part in rented if part.offer is offer]
+            scaling[name], within = autoscale(problem, fixed, parts, elastic_gpus[name])
+            if not within:
+                unmet |= {pool: unmet[pool] + share for pool, share in scaling[name].missed.items()}
+        elif offer.timed:
+            scaling[name] = foreseen(offer, elastic_gpus[name], problem.bucket_s)
     unmet = {name: left for name, left in unmet.items() if left.any()}
-    return Schedule(fixed.fixed_gpus, elastic_gpus, tuple(serving), unmet)
+    serving = (*fixed.serving, *rented)
+    return Schedule(fixed.fixed_gpus, elastic_gpus, serving, unmet, tuple(hosted), scaling)
 
 
-def held_gpus(offer: Offer, needed_gpus: Floats) -> Floats:
-    """What an elastic offer in use holds: whole nodes, and never less than its warm minimum."""
-    nodes = np.ceil(needed_gpus / offer.gpus_per_node)
-    return np.asarray(np.maximum(nodes * offer.gpus_per_node, offer.warm_gpus))
+def wanted_replicas(config: Config, offer: Offer, share: Floats) -> Floats:
+    """The whole replicas that an offer runs for this share of a pool's load."""
+    replicas = round_up(share * config.replicas)
+    return replicas if offer.scale_to_zero else np.maximum(replicas, 1)
 
 
-def _take(config: Config, left: Floats, room_gpus: Floats | float) -> tuple[Floats, Floats]:
-    """The replicas that fit in the room, and the share of the load left after them."""
-    wanted = round_up(left * config.replicas)
+def _take(
+    pool: Pool, config: Config, offer: Offer, left: Floats, room_gpus: Floats | float
+) -> Serving:
+    """The replicas that fit in the room, and the share of the load that they serve."""
+    wanted = wanted_replicas(config, offer, left)
     replicas = np.minimum(wanted, np.floor(room_gpus / config.gpus_per_replica))
-    served = np.divide(replicas, config.replicas, out=left.copy(), where=replicas < wanted)
-    return replicas, left - served
+    short = (replicas < wanted) & (left > 0)
+    share = np.divide(replicas, config.replicas, out=left.copy(), where=short)
+    return Serving(pool, config, offer, replicas, share)

@@ -65,11 +65,18 @@ GapAfter = Annotated[
 ]
 
 
-def column_names(pairs: list[str] | None) -> dict[str, str]:
-    names = {}
+# Flags that are repeated as NAME=VALUE: the argument's name, the flag, and an example.
+PAIRS = {
+    "columns": ("--column", "needs a role, like timestamp={}"),
+    "overrides": ("--set", "needs a value, like {}=3.9"),
+}
+
+
+def as_mapping(argument: str, pairs: list[str] | None) -> dict[str, str]:
+    (flag, hint), mapping = PAIRS[argument], {}
     for pair in pairs or ():
-        role, equals, name = pair.partition("=")
+        name, equals, value = pair.partition("=")
         if not equals:
-            raise InputError(f"--column: {shown(pair)} needs a role, like timestamp={pair}")
-        names[role] = name
-    return names
+            raise InputError(f"{flag}: {shown(pair)} {hint.format(pair)}")
+        mapping[name] = value
+    return mapping

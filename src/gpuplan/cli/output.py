@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from gpuplan.cli.options import column_names
+from gpuplan.cli.options import PAIRS, as_mapping
 from gpuplan.core.errors import InputError, located, one_of
 from gpuplan.core.files import write_whole
 
@@ -26,8 +26,8 @@ def answer(verb: Callable[..., "Result"], formats: Sequence[str], given: Mapping
     output: Path | None = arguments.pop("output")
     # The format is checked before the work is done, so that a slip costs no time.
     format = _chosen(formats, arguments.pop("format"), output)
-    if "columns" in arguments:
-        arguments["columns"] = column_names(arguments["columns"])
+    for name in PAIRS.keys() & arguments.keys():
+        arguments[name] = as_mapping(name, arguments[name])
     result = verb(**arguments)
     from gpuplan.report.layout import printable
     from gpuplan.report.render import render, screen

@@ -17,6 +17,17 @@ _DESCRIBING = "Describing traffic"
 
 def decide(
     plan: Annotated[Path, typer.Argument(metavar="PLAN", help="A plan file; see `gpuplan init`.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a plan value for this run, like offers.cloud.price_per_gpu_hour=3.9.",
+        ),
+    ] = None,
+    explain: Annotated[
+        str | None, value("TIME", "Work through the bucket at this time, or at `peak`.")
+    ] = None,
     format: options.DecisionFormat = None,
     output: options.Output = None,
 ) -> None:

@@ -61,6 +61,24 @@ def parse_duration_s(value: object) -> float:
     return number / 1000 if scale < 1 else number * scale
 
 
+def parse_delay_s(value: object) -> float:
+    """A duration that may be none at all."""
+    number, unit = _split(value, "30s or 5m")
+    return 0.0 if number == 0 and (not unit or unit in _SECONDS) else parse_duration_s(value)
+
+
+def parse_rate_per_hour(value: object) -> float:
+    """Events in a period, like `5%/h` or `15% per 30d`."""
+    amount, _, period = re.sub(r"\s(per|a|an|in)\s", "/", str(value)).partition("/")
+    number, unit = _split(amount, "5%/h or 15%/30d")
+    if unit not in ("", "%") or number < 0 or not (period := period.strip()):
+        raise InputError(
+            f"{shown(value)} needs its period, like 5%/h or 15%/30d; AWS quotes its rates for 30d"
+        )
+    period_s = parse_duration_s(period if period[0] in "0123456789." else f"1{period}")
+    return (number / 100 if unit else number) * HOUR_S / period_s
+
+
 def parse_share(value: object) -> float:
     number, unit = _split(value, "1% or 0.01")
     if unit not in ("", "%"):
@@ -84,6 +102,13 @@ def parse_positive(value: object) -> float:
     number, unit = _split(value, "4.50, with no unit or separator")
     if unit or number <= 0:
         raise InputError(f"{shown(value)} must be a plain number above zero")
+    return number
+
+
+def parse_amount(value: object) -> float:
+    number, unit = _split(value, "1500 or 0.12, with no unit or separator")
+    if unit or number < 0:
+        raise InputError(f"{shown(value)} must be a plain number, and not negative")
     return number
 
 
@@ -167,8 +192,19 @@ def money(amount: float, currency: str, cents: bool = False) -> str:
     digits = f"{abs(amount):,.0f}" if abs(amount) >= 1000 and not cents else f"{abs(amount):,.2f}"
     if 0 < abs(amount) < 0.1:
         digits = figure(abs(amount))
-    text = f"{_SYMBOLS[currency]}{digits}" if currency in _SYMBOLS else f"{digits} {currency}"
+    text = _with_currency(digits, currency)
     return f"-{text}" if amount < 0 else text
+
+
+def unit_price(amount: float, currency: str) -> str:
+    """With enough digits that a quantity times it gives the cost shown."""
+    places = 2 if amount == 0 else max(2, 4 - math.floor(math.log10(abs(amount))))
+    whole, _, fraction = f"{amount:,.{places}f}".partition(".")
+    return _with_currency(f"{whole}.{fraction.rstrip('0'):0<2}", currency)
+
+
+def _with_currency(digits: str, currency: str) -> str:
+    return f"{_SYMBOLS[currency]}{digits}" if currency in _SYMBOLS else f"{digits} {currency}"
 
 
 def moment(time_s: float, dated: bool) -> str:

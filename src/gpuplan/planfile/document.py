@@ -15,6 +15,7 @@ from gpuplan.readers.files import Source
 
 Key = tuple[str | int, ...]
 Fault = tuple[Key, str]
+Raw = dict[str, Any]
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000  # aliases can make a small file expand without end
@@ -27,6 +28,7 @@ class Document:
     data: Any = None
     lines: dict[Key, int] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
+    overridden: list[Key] = field(default_factory=list)
 
     def line(self, key: Key) -> int:
         """The line of a key, or of its nearest parent that is there."""
@@ -35,6 +37,8 @@ class Document:
         )
 
     def place(self, *key: str | int) -> str:
+        if any(key[: len(changed)] == changed for changed in self.overridden):
+            return f"--set {dotted(key)}"
         return f"{self.path}, line {self.line(key)}: {dotted(key)}".removesuffix(": ")
 
     def build(self, node: Node, key: Key) -> Any:
@@ -71,6 +75,14 @@ class Document:
                     raise InputError(f"{self.path}, line {line}: << must refer to a mapping")
                 mapping = inherited | mapping
         return mapping
+
+
+def entries(parent: Raw, key: str) -> dict[str, Raw]:
+    """The named mappings under a key, with anything misshapen as empty."""
+    found = parent.get(key)
+    if not isinstance(found, dict):
+        return {}
+    return {name: entry if isinstance(entry, dict) else {} for name, entry in found.items()}
 
 
 def dotted(key: Key) -> str:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from gpuplan.core.errors import InputError, suggest
 from gpuplan.planfile.document import Fault, Key
-from gpuplan.planfile.schema import Model
+from gpuplan.planfile.values import Model
 
 Spec = TypeVar("Spec", bound=Model)
 

@@ -1,5 +1,6 @@
 """A plan file, checked whole."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -8,12 +9,14 @@ from gpuplan.core.errors import InputError
 from gpuplan.hardware.catalog import Catalog, load_catalog
 from gpuplan.planfile.document import Document, load
 from gpuplan.planfile.faults import faults_of
+from gpuplan.planfile.overrides import override
 from gpuplan.planfile.rules import broken_rules
 from gpuplan.planfile.schema import Plan
 
 
-def read_plan(path: Path) -> tuple[Plan, Document, Catalog]:
+def read_plan(path: Path, overrides: Mapping[str, object]) -> tuple[Plan, Document, Catalog]:
     document = load(path)
+    override(document, overrides)
     plan, faults = None, []
     try:
         plan = Plan.model_validate(document.data, context={"base": path.parent})
@@ -32,7 +35,10 @@ def read_plan(path: Path) -> tuple[Plan, Document, Catalog]:
     faults += [f for f in document.faults if f in empty or not f[1].startswith("has no value")]
     misspelt_in = {key[:-1] for key in unknown} | {key for key, _ in empty}
     faults += [
-        fault for fault in broken_rules(document.data, catalog) if fault[0] not in misspelt_in
+        (key, text)
+        for key, text in broken_rules(document.data, catalog)
+        if key not in misspelt_in
+        and not (text.startswith("is missing") and key[:-1] in misspelt_in)
     ]
     if plan is None or faults:
         faults.sort(key=lambda fault: document.line(fault[0]))

@@ -1,61 +1,25 @@
 """Rules that span several keys. They read the raw data, so that one run reports every mistake."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
 
-from gpuplan.core.errors import InputError, one_of, suggest
-from gpuplan.core.fleet import Offer
-from gpuplan.core.units import parse_count
+from gpuplan.core.errors import suggest
+from gpuplan.core.offers import FIXED_KINDS
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.names import gpu_key
-from gpuplan.planfile.document import Fault, Key
-
-Raw = dict[str, Any]
+from gpuplan.planfile.document import Fault, Key, Raw, entries
+from gpuplan.planfile.offer_rules import kind_of, of_offer, of_policy
 
 
 def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
-    offers = _entries(plan, "offers")
-    for name, offer in offers.items():
-        yield from _of_offer(("offers", name), offer)
-    for name, pool in _entries(plan, "pools").items():
+    offers = entries(plan, "offers")
+    for name in offers:
+        yield from of_offer(name, offers)
+    yield from of_policy(plan)
+    for name, pool in entries(plan, "pools").items():
         yield from _of_pool(("pools", name), pool, has_slo="slo" in plan)
         yield from _of_supply(("pools", name), pool, offers, catalog)
     if isinstance(plan.get("current"), dict):
         yield from _of_current(plan["current"], offers)
-
-
-def _entries(parent: Raw, key: str) -> dict[str, Raw]:
-    entries = parent.get(key)
-    if not isinstance(entries, dict):
-        return {}
-    return {name: entry if isinstance(entry, dict) else {} for name, entry in entries.items()}
-
-
-def _kind(offer: Raw) -> str | None:
-    with suppress(InputError):
-        return one_of(offer.get("kind"), ("owned", "committed", "on_demand"))
-    return None
-
-
-def _of_offer(key: Key, offer: Raw) -> Iterator[Fault]:
-    kind = _kind(offer)
-    if kind == "on_demand" and "term" in offer:
-        yield (*key, "term"), "an on_demand offer has no term; remove it, or make it committed"
-    if kind in ("owned", "committed") and "warm_minimum_gpus" in offer:
-        yield (*key, "warm_minimum_gpus"), "is for on_demand offers; remove it"
-    with suppress(InputError):  # a bad or absent number is not this rule's business
-        node, cap, warm = (
-            parse_count(offer.get(name, default))
-            for name, default in (
-                ("gpus_per_node", 1),
-                ("max_gpus", None),
-                ("warm_minimum_gpus", 0),
-            )
-        )
-        sized = Offer("", "on_demand", "", 1.0, max(node, 1), cap, warm)
-        if sized.warm_gpus > sized.cap_gpus:
-            yield (*key, "warm_minimum_gpus"), "is above max_gpus in whole nodes; lower it"
 
 
 def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
@@ -75,7 +39,7 @@ def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
         yield (*key, "model"), "does not go with demand, which is already in GPUs; remove it"
     if "context" in pool and "model" not in pool:
         yield (*key, "context"), "needs the pool's model; add that, or remove this"
-    for name, config in _entries(pool, "configs").items():
+    for name, config in entries(pool, "configs").items():
         yield from _of_config(
             (*key, "configs", name), config, "model" in pool, has_slo or "slo" in pool
         )
@@ -105,7 +69,10 @@ def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) ->
         yield (*key, "offers"), f"no offer is called '{name}'; {suggest(name, offers)}"
     if offers and not allowed:
         yield (*key, "offers"), "is empty; name an offer, or remove it to allow them all"
-    wanted = [entry.get("gpu") for entry in (*_entries(pool, "configs").values(), pool)]
+    for name in allowed if "demand" in pool else ():
+        if any("per_request" in cost for cost in entries(offers.get(name, {}), "costs").values()):
+            yield key, f"demand counts no requests, which {name} charges for; use per_month there"
+    wanted = [entry.get("gpu") for entry in (*entries(pool, "configs").values(), pool)]
     gpus = [gpu for gpu in wanted if isinstance(gpu, str)]
     sold = [offers[name].get("gpu") for name in allowed if name in offers]
     if unknown or not gpus or not sold or not all(isinstance(gpu, str) for gpu in sold):
@@ -118,13 +85,15 @@ def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) ->
 def _of_current(current: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
     if ("monthly_cost" in current) == bool(current.get("gpus") or "elastic" in current):
         yield ("current",), "needs either monthly_cost or a fleet (gpus, elastic)"
-    held = list(_entries(current, "gpus"))
+    held = list(entries(current, "gpus"))
     for name in held:
         if offers and name not in offers:
             yield ("current", "gpus", name), f"is not an offer; {suggest(name, offers)}"
+        elif kind_of(offers.get(name, {})) == "api":
+            yield ("current", "gpus", name), "is a hosted API, with no GPUs; give it as elastic"
     elastic = current.get("elastic")
     if isinstance(elastic, str) and offers:
         if elastic not in offers:
             yield ("current", "elastic"), f"is not an offer; {suggest(elastic, offers)}"
-        elif _kind(offers[elastic]) != "on_demand" or elastic in held:
-            yield ("current", "elastic"), "must be an on_demand offer that is not under gpus"
+        elif kind_of(offers[elastic]) in FIXED_KINDS or elastic in held:
+            yield ("current", "elastic"), "must be a rented offer that is not under gpus"

@@ -11,37 +11,38 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gpuplan.billing.dispatch import Schedule
-from gpuplan.core.fleet import Config, Offer, Pool, Problem
+from gpuplan.billing.bill import token_cost_per_hour
+from gpuplan.billing.schedule import Hosted, Schedule
+from gpuplan.core.fleet import Config, Pool, Rental
 from gpuplan.core.load import Floats, Ints
+from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS
-from gpuplan.planning.rentals import Choices
+from gpuplan.planning.rentals import Choices, missable_rent
+from gpuplan.planning.search import Search
 
 
 class Cuts:
     """Bounds for one set of rental choices. A box is a range of nodes for each fixed offer."""
 
-    def __init__(
-        self, problem: Problem, fixed: Sequence[Offer], node_cost: Floats, choices: Choices
-    ) -> None:
+    def __init__(self, search: Search, choices: Choices) -> None:
+        problem, fixed = search.problem, search.fixed
         self._problem, self._fixed, self._choices = problem, fixed, choices
         self._node_gpus = np.array([offer.gpus_per_node for offer in fixed], dtype=np.float64)
-        self._node_cost = node_cost
-        types = list(dict.fromkeys(offer.gpu for offer in fixed))
-        self._of_type = np.array([[offer.gpu == gpu for gpu in types] for offer in fixed])
+        self._node_cost = search.node_cost
+        self._offset = search.base_cost - missable_rent(problem, choices)
+        self._types = list(dict.fromkeys(offer.gpu for offer in fixed))
+        self._of_type = np.array([[offer.gpu == gpu for gpu in self._types] for offer in fixed])
+        rentals = {rental for each in choices.values() for rental in each}
+        rented = {problem.offer(r.offer) for r in rentals if r.config is not None}
+        hosted = any(rental.config is None for rental in rentals)
+        self._whole = not hosted and not any(map(problem.autoscales, rented))
         self._rent = {
-            pool.name: np.minimum.reduce(
-                [
-                    _least_gpus(pool, pool.config(rental.config))
-                    * problem.offer(rental.offer).price_per_gpu_hour
-                    for rental in choices[pool.name]
-                ]
-            )
+            pool.name: np.minimum.reduce([self._hourly_rent(pool, r) for r in choices[pool.name]])
             for pool in problem.pools
             if choices[pool.name]
         }
-        rented = {problem.offer(r.offer) for rentals in choices.values() for r in rentals}
-        self._warm_rent = min((o.warm_gpus * o.price_per_gpu_hour for o in rented), default=0.0)
+        warm_rents = [0.0] * hosted + [o.warm_gpus * o.rate_per_gpu_hour for o in rented]
+        self._warm_rent = min(warm_rents, default=0.0)
         # Each row: a constant, a slope per node of each offer, a slope per spare of each type.
         self._rows = self._cut(self._warm_rent * MONTH_HOURS, np.zeros(len(fixed)))[None]
 
@@ -56,7 +57,8 @@ class Cuts:
         """Add what a priced fleet teaches. True if that raised the bound at the fleet."""
         known = float(self.bound(nodes[None], nodes[None])[0])
         worthwhile = known + 2e-5 * abs(known) + 1e-9
-        rows = [self._rent_cut(fixed.unmet, worthwhile - float(nodes @ self._node_cost))]
+        fixed_cost = float(nodes @ self._node_cost) + self._offset
+        rows = [self._rent_cut(fixed.unmet, worthwhile - fixed_cost)]
         if final.unmet:
             rows.append(self._shortage_cut(fixed.unmet, final.unmet, ceiling))
         count = len(self._rows)
@@ -96,12 +98,13 @@ class Cuts:
 
     def _spares(self, nodes: Ints) -> Floats:
         by_type = (nodes * self._node_gpus) @ self._of_type
-        return np.asarray(np.minimum(by_type, self._problem.headroom_gpus))
+        spares = [self._problem.spare_gpus(gpu, by_type[:, i]) for i, gpu in enumerate(self._types)]
+        return np.array(spares, dtype=np.float64).T
 
     def _cut(self, constant: float, gpu_values: Floats) -> Floats:
         spare_values = np.where(self._of_type, gpu_values[:, None], np.inf).min(axis=0)
         slopes = self._node_cost - gpu_values * self._node_gpus
-        return np.concatenate([[constant], slopes, spare_values])
+        return np.concatenate([[constant + self._offset], slopes, spare_values])
 
     def _rent_cut(self, left: Mapping[str, Floats], to_beat: float) -> Floats | None:
         renting = {name: share for name, share in left.items() if name in self._rent}
@@ -125,14 +128,15 @@ class Cuts:
     ) -> Floats | None:
         """A steep cut against fleets that are too small for this one's worst bucket."""
         pools = {pool.name: pool for pool in self._problem.pools}
-        size = {name: _least_gpus(pools[name], pools[name].configs[0]) for name in left}
+        size = {name: self._least_gpus(pools[name], pools[name].configs[0]) for name in left}
         worst = int(np.sum([unmet[name] * size[name] for name in unmet], axis=0).argmax())
         bucket = slice(worst, worst + 1)
         offers = {
             name: [self._problem.offer(rental.offer) for rental in rentals]
             for name, rentals in self._choices.items()
+            if all(rental.config is not None for rental in rentals)
         }
-        limited = [n for n in pools if all(o.max_gpus is not None for o in offers[n])]
+        limited = [n for n in offers if all(o.max_gpus is not None for o in offers[n])]
         capped = list(dict.fromkeys(offer for name in limited for offer in offers[name]))
         short = {n: size[n][bucket] * (left[n][bucket] > 0) for n in limited if n in left}
         if not short:
@@ -161,7 +165,7 @@ class Cuts:
             if keys[-1] in values:
                 continue
             value = nothing
-            needs = [(pool.name, _least_gpus(pool, config)[buckets]) for pool, config in uses]
+            needs = [(pool.name, self._least_gpus(pool, config)[buckets]) for pool, config in uses]
             for name, gpus in needs:
                 if name in worth:
                     value = np.maximum(value, worth[name] / np.maximum(gpus, 1e-300))
@@ -170,7 +174,13 @@ class Cuts:
             values[keys[-1]] = value
         return [values[key] for key in keys], least
 
+    def _least_gpus(self, pool: Pool, config: Config) -> Floats:
+        # With one config the replicas add up to a whole number wherever they run.
+        return config.whole_gpus if self._whole and len(pool.configs) == 1 else config.gpus
 
-def _least_gpus(pool: Pool, config: Config) -> Floats:
-    # With one config the replicas add up to a whole number wherever they run.
-    return config.whole_gpus if len(pool.configs) == 1 else config.gpus
+    def _hourly_rent(self, pool: Pool, rental: Rental) -> Floats:
+        """The least that the whole pool would cost on a rental."""
+        if rental.config is None:
+            return token_cost_per_hour(Hosted(pool, self._problem.api(rental.offer), np.ones(1)))
+        rate = self._problem.offer(rental.offer).rate_per_gpu_hour
+        return self._least_gpus(pool, pool.config(rental.config)) * rate

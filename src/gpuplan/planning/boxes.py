@@ -39,11 +39,11 @@ class _Tree:
 
     def __init__(self, search: Search, choices: Choices) -> None:
         self._search, self._choices = search, choices
-        self._cuts = Cuts(search.problem, search.fixed, search.node_cost, choices)
+        self._cuts = Cuts(search, choices)
         self._seen: set[tuple[int, ...]] = set()
         self._order = itertools.count()
         self._heap: list[tuple[float, int, Ints, Ints]] = []
-        self._keep(np.zeros_like(search.top)[None], search.top[None])
+        self._keep(search.low[None], search.top[None])
 
     @property
     def floor(self) -> float:

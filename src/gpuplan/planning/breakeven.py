@@ -8,14 +8,16 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from gpuplan.billing.bill import bill
-from gpuplan.billing.dispatch import Schedule, held_gpus
+from gpuplan.billing.schedule import Schedule
+from gpuplan.billing.uptime import held_gpus
 from gpuplan.core.errors import InputError
-from gpuplan.core.fleet import Config, Offer, Pool, Problem
+from gpuplan.core.fleet import Config, Headroom, Pool, Problem
+from gpuplan.core.offers import Offer
 from gpuplan.core.results import Notice, Result
 from gpuplan.core.traffic import Traffic
+from gpuplan.planning.assumptions import IDEAL_SCALING
 from gpuplan.planning.cautions import trace_cautions
 from gpuplan.planning.choose import choose
-from gpuplan.planning.decide import IDEAL_SCALING
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,9 @@ def from_series(traffic: Traffic, terms: Terms) -> Breakeven:
     gpus = config.whole_gpus
     if not gpus.any():
         raise InputError("demand is zero throughout, so there is nothing to size; check the file")
-    problem = Problem((Pool("demand", (config,)),), terms.offers, terms.headroom_gpus)
+    problem = Problem((Pool("demand", (config,)),), terms.offers, Headroom(terms.headroom_gpus))
     best = choose(problem).options[0]
-    cost = bill(best.schedule, terms.offers, terms.hours).monthly_cost
+    cost = bill(best.schedule, terms.offers, terms.hours).cost
     return _compare(
         float(gpus.mean()),
         float(held_gpus(terms.offers[0], gpus).mean()),
@@ -106,7 +108,7 @@ def _compare(
 ) -> Breakeven:
     owned_gpus = peak_gpus + terms.headroom_gpus
     cloud, owned = (
-        bill(schedule, terms.offers, terms.hours).monthly_cost
+        bill(schedule, terms.offers, terms.hours).cost
         for schedule in (
             Schedule(elastic_gpus={"cloud": np.array([rented_gpus])}),
             Schedule({"owned": owned_gpus}),

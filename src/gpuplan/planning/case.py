@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuplan.capacity.demand import Capacity
-from gpuplan.core.fleet import Offer
+from gpuplan.core.fleet import Autoscaler, Headroom
 from gpuplan.core.loadtest import Slo
+from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
 
@@ -47,7 +48,11 @@ class Today:
 class Case:
     workloads: tuple[Workload, ...]
     offers: tuple[Offer, ...]
-    headroom_gpus: int = 0
+    apis: tuple[HostedApi, ...] = ()
+    headroom: Headroom = field(default_factory=Headroom)
+    autoscaler: Autoscaler | None = None
     currency: str = "USD"
     title: str | None = None
     today: Today | None = None
+    assumptions: tuple[Notice, ...] = ()
+    warnings: tuple[Notice, ...] = ()

@@ -90,14 +90,16 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notic
     for gpu in dict.fromkeys(config.gpu for config in sizing.hopeful):
         problem = _hopeful(sizing, gpu)
         options = choose(problem, SIDE_WORK).options
-        kept_cost = bill(dispatch(problem, best.fleet), problem.offers).monthly_cost
-        if options and options[0].monthly_cost < kept_cost * (1 - 1e-9):
-            schedule = options[0].schedule
-            rented = {name: int(gpus.max()) for name, gpus in schedule.elastic_gpus.items()}
+        kept = best.schedule if best.strategy == "api" else dispatch(problem, best.fleet)
+        if options and options[0].monthly_cost < bill(kept, problem.offers).cost * (1 - 1e-9):
+            fleet, rented = options[0].fleet, options[0].schedule.peak_elastic_gpus
+            words = in_words(
+                problem.offers, fleet.fixed_gpus, rented, fleet.rentals, options[0].strategy
+            )
             yield Notice(
                 "choice_flips_in_bracket",
                 f"with {gpu} at the top of its goodput range the answer would be to "
-                f"{in_words(problem.offers, schedule.fixed_gpus, rented)}, for "
+                f"{words}, for "
                 f"{money(options[0].monthly_cost, currency)} a month",
             )
 

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from gpuplan.core.fleet import Offer, Problem
+from gpuplan.core.fleet import Problem
+from gpuplan.core.offers import Offer
 from gpuplan.planning.boxes import explore
 from gpuplan.planning.frontier import climb, frontier
+from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.rentals import Choices, all_choices
 from gpuplan.planning.search import Priced, Search
 
@@ -25,29 +25,34 @@ class Choice:
 
 def choose(problem: Problem, work: float | None = None) -> Choice:
     problem = replace(problem, offers=_contenders(problem))
-    if not all(any(pool.configs_on(offer) for offer in problem.offers) for pool in problem.pools):
-        return Choice((), 0.0)
     if work is None:
         one_type = len({offer.gpu for offer in problem.offers}) == 1
         work = 5 * WORK if len(problem.pools) == 1 or one_type else WORK
-    searches = _searches(problem, work)
+    choices = all_choices(problem)
+    served = all(
+        pool.configs and (choices[pool.name] or any(map(pool.configs_on, problem.offers)))
+        for pool in problem.pools
+    )
+    searches = _searches(problem, choices, work) if served else []
     # The sort is stable, so a tie goes to the strategy that commits less.
-    found = (search.best for search in searches if search.best is not None)
+    found = filter(None, [all_hosted(problem), *(search.best for search in searches)])
     options = sorted(found, key=lambda option: float(f"{option.monthly_cost:.11g}"))
-    floor = min(search.floor for search in searches)
+    floor = min((search.floor for search in searches), default=math.inf)
     if not options:
         return Choice((), 0.0 if floor == math.inf else 1.0)
-    gap = 1 - floor / options[0].monthly_cost
+    gap = 1 - max(floor, 0) / options[0].monthly_cost
     return Choice(tuple(options), gap if gap > 1e-9 else 0.0)
 
 
-def _searches(problem: Problem, work: float) -> list[Search]:
-    choices = all_choices(problem)
+def _searches(problem: Problem, choices: Choices, work: float) -> list[Search]:
     no_rentals: Choices = {name: [] for name in choices}
     elastic, hybrid, fixed = (Search(problem, s, work) for s in ("elastic", "hybrid", "fixed"))
-    elastic.price(np.zeros_like(elastic.top), choices)
+    gpus_only = all_choices(problem, overflow=False)
+    elastic.price(elastic.low, gpus_only)
+    if choices != gpus_only:
+        hybrid.price(hybrid.low, choices)
     if not fixed.fixed:
-        return [elastic]
+        return [elastic, hybrid]
     nodes = frontier(fixed)
     if nodes is None:
         explore(fixed, no_rentals)
@@ -68,9 +73,13 @@ def _searches(problem: Problem, work: float) -> list[Search]:
 def _contenders(problem: Problem) -> tuple[Offer, ...]:
     """The offers that some pool can use and that no other offer can always stand in for."""
     kept: list[Offer] = []
-    usable = [offer for offer in problem.offers if problem.users(offer) and offer.cap_gpus > 0]
+    usable = [
+        offer
+        for offer in problem.offers
+        if offer.name in problem.least_gpus or (problem.users(offer) and offer.cap_gpus > 0)
+    ]
     # At the same price, the shorter term is the one to keep.
-    for offer in sorted(usable, key=lambda o: (o.price_per_gpu_hour, o.term_s or math.inf)):
+    for offer in sorted(usable, key=lambda o: (o.rate_per_gpu_hour, o.term_s or math.inf)):
         if not any(_stands_in(problem, cheaper, offer) for cheaper in kept):
             kept.append(offer)
     return tuple(offer for offer in usable if offer in kept)
@@ -82,6 +91,10 @@ def _stands_in(problem: Problem, cheaper: Offer, offer: Offer) -> bool:
         return False
     if cheaper.max_gpus is not None or offer.gpus_per_node % node_gpus:
         return False
+    if not cheaper.plain or offer.name in problem.least_gpus:
+        return False
+    if problem.autoscales(cheaper) or problem.autoscales(offer):
+        return False
     users = problem.users(cheaper)
     if not offer.fixed:
         return users >= problem.users(offer) and cheaper.warm_gpus <= offer.warm_gpus
@@ -91,5 +104,5 @@ def _stands_in(problem: Problem, cheaper: Offer, offer: Offer) -> bool:
     return (
         len(sizes) == 1
         and (node_gpus % min(sizes) == 0 or min(sizes) % node_gpus == 0)
-        and all(problem.users(other) == users for other in siblings)
+        and all(problem.users(other) == users and not other.costs for other in siblings)
     )

@@ -7,13 +7,13 @@ from statistics import fmean, variance
 from typing import ClassVar, Literal
 
 from gpuplan.billing.bill import bill
-from gpuplan.billing.dispatch import Schedule
+from gpuplan.billing.schedule import Schedule
 from gpuplan.capacity.doubts import doubts
 from gpuplan.capacity.mix import Mix, mix_label
 from gpuplan.capacity.runs import goodput_of_runs_rps
 from gpuplan.capacity.sweeps import SAME_MIX, length_ratio, mean_lengths
-from gpuplan.core.fleet import Offer
 from gpuplan.core.loadtest import Slo
+from gpuplan.core.offers import Offer
 from gpuplan.core.results import Basis, Notice, Result, about
 from gpuplan.core.units import HOUR_S, MONTH_HOURS, listed
 
@@ -161,7 +161,7 @@ def _side(contender: Contender, month: Month) -> Side:
     offer, gpus = Offer("gpus", "committed", "", contender.price_per_gpu_hour), contender.gpus
 
     def cost(hours: float) -> float:
-        return bill(Schedule({offer.name: gpus}), [offer], hours).monthly_cost
+        return bill(Schedule({offer.name: gpus}), [offer], hours).cost
 
     runs, mix = contender.runs, contender.tested
     throughput = fmean(runs) if runs else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import rent_rest, serve_fixed
-from gpuplan.core.fleet import Problem
+from gpuplan.core.fleet import Headroom, Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import percent
 from gpuplan.planning.case import Today
@@ -20,14 +20,15 @@ def compare_today(
     cost, warnings = today.monthly_cost, []
     if cost is None:
         # GPUs kept round the clock are fixed in effect, whatever their offer; spares serve too.
-        problem = replace(problem, headroom_gpus=0)
-        fixed = serve_fixed(problem, today.gpus)
+        problem = replace(problem, headroom=Headroom())
+        fixed = serve_fixed(problem, {**problem.least_gpus, **today.gpus})
+        apis = tuple(replace(api, overflow=True) for api in problem.apis)
         choices = {
             pool: [rental for rental in rentals if rental.offer == today.elastic]
-            for pool, rentals in all_choices(problem).items()
+            for pool, rentals in all_choices(replace(problem, apis=apis)).items()
         }
         schedule = rent_rest(problem, fixed, assign(problem, fixed, choices, 1000).rentals)
-        cost = bill(schedule, problem.offers).monthly_cost
+        cost = bill(schedule, problem.offers).cost
         if schedule.unmet:
             short = float(np.any(list(schedule.unmet.values()), axis=0).mean())
             message = (

@@ -2,46 +2,44 @@
 
 from collections.abc import Iterator
 
-from gpuplan.core.results import Basis, Notice, about, weakest
-from gpuplan.core.units import duration, percent, plural
+from gpuplan.core.errors import located
+from gpuplan.core.results import Basis, Notice, weakest
+from gpuplan.core.units import percent
+from gpuplan.planning import what_if
+from gpuplan.planning.assumptions import assumptions, excluded
 from gpuplan.planning.case import Case
 from gpuplan.planning.cautions import bracket_flips, plan_cautions, trace_cautions
-from gpuplan.planning.choose import Choice, choose
+from gpuplan.planning.choose import choose
+from gpuplan.planning.contracts import break_even_hours, renewals
 from gpuplan.planning.current import compare_today
 from gpuplan.planning.curves import curves
 from gpuplan.planning.decision import Decision
+from gpuplan.planning.explain import bucket_at, explain
 from gpuplan.planning.options import option_of
 from gpuplan.planning.rejections import nearest_miss, rejections
 from gpuplan.planning.sizing import Sizing, size
-
-EXCLUDED = (
-    "start-up delay",
-    "traffic growth",
-    "price changes",
-    "failures",
-    "any cost not in the prices",
-)
-IDEAL_SCALING = Notice(
-    "ideal_scaling",
-    "Rented GPUs follow demand exactly, with no start-up delay, so their cost is a lower bound.",
-)
+from gpuplan.planning.term_cautions import term_cautions
 
 
-def decide(case: Case) -> Decision:
+def decide(case: Case, explain_time: str | None = None) -> Decision:
     sizing = size(case)
+    with located("--explain"):
+        bucket = None if explain_time is None else bucket_at(sizing, explain_time)
     problem, rejected = sizing.problem, list(sizing.rejected)
     unserved = next((pool for pool in problem.pools if not pool.configs), None)
-    choice = Choice((), 0.0) if unserved else choose(problem)
-    options = tuple(option_of(problem, priced, sizing.pools) for priced in choice.options)
-    best = options[0] if options else None
-    warnings = list(trace_cautions(sizing.grid, sizing.observed, problem.pools))
+    choice = choose(problem)
+    options = tuple(option_of(problem, priced) for priced in choice.options)
+    best, chosen = (options[0], choice.options[0]) if options else (None, None)
+    compared = chosen is not None and not unserved  # else only a hosted API can serve, if any
+    warnings = [*case.warnings, *term_cautions(problem, options)]
+    warnings += trace_cautions(sizing.grid, sizing.observed, problem.pools)
     miss = current = None
-    if unserved:
+    if unserved and best is None:
         first = next(r for r in rejected if r.name.startswith(f"{unserved.name}."))
         miss = f"{first.name}: {first.reason}"
     elif best is None:
         miss = nearest_miss(problem)
-    else:
+    elif not unserved:
         rejected += rejections(problem, choice, case.currency)
         warnings += bracket_flips(sizing, choice.options[0], case.currency)
         if choice.gap:
@@ -61,18 +59,25 @@ def decide(case: Case) -> Decision:
         optimality_gap=choice.gap,
         nearest_miss=miss,
         current=current,
+        renewals=tuple(renewals(problem, chosen)) if chosen else (),
+        ideal_monthly_cost=what_if.ideal_monthly_cost(problem) if compared else None,
+        sharing=what_if.sharing(problem, choice) if compared else None,
+        api_break_even=what_if.api_break_even(problem) if compared else None,
+        break_even_hours=break_even_hours(problem),
+        explanation=explain(sizing, chosen, bucket) if chosen and bucket is not None else None,
         rejected=tuple(rejected),
         bucket_s=sizing.grid.bucket_s,
         observed_s=min(
             float(sizing.observed.sum() * sizing.grid.bucket_s),
             *(workload.traffic.span_s for workload in case.workloads),
         ),
-        headroom_gpus=case.headroom_gpus,
+        headroom=case.headroom,
+        autoscaler=case.autoscaler,
         pools=sizing.pools,
-        offers={offer.name: offer for offer in case.offers},
-        excluded=EXCLUDED,
+        offers={o.name: o for o in case.offers} | {api.name: api for api in case.apis},
+        excluded=excluded(problem),
         curves=curves(sizing, choice),
-        assumptions=tuple(_assumptions(case, sizing)),
+        assumptions=tuple(assumptions(case, sizing)),
         warnings=(*warnings, *plan_cautions(case, sizing), *sizing.warnings),
     )
 
@@ -81,28 +86,3 @@ def _bases(sizing: Sizing) -> Iterator[Basis]:
     for pool in sizing.pools.values():
         yield pool.basis
         yield from (config.basis for config in pool.configs.values())
-
-
-def _assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
-    yield Notice(
-        "month",
-        f"A month is 730 hours at the mean cost of the {plural(sizing.observed.sum(), 'bucket')} "
-        f"of {duration(sizing.grid.bucket_s)} observed, in {case.currency}.",
-    )
-    if not all(offer.fixed for offer in case.offers):
-        yield IDEAL_SCALING
-    yield Notice("even_routing", "Load spreads evenly over replicas, and their goodputs add up.")
-    if any(config.mixes for pool in sizing.pools.values() for config in pool.configs.values()):
-        yield Notice(
-            "low_end", "Load tests ran on one replica; the low end of each bracket is used."
-        )
-    if any(offer.fixed for offer in case.offers):
-        spares = plural(case.headroom_gpus, "spare GPU") if case.headroom_gpus else "no spares"
-        yield Notice("headroom", f"Each GPU type held as fixed keeps {spares}.")
-    yield from sizing.assumptions
-    for workload in case.workloads:
-        message = (
-            f"Traffic is multiplied by {workload.traffic_factor:g}, and by a burst factor of "
-            f"{workload.burst_factor:g} for sizing."
-        )
-        yield from about(workload.name, (Notice("factors", message), *workload.traffic.assumptions))

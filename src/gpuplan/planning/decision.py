@@ -6,9 +6,10 @@ from typing import ClassVar
 
 from gpuplan.billing.bill import Line
 from gpuplan.capacity.goodput import MixResult
-from gpuplan.core.fleet import Offer, OfferKind, Rental
+from gpuplan.core.fleet import Autoscaler, Headroom, Rental
 from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.core.loadtest import Slo
+from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
 from gpuplan.hardware.roofline import Ceilings
@@ -23,6 +24,35 @@ class Commitment:
     monthly_cost: float
     term_s: float | None
     total_cost: float | None  # over the term
+    held: bool  # already signed or bought; the term is then what remains
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of a pool, or of the fleet. The three monthly costs add up to the first."""
+
+    monthly_cost: float
+    serving_cost: float
+    idle_cost: float
+    headroom_cost: float
+    average_gpus: float
+    peak_gpus: int
+    shape_utilization: float | None  # average over peak plus headroom
+    cost_per_million_requests: float | None
+    cost_per_million_tokens: float | None
+    cost_per_million_output_tokens: float | None
+
+
+@dataclass(frozen=True)
+class Renting:
+    """How an elastic offer fares. A share is of all the traffic of the pool worst off."""
+
+    ideal_monthly_cost: float  # of its GPUs, if they followed demand exactly
+    scaling_monthly_cost: float  # what they cost above that
+    target: float | None
+    missed_share: float | None
+    cold_start_share: float | None
+    monthly_interruptions: float | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +70,71 @@ class Option:
     break_even_utilization: float | None  # above it, they cost less than renting their work
     commitments: tuple[Commitment, ...]
     lines: tuple[Line, ...]
+    renting: Mapping[str, Renting]  # by offer
+    hosted_shares: Mapping[str, float]  # by pool: of its tokens, those sent to a hosted API
+    fleet: Usage
+    pools: Mapping[str, Usage]
+
+
+@dataclass(frozen=True)
+class Renewal:
+    """The figures for afterwards are None if no fleet then serves the load."""
+
+    offer: str
+    remaining_s: float
+    held_gpus: int
+    renew_gpus: int | None
+    monthly_cost_before: float
+    monthly_cost_after: float | None
+    fixed_gpus_after: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Sharing:
+    separate_monthly_cost: float
+    shared_monthly_cost: float
+    monthly_saving: float
+
+
+@dataclass(frozen=True)
+class ApiBreakEven:
+    """The volume from which self-hosting wins; None where the answer is the same at any."""
+
+    self_hosting_wins: bool  # today
+    traffic_factor: float | None
+    monthly_requests: float | None
+    monthly_tokens: float | None
+
+
+@dataclass(frozen=True)
+class BucketPart:
+    """What one offer does for a pool in one bucket. A hosted API has only a share."""
+
+    offer: str
+    share: float
+    config: str | None = None
+    goodput_rps: float | None = None  # at the bucket's token lengths
+    needed_replicas: float | None = None  # for the whole pool, unrounded
+    replicas: int = 0
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
+class PoolBucket:
+    requests: float | None
+    prompt_tokens: float | None
+    output_tokens: float | None
+    parts: tuple[BucketPart, ...]
+    missed_share: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    start_s: float
+    dated: bool
+    pools: Mapping[str, PoolBucket]
+    lines: tuple[Line, ...]
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -88,7 +183,7 @@ class PoolResult:
 
 
 @dataclass(frozen=True)
-class Ownership:
+class Holding:
     """What holding more or less of one fixed offer does, with the others as they are."""
 
     offer: str
@@ -106,7 +201,7 @@ class Curves:
     observed: Mask
     load_gpus: Floats | None = None  # unrounded, on the GPUs that serve it in the best option
     elastic_gpus: Mapping[str, Floats] = field(default_factory=dict)
-    ownership: Ownership | None = None
+    holding: Holding | None = None
 
 
 @dataclass(frozen=True)
@@ -122,14 +217,25 @@ class Decision(Result):
     optimality_gap: float
     nearest_miss: str | None
     current: Current | None
+    renewals: tuple[Renewal, ...]
+    ideal_monthly_cost: float | None
+    sharing: Sharing | None
+    api_break_even: ApiBreakEven | None
+    break_even_hours: Mapping[str, Mapping[str, float | None]]
+    explanation: Explanation | None
     rejected: tuple[Rejected, ...]
     bucket_s: float
     observed_s: float
-    headroom_gpus: int
+    headroom: Headroom
+    autoscaler: Autoscaler | None
     pools: Mapping[str, PoolResult]
-    offers: Mapping[str, Offer]
+    offers: Mapping[str, Offer | HostedApi]
     excluded: tuple[str, ...]
     curves: Curves = field(metadata=NOT_IN_JSON, repr=False, compare=False)
+
+    @property
+    def gpu_offers(self) -> dict[str, Offer]:
+        return {name: offer for name, offer in self.offers.items() if isinstance(offer, Offer)}
 
     @property
     def why_no_answer(self) -> str | None:

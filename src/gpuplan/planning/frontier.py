@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuplan.core.fleet import Config, Offer, Problem
+from gpuplan.core.fleet import Config, Problem
 from gpuplan.core.load import Floats, Ints
+from gpuplan.core.offers import Offer
 from gpuplan.planning.rentals import Choices
 from gpuplan.planning.search import Search
 
@@ -27,6 +28,8 @@ def frontier(search: Search) -> Ints | None:
     problem = search.problem
     configs = problem.pools[0].configs
     if len(problem.pools) > 1 or len({config.gpu for config in configs}) < len(configs):
+        return None
+    if not _capacity_is_all(problem):
         return None
     shapes = [config.replicas / config.replicas.max() for config in configs]
     if not all(np.allclose(shape, shapes[0], rtol=1e-13, atol=0) for shape in shapes[1:]):
@@ -66,9 +69,19 @@ def climb(search: Search, nodes: Ints, choices: Choices) -> None:
             heapq.heappush(heap, (fixed_cost[middle + 1] + rent_after, middle + 1, end, rent_after))
 
 
+def _capacity_is_all(problem: Problem) -> bool:
+    """Whether fixed GPUs differ only in price and capacity, and more never raises the rent."""
+    return not (
+        problem.least_gpus
+        or problem.headroom.replicas
+        or problem.headroom.share
+        or any(problem.autoscales(o) or (o.fixed and o.costs) for o in problem.offers)
+    )
+
+
 def _of_one_type(search: Search, config: Config, top: Ints) -> tuple[Ints, Floats]:
     """The cheapest nodes of the config's GPU for each share of the peak."""
-    size, headroom_gpus = config.gpus_per_replica, search.problem.headroom_gpus
+    size, headroom_gpus = config.gpus_per_replica, search.problem.headroom.gpus
     nodes = np.zeros((1, len(top)), dtype=np.int64)
     replicas = idle_gpus = np.zeros(1, dtype=np.int64)  # idle: too few for a replica of their own
     for index, offer in enumerate(search.fixed):
@@ -105,7 +118,7 @@ def _worth_buying(problem: Problem, fixed: Sequence[Offer], top: Ints, node_cost
         counts = np.arange(1, top[index] + 1)
         lost = np.ceil(counts * offer.gpus_per_node / config.gpus_per_replica)
         gpus = np.ceil(lost * (peaks[best] / peaks[index])) * configs[best].gpus_per_replica
-        instead = np.ceil((gpus + problem.headroom_gpus) / fixed[best].gpus_per_node)
+        instead = np.ceil((gpus + problem.headroom.gpus) / fixed[best].gpus_per_node)
         replaceable = instead * node_cost[best] < counts * node_cost[index]
         if replaceable.any():
             capped[index] = replaceable.argmax()

@@ -1,16 +1,21 @@
 """Why each offer, config and strategy that is not in the answer lost."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from gpuplan.billing.autoscaler import load_share
 from gpuplan.billing.dispatch import rent_rest, serve_fixed
-from gpuplan.core.fleet import Offer, Problem
+from gpuplan.billing.schedule import Schedule
+from gpuplan.core.fleet import Problem
 from gpuplan.core.load import round_up
+from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.units import listed, money, percent, plural
 from gpuplan.planning.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.decision import Rejected
+from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.rentals import all_choices, assign
 from gpuplan.planning.search import Priced, useful_nodes
 
@@ -23,6 +28,9 @@ def rejections(problem: Problem, choice: Choice, currency: str) -> Iterator[Reje
             yield Rejected(
                 offer.name, _unusable(problem, offer) or _dearer(problem, choice, offer, currency)
             )
+    for api in problem.apis:
+        if api.name not in used:
+            yield Rejected(api.name, _api_reason(problem, best, api, currency))
     serving = {part.config for part in best.schedule.serving}
     for pool in problem.pools:
         for config in pool.configs:
@@ -37,22 +45,30 @@ def rejections(problem: Problem, choice: Choice, currency: str) -> Iterator[Reje
     found = {option.strategy for option in choice.options}
     for strategy, name, fixed in (("elastic", "all rented", False), ("fixed", "all fixed", True)):
         offers = [offer for offer in problem.offers if offer.fixed == fixed]
-        if offers and strategy not in found:
-            yield Rejected(name, nearest_miss(replace(problem, offers=tuple(offers))))
+        if not offers or strategy in found:
+            continue
+        # What is held is in every option, and at most that much is fixed in an all-rented one.
+        kept = [replace(o, max_gpus=o.held_gpus) for o in problem.offers if o.held and not fixed]
+        only = replace(problem, offers=(*kept, *offers), apis=())
+        if kept and not serve_fixed(only, only.least_gpus).unmet:
+            yield Rejected(name, "what is held already serves all the load")
+        else:
+            yield Rejected(name, nearest_miss(only))
 
 
 def nearest_miss(problem: Problem) -> str:
     """How far short the largest fleet that the offers allow falls."""
     for pool in problem.pools:
-        if not any(pool.configs_on(offer) for offer in problem.offers):
+        if not any(map(pool.configs_on, problem.offers)):
             return f"no offer can serve pool {pool.name}"
     usable = [offer for offer in problem.offers if problem.users(offer)]
     most_gpus = {o.name: useful_nodes(problem, o) * o.gpus_per_node for o in usable if o.fixed}
     fixed = serve_fixed(problem, most_gpus)
     rentals = assign(problem, fixed, all_choices(problem), max_steps=1000).rentals
-    unmet = rent_rest(problem, fixed, rentals).unmet
+    unmet = rent_rest(replace(problem, autoscaler=None), fixed, rentals).unmet
     if not unmet:
-        return "the search reached its limit of work before it found a fleet"
+        missed = _missed(problem, rent_rest(problem, fixed, rentals))
+        return missed or "the search reached its limit of work before it found a fleet"
     pool = problem.pool(next(iter(unmet)))
     offers = [offer for offer in usable if pool.configs_on(offer)]
     config = pool.configs_on(offers[0])[0]
@@ -64,6 +80,39 @@ def nearest_miss(problem: Problem) -> str:
         f"pool {pool.name} is short of {config.gpu} in {percent(short_share)} of "
         f"the buckets, by up to {plural(short_gpus.max(), 'GPU')}; {fix}"
     )
+
+
+def _missed(problem: Problem, schedule: Schedule) -> str | None:
+    rule = problem.autoscaler
+    for part in schedule.serving:
+        scaling = schedule.scaling.get(part.offer.name)
+        if rule is None or scaling is None or part.pool.name not in scaling.missed:
+            continue
+        if (share := load_share(part, scaling.missed[part.pool.name])) > rule.max_missed_share:
+            return (
+                f"the autoscaler misses {percent(share)} of pool {part.pool.name} on "
+                f"{part.offer.name} at {'its' if rule.target else 'the lowest'} target, past "
+                f"max_missed_share of {percent(rule.max_missed_share)}; raise that or "
+                f"warm_minimum_gpus{', or lower the target' * bool(rule.target)}"
+            )
+    return None
+
+
+def _api_reason(problem: Problem, best: Priced, api: HostedApi, currency: str) -> str:
+    if (hosted := all_hosted(replace(problem, apis=(api,)))) is not None:
+        return f"all traffic on it would cost {_against(hosted, best, currency)}"
+    pool = next(pool for pool in problem.pools if api not in problem.apis_for(pool))
+    if pool.allows(api):
+        return f"pool {pool.name} has no tokens to price; give prompt_tokens and output_tokens"
+    return f"pool {pool.name} may not use it" + ", and overflow saves nothing" * api.overflow
+
+
+def _against(option: Priced, best: Priced, currency: str) -> str:
+    extra = option.monthly_cost / best.monthly_cost - 1 if best.monthly_cost else math.inf
+    verdict = f"{percent(abs(extra))} {'more' if extra > 0 else 'less'}"
+    verdict = "no saving" if abs(extra) < 1e-9 or extra == math.inf else verdict
+    estimated = " (estimated)" * (option.basis == "estimated")
+    return f"{money(option.monthly_cost, currency)}, {verdict}{estimated}"
 
 
 def _unusable(problem: Problem, offer: Offer) -> str | None:
@@ -79,31 +128,24 @@ def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> st
     best, users = choice.options[0], problem.users(offer)
     names = {offer.name, *(line.offer for option in choice.options for line in option.bill.lines)}
     offers = tuple(o for o in problem.offers if o.name in names)
-    rivals = {o.name for o in offers if o.fixed == offer.fixed} - {offer.name}
+    rivals = {o.name for o in offers if o.fixed == offer.fixed and not o.held} - {offer.name}
     pools = tuple(
         replace(pool, offers=frozenset(pool.offers or names) - rivals)
         if pool.name in users
         else pool
         for pool in problem.pools
     )
-    options = choose(Problem(pools, offers, problem.headroom_gpus), SIDE_WORK).options
+    narrowed = replace(
+        problem, pools=pools, offers=offers, apis=() if not offer.fixed else problem.apis
+    )
+    options = choose(narrowed, SIDE_WORK).options
     with_it = next((option for option in options if _uses(option, offer)), None)
     if with_it is None:
-        return (
-            "adding it saves nothing" if options else "max_gpus is too low for it to serve the peak"
-        )
-    extra = with_it.monthly_cost / best.monthly_cost - 1
-    verdict = (
-        "no saving"
-        if abs(extra) < 1e-9
-        else f"{percent(abs(extra))} {'more' if extra > 0 else 'less'}"
-    )
+        return "adding it saves nothing" if options else nearest_miss(narrowed)
     held = [f"{gpus:,} {name}" for name, gpus in with_it.fleet.fixed_gpus.items()]
-    held += [
-        f"up to {gpus.max():,.0f} {name}" for name, gpus in with_it.schedule.elastic_gpus.items()
-    ]
-    verdict += " (estimated)" * (with_it.basis == "estimated")
-    return f"{' + '.join(held)} would cost {money(with_it.monthly_cost, currency)}, {verdict}"
+    held += [f"up to {gpus:,} {name}" for name, gpus in with_it.schedule.peak_elastic_gpus.items()]
+    held += dict.fromkeys(part.api.name for part in with_it.schedule.hosted)
+    return f"{' + '.join(held)} would cost {_against(with_it, best, currency)}"
 
 
 def _uses(option: Priced, offer: Offer) -> bool:

@@ -1,4 +1,4 @@
-"""Which elastic offer each pool should rent from, once the fixed GPUs have served."""
+"""Which offer each pool should rent from, once the fixed GPUs have served."""
 
 import functools
 import math
@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuplan.billing.bill import bill
-from gpuplan.billing.dispatch import Schedule, held_gpus
-from gpuplan.core.fleet import Problem, Rental
-from gpuplan.core.load import Floats, round_up
+from gpuplan.billing.bill import bill, token_cost_per_hour
+from gpuplan.billing.dispatch import rent_rest, wanted_replicas
+from gpuplan.billing.schedule import Hosted, Schedule
+from gpuplan.billing.uptime import held_gpus
+from gpuplan.core.fleet import Pool, Problem, Rental
+from gpuplan.core.load import Floats
 from gpuplan.core.units import MONTH_HOURS
 
 Choices = Mapping[str, Sequence[Rental]]  # by pool
@@ -18,118 +20,178 @@ Choices = Mapping[str, Sequence[Rental]]  # by pool
 
 class Assignment(NamedTuple):
     rentals: dict[str, Rental]
-    floor: float  # no assignment left untried costs less a month; infinite if none was left
+    floor: float  # no assignment left untried adds less a month; infinite if none was left
     steps: int
 
 
 class _Need(NamedTuple):
-    unrounded_cost: float  # a month, before whole nodes and warm minimums
+    least_cost: float  # a month, before whole nodes, warm minimums and scaling
     rental: Rental
-    gpus: Floats
+    units: Floats  # GPUs; for a hosted API, money an hour
+    rate: float
 
 
-def all_choices(problem: Problem) -> Choices:
+def all_choices(problem: Problem, overflow: bool = True) -> Choices:
     elastic = [offer for offer in problem.offers if not offer.fixed]
     return {
         pool.name: [
-            Rental(offer.name, config.name)
-            for offer in elastic
-            for config in pool.configs_on(offer)
+            *(Rental(offer.name, c.name) for offer in elastic for c in pool.configs_on(offer)),
+            *(
+                Rental(api.name, None)
+                for api in problem.apis_for(pool)
+                if api.overflow and overflow
+            ),
         ]
         for pool in problem.pools
     }
 
 
-def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) -> Assignment:
-    """The cheapest rentals that serve what is left; if none does, each pool's roomiest.
+def missable_rent(problem: Problem, choices: Choices) -> float:
+    """The most that an autoscaler saves a month by missing the load that it is allowed to."""
+    if problem.autoscaler is None:
+        return 0.0
+    rent = sum(
+        max(
+            (
+                float(pool.config(r.config).gpus.mean()) * problem.offer(r.offer).rate_per_gpu_hour
+                for r in choices[pool.name]
+                if r.config is not None
+            ),
+            default=0.0,
+        )
+        for pool in problem.pools
+    )
+    return rent * problem.autoscaler.max_missed_share * MONTH_HOURS
 
-    Pools on one offer share its nodes, warm minimum and cap, so their choices interact. This is
-    a depth-first search, largest pool first, that drops a branch once it cannot win.
-    """
+
+def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) -> Assignment:
+    """The cheapest rentals that serve what is left; if none does, each pool's roomiest."""
     if all(len(choices[name]) <= 1 for name in fixed.unmet):
         only = {name: choices[name][0] for name in fixed.unmet if choices[name]}
         return Assignment(only, math.inf, 0)
-    needs = _needs(problem, fixed, choices)
-    pools = sorted(needs, key=lambda name: -needs[name][0].unrounded_cost)
+    return _Assigning(problem, fixed, choices).search(max_steps)
 
-    def cost_of(needed_gpus: dict[str, Floats]) -> float:
-        held = {name: held_gpus(problem.offer(name), gpus) for name, gpus in needed_gpus.items()}
-        if any(gpus.max() > problem.offer(name).cap_gpus for name, gpus in held.items()):
+
+class _Assigning:
+    """Pools on one offer share its nodes, warm minimum and cap, so their choices interact.
+
+    This is a depth-first search, largest pool first, that drops a branch once it cannot win.
+    """
+
+    def __init__(self, problem: Problem, fixed: Schedule, choices: Choices) -> None:
+        self._problem, self._fixed = problem, fixed
+        self._offers = {offer.name: offer for offer in problem.offers if not offer.fixed}
+        needs = {
+            pool.name: sorted(
+                (self._need(pool, rental) for rental in choices[pool.name]),
+                key=lambda need: need.least_cost,
+            )
+            for pool in problem.pools
+            if pool.name in fixed.unmet and choices[pool.name]
+        }
+        self._pools = sorted(needs, key=lambda name: -needs[name][0].least_cost)
+        self._needs = [needs[name] for name in self._pools]
+        self._slack = missable_rent(problem, choices)
+        self._plain = problem.autoscaler is None and (
+            all(offer.plain for offer in self._offers.values())
+            and not any(api.costs for api in problem.apis)
+        )
+
+    def search(self, max_steps: int) -> Assignment:
+        needs = self._needs
+        best_cost, best = math.inf, [max(options, key=self._room) for options in needs]
+        # Sharing one offer is the usual winner, and the search would reach it last.
+        for offer in dict.fromkeys(need.rental.offer for options in needs for need in options):
+            picks = [min(options, key=lambda n: n.rental.offer != offer) for options in needs]
+            if sum(need.least_cost for need in picks) - self._slack < best_cost:
+                cost = self._cost(picks, self._least(functools.reduce(_with, picks, {})))
+                best_cost, best = (cost, picks) if cost < best_cost else (best_cost, best)
+
+        floor, steps = math.inf, sum(map(len, needs))
+        least_after = _least_after(needs)
+        rest = sum(options[0].least_cost for options in needs[1:]) - self._slack
+        stack: list[tuple[float, list[_Need], dict[str, Floats]]]
+        stack = [(need.least_cost + rest, [need], {}) for need in needs[0][::-1]]
+        while stack:
+            bound, picks, before = stack.pop()
+            if bound >= best_cost * (1 - 1e-12):
+                continue
+            if steps >= max_steps:
+                floor = min(floor, bound)
+                continue
+            steps += 1
+            together = _with(before, picks[-1])
+            if (least := self._least(together)) >= best_cost:
+                continue
+            if len(picks) < len(needs):
+                bound = least + self._least_extra(together, least_after[len(picks)])
+                stack += [(bound, [*picks, need], together) for need in needs[len(picks)][::-1]]
+            elif (cost := self._cost(picks, least)) < best_cost:
+                best_cost, best = cost, picks
+        return Assignment(self._rentals(best), floor, steps)
+
+    def _need(self, pool: Pool, rental: Rental) -> _Need:
+        left = self._fixed.unmet[pool.name]
+        if rental.config is None:
+            units = token_cost_per_hour(Hosted(pool, self._problem.api(rental.offer), left))
+            rate = 1.0
+        else:
+            offer, config = self._offers[rental.offer], pool.config(rental.config)
+            units = wanted_replicas(config, offer, left) * config.gpus_per_replica
+            if self._problem.autoscales(offer):
+                units = left * config.gpus
+            rate = offer.rate_per_gpu_hour
+        return _Need(float(units.mean()) * rate * MONTH_HOURS, rental, units, rate)
+
+    def _rentals(self, picks: Sequence[_Need]) -> dict[str, Rental]:
+        return {name: need.rental for name, need in zip(self._pools, picks, strict=True)}
+
+    def _held(self, name: str, units: Floats) -> tuple[Floats, float]:
+        """The least that an offer bills in each bucket, and its rate."""
+        if (offer := self._offers.get(name)) is None:
+            return units, 1.0
+        held = units if self._problem.autoscales(offer) else held_gpus(offer, units)
+        return held, offer.rate_per_gpu_hour
+
+    def _least(self, together: dict[str, Floats]) -> float:
+        """What these needs cost a month at least, whatever other pools add."""
+        hourly = 0.0
+        for name, units in together.items():
+            held, rate = self._held(name, units)
+            if name in self._offers and held.max() > self._offers[name].cap_gpus + 1e-6:
+                return math.inf
+            hourly += float(held.mean()) * rate
+        return hourly * MONTH_HOURS - self._slack
+
+    def _cost(self, picks: Sequence[_Need], least: float) -> float:
+        if self._plain or least == math.inf:
+            return least
+        schedule = rent_rest(self._problem, self._fixed, self._rentals(picks))
+        if not schedule.unmet.keys().isdisjoint(self._pools):
             return math.inf
-        return bill(Schedule(elastic_gpus=held), problem.offers).monthly_cost
+        return bill(schedule, self._offers.values()).cost
 
-    # Sharing one offer is the usual winner, and the search would reach it last.
-    best_cost, best = (
-        math.inf,
-        [max(needs[name], key=lambda n: _room(problem, n)) for name in pools],
-    )
-    for offer in dict.fromkeys(need.rental.offer for name in pools for need in needs[name]):
-        picks = [min(needs[name], key=lambda n: n.rental.offer != offer) for name in pools]
-        if sum(need.unrounded_cost for need in picks) < best_cost:
-            cost = cost_of(functools.reduce(_with, picks, {}))
-            best_cost, best = (cost, picks) if cost < best_cost else (best_cost, best)
+    def _least_extra(self, together: dict[str, Floats], hourly_rent: Floats) -> float:
+        """What more pools must add a month, if they use all the GPUs already held and idle."""
+        for name, units in together.items():
+            held, rate = self._held(name, units)
+            hourly_rent = hourly_rent - (held - units) * rate
+        return float(np.maximum(hourly_rent, 0).mean()) * MONTH_HOURS
 
-    floor, steps = math.inf, sum(map(len, needs.values()))
-    least_after = _least_after(problem, [needs[name] for name in pools])
-    stack: list[tuple[float, list[_Need], dict[str, Floats]]]
-    rest = sum(needs[name][0].unrounded_cost for name in pools[1:])
-    stack = [(need.unrounded_cost + rest, [need], {}) for need in needs[pools[0]][::-1]]
-    while stack:
-        bound, picks, before = stack.pop()
-        if bound >= best_cost * (1 - 1e-12):
-            continue
-        if steps >= max_steps:
-            floor = min(floor, bound)
-            continue
-        steps += 1
-        together = _with(before, picks[-1])
-        if (cost := cost_of(together)) >= best_cost:
-            continue
-        if len(picks) == len(pools):
-            best_cost, best = cost, picks
-            continue
-        bound = cost + _least_extra(problem, together, least_after[len(picks)])
-        stack += [(bound, [*picks, need], together) for need in needs[pools[len(picks)]][::-1]]
-    rentals = {name: need.rental for name, need in zip(pools, best, strict=True)}
-    return Assignment(rentals, floor, steps)
+    def _room(self, need: _Need) -> float:
+        offer = self._offers.get(need.rental.offer)
+        return math.inf if offer is None else offer.cap_gpus / max(float(need.units.max()), 1.0)
 
 
-def _needs(problem: Problem, fixed: Schedule, choices: Choices) -> dict[str, list[_Need]]:
-    needs = {}
-    for pool in problem.pools:
-        if pool.name not in fixed.unmet or not choices[pool.name]:
-            continue
-        found = []
-        for rental in choices[pool.name]:
-            config = pool.config(rental.config)
-            gpus = round_up(fixed.unmet[pool.name] * config.replicas) * config.gpus_per_replica
-            price = problem.offer(rental.offer).price_per_gpu_hour
-            found.append(_Need(float(gpus.mean()) * price * MONTH_HOURS, rental, gpus))
-        needs[pool.name] = sorted(found, key=lambda need: need.unrounded_cost)
-    return needs
-
-
-def _least_after(problem: Problem, needs: list[list[_Need]]) -> dict[int, Floats]:
+def _least_after(needs: list[list[_Need]]) -> dict[int, Floats]:
     """For each depth, the least that the pools from there on add to the hourly rent."""
     least: dict[int, Floats] = {}
     for depth in range(len(needs) - 1, 0, -1):
-        rents = [n.gpus * problem.offer(n.rental.offer).price_per_gpu_hour for n in needs[depth]]
+        rents = [need.units * need.rate for need in needs[depth]]
         least[depth] = np.minimum.reduce(rents) + least.get(depth + 1, 0.0)
     return least
 
 
-def _least_extra(problem: Problem, needed_gpus: dict[str, Floats], hourly_rent: Floats) -> float:
-    """What more pools must add a month, if they use all the GPUs already held and idle."""
-    for name, gpus in needed_gpus.items():
-        offer = problem.offer(name)
-        hourly_rent = hourly_rent - (held_gpus(offer, gpus) - gpus) * offer.price_per_gpu_hour
-    return float(np.maximum(hourly_rent, 0).mean()) * MONTH_HOURS
-
-
-def _with(needed_gpus: dict[str, Floats], need: _Need) -> dict[str, Floats]:
+def _with(together: dict[str, Floats], need: _Need) -> dict[str, Floats]:
     offer = need.rental.offer
-    return {**needed_gpus, offer: needed_gpus.get(offer, 0.0) + need.gpus}
-
-
-def _room(problem: Problem, need: _Need) -> float:
-    return problem.offer(need.rental.offer).cap_gpus / max(float(need.gpus.max()), 1.0)
+    return {**together, offer: together.get(offer, 0.0) + need.units}

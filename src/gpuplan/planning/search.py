@@ -5,19 +5,23 @@ The searches' bounds only decide what to skip. Every cost comes from billing the
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from gpuplan.billing.bill import Bill, bill
-from gpuplan.billing.dispatch import Schedule, rent_rest, serve_fixed
-from gpuplan.core.fleet import Fleet, Offer, Problem
+from gpuplan.billing.bill import Bill, bill, token_cost_per_hour
+from gpuplan.billing.dispatch import rent_rest, serve_fixed
+from gpuplan.billing.schedule import Hosted, Schedule
+from gpuplan.core.fleet import Fleet, Problem
 from gpuplan.core.load import Ints
+from gpuplan.core.offers import Offer
 from gpuplan.core.results import Basis, weakest
+from gpuplan.core.units import MONTH_HOURS
 from gpuplan.planning.rentals import Choices, assign
 
-Strategy = Literal["elastic", "fixed", "hybrid"]
+Strategy = Literal["elastic", "fixed", "hybrid", "api"]
 
 _TIE = 1e-10  # costs this close are equal
 CALL_WORK = 3000  # an array operation's overhead, in buckets
@@ -28,33 +32,45 @@ class Priced:
     fleet: Fleet
     schedule: Schedule
     bill: Bill
+    strategy: Strategy | None  # None if it leaves load unmet, or buys GPUs and none serves
+
+    @classmethod
+    def of(cls, problem: Problem, fleet: Fleet, schedule: Schedule) -> "Priced":
+        return cls(fleet, schedule, bill(schedule, problem.offers), _strategy(problem, schedule))
 
     @property
     def monthly_cost(self) -> float:
-        return self.bill.monthly_cost
+        return self.bill.cost
 
     @property
     def basis(self) -> Basis:
-        return weakest(part.config.basis for part in self.schedule.serving)
+        bases = [part.config.basis for part in self.schedule.serving]
+        return weakest(bases or ["stated"])
 
-    @property
-    def strategy(self) -> Strategy | None:
-        """None for a fleet that leaves load unmet, or whose fixed GPUs serve nothing."""
-        if self.schedule.unmet:
-            return None
-        if not self.schedule.fixed_gpus:
-            return "elastic"
-        if not self.schedule.elastic_gpus:
-            return "fixed"
-        return "hybrid" if any(part.offer.fixed for part in self.schedule.serving) else None
+
+def _strategy(problem: Problem, schedule: Schedule) -> Strategy | None:
+    if schedule.unmet:
+        return None
+    if not schedule.elastic_gpus and not schedule.hosted:
+        return "fixed"
+    if schedule.fixed_gpus != problem.least_gpus:
+        return "hybrid" if any(part.offer.fixed for part in schedule.serving) else None
+    if not schedule.hosted:
+        return "elastic"
+    return "hybrid" if schedule.serving else "api"
 
 
 def useful_nodes(problem: Problem, offer: Offer) -> int:
     """The nodes of a fixed offer past which more change nothing, or its cap."""
     users = [configs for pool in problem.pools if (configs := pool.configs_on(offer))]
     needed_gpus = sum(np.maximum.reduce([c.whole_gpus for c in configs]) for configs in users)
-    nodes = math.ceil((np.max(needed_gpus) + problem.headroom_gpus) / offer.gpus_per_node)
-    return int(min(nodes, offer.cap_gpus / offer.gpus_per_node))
+    # Standby as a share is of all the type's GPUs, which other pools and offers may swell.
+    if problem.headroom.share:
+        configs = [c for pool in problem.pools for c in pool.configs if c.gpu == offer.gpu]
+        needed_gpus = sum(config.whole_gpus for config in configs)
+    gpus = problem.with_spares(offer.gpu, np.max(needed_gpus)) if users else 0
+    most_gpus = max(min(gpus, offer.cap_gpus), problem.least_gpus.get(offer.name, 0))
+    return math.ceil(most_gpus / offer.gpus_per_node)
 
 
 class Search:
@@ -69,14 +85,23 @@ class Search:
         self.best: Priced | None = None
         self.floor = math.inf  # no fleet left unpriced costs less
         self.fixed = [offer for offer in problem.offers if offer.fixed]
+        self.low = self.nodes_of(problem.least_gpus)
         self.top = np.array([useful_nodes(problem, offer) for offer in self.fixed], dtype=np.int64)
-        self.node_cost = np.array([_monthly_cost(o, o.gpus_per_node) for o in self.fixed])
-        # Dearer than any fleet in range: the cost to beat until one is found.
-        self.ceiling = 2 * sum(
-            _monthly_cost(o, useful_nodes(problem, o) * o.gpus_per_node + o.warm_gpus)
-            for o in problem.offers
+        self.node_cost = np.array(
+            [o.price_per_gpu_hour * o.gpus_per_node * MONTH_HOURS for o in self.fixed]
         )
-        self._pass_work = len(problem.pools[0].configs[0].replicas) + CALL_WORK
+        # Nodes cost their number times `node_cost`, plus this for those held at another price.
+        self.base_cost = MONTH_HOURS * sum(
+            o.held.gpus * (o.held.price_per_gpu_hour - o.price_per_gpu_hour)
+            for o in self.fixed
+            if o.held
+        )
+        self.ceiling = _ceiling(problem)  # the cost to beat until a fleet is found
+        self._pass_work = _pass_work(problem, strategy)
+
+    def nodes_of(self, gpus: Mapping[str, int]) -> Ints:
+        nodes = [gpus.get(offer.name, 0) // offer.gpus_per_node for offer in self.fixed]
+        return np.array(nodes, dtype=np.int64)
 
     @property
     def to_beat(self) -> float:
@@ -94,8 +119,9 @@ class Search:
         max_steps = int(self._budget / 50 / self._pass_work) + len(choices[problem.pools[0].name])
         rentals, floor, steps = assign(problem, fixed, choices, max_steps)
         schedule = rent_rest(problem, fixed, rentals)
-        priced = Priced(Fleet(fixed.fixed_gpus, rentals), schedule, bill(schedule, problem.offers))
-        self.floor = min(self.floor, bill(fixed, problem.offers).monthly_cost + floor)
+        priced = Priced.of(problem, Fleet(fixed.fixed_gpus, rentals), schedule)
+        if floor < math.inf:
+            self.floor = min(self.floor, bill(fixed, problem.offers).cost + floor)
         self.work -= self._pass_work * (len(schedule.serving) + len(problem.pools) + steps)
         if priced.strategy == self.strategy and self._leads(priced):
             self.best = priced
@@ -105,20 +131,19 @@ class Search:
         """Shed nodes that save nothing; after a search cut short, also walk downhill."""
         cut_short = self.floor < self.to_beat
         if self.best is None and cut_short:
-            for nodes in (self.top, self.top // 4):
+            for nodes in (self.top, np.maximum(self.top // 4, self.low)):
                 self.price(nodes, choices)
         units = np.eye(len(self.fixed), dtype=np.int64)
         moves = list(-units)
         stride, self.work = 1, self._budget / 2
         if cut_short:
             moves += [*units, *(a - b for a, b in itertools.permutations(units, 2))]
-            stride = max(int(self.top.max()) // 4, 1)
+            stride = max(int(self.top.max(initial=0)) // 4, 1)
         while self.best is not None and stride and not self.spent:
             start = self.best
             for move in moves:
-                held = self.best.fleet.fixed_gpus
-                now = np.array([held.get(o.name, 0) // o.gpus_per_node for o in self.fixed])
-                nodes = np.clip(now + stride * move, 0, self.top)
+                now = self.nodes_of(self.best.fleet.fixed_gpus)
+                nodes = np.clip(now + stride * move, self.low, self.top)
                 if (nodes != now).any() and not self.spent:
                     self.price(nodes, choices)
             if self.best is start:
@@ -132,5 +157,33 @@ class Search:
         return smaller and priced.monthly_cost <= self.best.monthly_cost * (1 + _TIE)
 
 
-def _monthly_cost(offer: Offer, gpus: int) -> float:
-    return bill(Schedule({offer.name: gpus}), [offer]).monthly_cost
+def _ceiling(problem: Problem) -> float:
+    """Dearer than any fleet in range."""
+    rule, hourly = problem.autoscaler, 0.0
+    for offer in problem.offers:
+        gpus = (useful_nodes(problem, offer) + 1) * offer.gpus_per_node + offer.warm_gpus
+        gpus += sum(c.gpus_per_replica for pool in problem.pools for c in pool.configs_on(offer))
+        target = rule.targets[-1] if rule and problem.autoscales(offer) else 1
+        hourly += gpus * offer.rate_per_gpu_hour / target
+        hourly += offer.held.gpus * offer.held.price_per_gpu_hour if offer.held else 0
+    requests = 0.0
+    for pool in problem.pools:
+        requests += 0 if pool.rates.requests is None else float(pool.rates.requests.max())
+        for api in problem.apis_for(pool):
+            hourly += token_cost_per_hour(Hosted(pool, api, np.ones(1))).max()
+    costs = [
+        *(c for o in problem.offers for c in o.costs),
+        *(c for a in problem.apis for c in a.costs),
+    ]
+    hourly += sum(c.per_month / MONTH_HOURS + c.per_request * requests for c in costs)
+    return 2 * float(hourly) * MONTH_HOURS
+
+
+def _pass_work(problem: Problem, strategy: Strategy) -> float:
+    buckets, rule = len(problem.pools[0].configs[0].replicas), problem.autoscaler
+    passes = 1
+    if strategy != "fixed" and rule and any(map(problem.autoscales, problem.offers)):
+        passes = 20 if rule.target else 60
+    elif strategy != "fixed" and any(offer.timed for offer in problem.offers):
+        passes = 6
+    return passes * (buckets + CALL_WORK)

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuplan.capacity.demand import Demand
 from gpuplan.core.errors import InputError, Problems
-from gpuplan.core.fleet import Config, Pool, Problem
+from gpuplan.core.fleet import Config, Pool, Problem, Rates
 from gpuplan.core.load import Floats, Grid, Load, Mask
 from gpuplan.core.results import Basis, Notice, about, fingerprint
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import MONTH_S, moment, percent
+from gpuplan.core.units import HOUR_S, MONTH_S, moment, percent
 from gpuplan.planning.case import Candidate, Case, Workload
 from gpuplan.planning.decision import ConfigResult, PoolResult, Rejected
 
@@ -54,7 +54,8 @@ def size(case: Case) -> Sizing:
     observed = np.logical_and.reduce([load.observed for load in loads])
     if not observed.any():
         raise InputError("no bucket has data for every pool; give the pools the same period")
-    sizing = Sizing(grid, observed, Problem((), case.offers, case.headroom_gpus))
+    problem = Problem((), case.offers, case.headroom, grid.bucket_s, case.autoscaler, case.apis)
+    sizing = Sizing(grid, observed, problem)
     problems = Problems()
     for workload, load in zip(case.workloads, loads, strict=True):
         with problems.at(f"pools.{workload.name}"):
@@ -109,7 +110,11 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         configs=results,
     )
     if busy.any():
-        pool = Pool(workload.name, tuple(configs), workload.offers)
+        rates = {
+            name: columns[name] * (HOUR_S / load.grid.bucket_s)
+            for name in columns.keys() & {"requests", "prompt_tokens", "output_tokens"}
+        }
+        pool = Pool(workload.name, tuple(configs), workload.offers, Rates(**rates))
         sizing.problem = replace(sizing.problem, pools=(*sizing.problem.pools, pool))
     else:
         sizing.warnings.append(Notice("idle_pool", f"{workload.name}: no load, so it gets no GPUs"))

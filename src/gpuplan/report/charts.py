@@ -9,7 +9,7 @@ from gpuplan.capacity.goodput import MixResult
 from gpuplan.core.load import Floats, runs
 from gpuplan.core.loadtest import METRIC_LABELS, Metric
 from gpuplan.core.units import DAY_S, HOUR_S, duration, money, percent
-from gpuplan.planning.decision import Decision, Ownership
+from gpuplan.planning.decision import Decision, Holding
 
 Spec = dict[str, Any]
 
@@ -53,14 +53,14 @@ def demand_chart(decision: Decision) -> str | None:
     bands, colours, level = [], {}, np.zeros_like(curves.load_gpus)
     held: list[tuple[str, Floats | int, str]] = [
         (
-            f"{name}: {gpus:,} {decision.offers[name].gpu}, {decision.offers[name].kind}",
+            f"{name}: {gpus:,} {decision.gpu_offers[name].gpu}, {decision.gpu_offers[name].kind}",
             gpus,
             _FIXED[i % 3],
         )
         for i, (name, gpus) in enumerate(best.fixed_gpus.items())
     ]
     held += [
-        (f"{name}: {decision.offers[name].gpu}, rented", gpus, _RENTED[i % 3])
+        (f"{name}: {decision.gpu_offers[name].gpu}, rented", gpus, _RENTED[i % 3])
         for i, (name, gpus) in enumerate(curves.elastic_gpus.items())
     ]
     for label, gpus, colour in held:
@@ -95,8 +95,8 @@ def demand_chart(decision: Decision) -> str | None:
     )
 
 
-def duration_chart(ownership: Ownership, gpu: str) -> str:
-    needed = ownership.needed_gpus
+def duration_chart(holding: Holding, gpu: str) -> str:
+    needed = holding.needed_gpus
     steps = np.flatnonzero(np.diff(needed, prepend=np.inf))
     steps = steps[:: -(-len(steps) // _MOST_POINTS)]
     rows = [{"x": int(index) / len(needed), "y": float(needed[index])} for index in steps]
@@ -110,24 +110,24 @@ def duration_chart(ownership: Ownership, gpu: str) -> str:
     y = _quantity("y", f"{gpu} GPUs", axis={"tickMinStep": 1})
     mark = {"type": "area", "interpolate": "step-after", "color": _FIXED[0], "fillOpacity": 0.35}
     layers = [_layer(rows, mark | {"line": {"color": _ACCENT}}, x=x, y=y)]
-    share = ownership.break_even_utilization
+    share = holding.break_even_utilization
     if share is not None and share <= 1:
         layers += _marker("x", x, share, f"Break-even {percent(share)}", flip=share > 0.7)
     return _draw(_HALF_WIDTH, *layers)
 
 
-def cost_chart(ownership: Ownership, currency: str) -> str:
-    rows = [{"x": gpus, "y": cost} for gpus, cost in ownership.costs]
+def cost_chart(holding: Holding, currency: str) -> str:
+    rows = [{"x": gpus, "y": cost} for gpus, cost in holding.costs]
     chosen = [
         row | {"label": f"{row['x']:,}: {money(row['y'], currency)}"}
         for row in rows
-        if row["x"] == ownership.chosen_gpus
+        if row["x"] == holding.chosen_gpus
     ]
     x = _quantity("x", "GPUs held", axis={"tickMinStep": 1, "format": ",d"})
     y = _quantity("y", f"Monthly cost, {currency}")
     dot = {"type": "point", "filled": True, "color": _ACCENT, "opacity": 1}
     label = {"type": "text", "dy": 18, "fontWeight": "bold", "color": _ALERT}
-    label["align"] = "center" if ownership.chosen_gpus > rows[-1]["x"] / 8 else "left"
+    label["align"] = "center" if holding.chosen_gpus > rows[-1]["x"] / 8 else "left"
     return _draw(
         _HALF_WIDTH,
         _layer(rows, {"type": "line", "color": _ACCENT}, x=x, y=y),

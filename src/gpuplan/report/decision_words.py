@@ -7,7 +7,12 @@ from gpuplan.planning.decision import Commitment, ConfigResult, Decision, Option
 from gpuplan.planning.options import in_words
 from gpuplan.report.layout import sentence
 
-_STRATEGIES = {"elastic": "All rented", "fixed": "All fixed", "hybrid": "Hybrid"}
+_STRATEGIES = {
+    "elastic": "All rented",
+    "fixed": "All fixed",
+    "hybrid": "Hybrid",
+    "api": "Hosted API",
+}
 _NONE = "-"
 
 
@@ -15,14 +20,18 @@ def headline(decision: Decision) -> str:
     best, currency = decision.best, decision.currency
     if best is None:
         return decision.why_no_answer or ""
-    fleet = sentence(in_words(decision.offers.values(), best.fixed_gpus, best.peak_elastic_gpus))
+    offers = decision.gpu_offers.values()
+    fleet = sentence(
+        in_words(offers, best.fixed_gpus, best.peak_elastic_gpus, best.rentals, best.strategy)
+    )
     estimated = "an estimated " * (best.basis == "estimated")
     text = f"{fleet} for {estimated}{money(best.monthly_cost, currency)} a month"
     by_term: dict[object, list[Commitment]] = {}
-    for commitment in best.commitments:
+    for commitment in filter(lambda c: not c.held, best.commitments):
         by_term.setdefault(commitment.term_s or commitment.kind, []).append(commitment)
     parts = [_committed(alike, currency) for alike in by_term.values()]
-    text += f", committing {listed(parts, len(parts)) or 'nothing'}"
+    nothing = "nothing" + " more" * bool(best.commitments)
+    text += f", committing {listed(parts, len(parts)) or nothing}"
     today = decision.current
     if today is not None and today.monthly_saving is not None and today.saving_share is not None:
         change = "saves" if today.monthly_saving >= 0 else "adds"
@@ -81,20 +90,30 @@ def option_rows(decision: Decision) -> list[list[str]]:
             return f"up to {option.peak_elastic_gpus[name]:,}"
         return f"{option.fixed_gpus[name]:,}" if name in option.fixed_gpus else _NONE
 
+    def name(option: Option) -> str:
+        held = option.strategy == "elastic" and option.fixed_gpus
+        label = "Held and rented" if held else _STRATEGIES[option.strategy]
+        return label + " (best)" * (option is decision.best)
+
     rows = [
-        ["", *(_STRATEGIES[o.strategy] + " (best)" * (o is decision.best) for o in options)],
+        ["", *map(name, options)],
         row("Monthly cost", lambda o: o.monthly_cost, cash),
         ["Goodput is", *("estimated" if o.basis == "estimated" else _NONE for o in options)],
         row("Per million requests", lambda o: o.cost_per_million_requests, cash),
         row("Per million output tokens", lambda o: o.cost_per_million_output_tokens, cash),
         *(
             [f"GPUs from {name}", *(holding(name, option) for option in options)]
-            for name in decision.offers
+            for name in decision.gpu_offers
         ),
+        row("Above ideal scaling", _above_ideal, cash),
         row("Shape utilization of fixed GPUs", lambda o: o.shape_utilization, percent),
         row("Break-even utilization", lambda o: o.break_even_utilization, percent),
     ]
     return [cells for cells in rows if set(cells[1:]) != {_NONE}]
+
+
+def _above_ideal(option: Option) -> float | None:
+    return sum(terms.scaling_monthly_cost for terms in option.renting.values()) or None
 
 
 def config_rows(decision: Decision) -> list[list[str]]:

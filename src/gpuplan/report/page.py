@@ -2,9 +2,9 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gpuplan.core.units import figure, money
+from gpuplan.core.units import money
 from gpuplan.planning.decision import Decision
-from gpuplan.report import charts
+from gpuplan.report import bill_words, charts
 from gpuplan.report import decision_words as words
 
 
@@ -17,7 +17,6 @@ def page(decision: Decision) -> str:
         lstrip_blocks=True,
     )
     environment.filters["money"] = lambda amount: money(amount, decision.currency, cents=True)
-    environment.filters["figure"] = figure
     tested = [
         (f"{pool_name}.{name}", config, pool.slo)
         for pool_name, pool in decision.pools.items()
@@ -25,4 +24,6 @@ def page(decision: Decision) -> str:
         if config.mixes and pool.slo is not None
     ]
     template = environment.get_template("decision.html")
-    return template.render(decision=decision, words=words, charts=charts, tested=tested)
+    return template.render(
+        decision=decision, words=words, bill_words=bill_words, charts=charts, tested=tested
+    )

@@ -17,7 +17,7 @@ from gpuplan.planning.breakeven import Breakeven
 from gpuplan.planning.compare import Comparison
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.traffic import TrafficSummary
-from gpuplan.report import calculators
+from gpuplan.report import bill_words, calculators
 from gpuplan.report import decision_words as words
 from gpuplan.report.layout import Text, paragraph, sentence, table
 
@@ -42,8 +42,12 @@ def text(result: Result) -> Text:
 def _decision(decision: Decision) -> Text:
     title = f"{decision.title}. " if decision.title else ""
     body = [paragraph(words.headline(decision)), paragraph(title + words.grounds(decision))]
+    if decision.explanation is not None:
+        return Text([*body, "", *bill_words.explanation(decision, decision.explanation)], [])
     if decision.options:
         body += ["", *table(words.option_rows(decision))]
+    if notes := bill_words.notes(decision):
+        body += ["", *_first([paragraph(note, "", "  ") for note in notes], _MOST_ROWS)]
     body += ["", *_first(table(words.config_rows(decision), left=(0, 1, 3)), 2 * _MOST_ROWS)]
     if decision.rejected:
         entries = [paragraph(f"{r.name}: {r.reason}", "  ", "    ") for r in decision.rejected]

@@ -35,6 +35,10 @@ offers:
   reserve-h100: {kind: committed, gpu: H100-SXM, price_per_gpu_hour: 3.10, gpus_per_node: 8, term: 1y}
   cloud-h100:   {kind: on_demand, gpu: H100-SXM, price_per_gpu_hour: 4.50, warm_minimum_gpus: 2}
   cloud-a100:   {kind: on_demand, gpu: A100-SXM-80GB, price_per_gpu_hour: 2.40, gpus_per_node: 2}
+  # Further terms, each optional (see docs/billing.md):
+  #   held: {gpus: 8, remaining: 5mo}       on a committed or owned offer
+  #   startup_delay: 5m                     on a rented one
+  #   ownership: {node_price: 250000, life: 4y, ...}    in place of an owned price
 
 # Spare GPUs of each type that you own or commit to. They are paid for and serve nothing.
 policy: {headroom_gpus: 1}

@@ -1,0 +1,59 @@
+"""A plan's offers, and prices that look like a slip between a GPU and a node."""
+
+from collections.abc import Callable, Iterator
+from statistics import median
+
+from gpuplan.core.errors import InputError, Problems
+from gpuplan.core.offers import Offer
+from gpuplan.core.results import Notice
+from gpuplan.core.units import money, plural
+from gpuplan.hardware.catalog import Catalog, example_prices
+from gpuplan.hardware.names import gpu_key
+from gpuplan.planfile.document import Document
+from gpuplan.planfile.schema import Plan
+
+_NEAR_USD = ("USD", "EUR", "GBP", "CHF")
+_ANY_CARD_USD = (0.1, 20.0)  # wider than the example prices of all cards together
+_HOURS_OF_RENT = (1_500, 40_000)  # what a GPU's purchase price plausibly amounts to
+
+
+def read_offers(
+    plan: Plan, document: Document, gpu_name: Callable[[str], str], problems: Problems
+) -> tuple[Offer, ...]:
+    specs = {name: spec for name, spec in plan.offers.items() if spec.kind != "api"}
+    for name, spec in specs.items():
+        with problems.at(document.place("offers", name, "fallback")):
+            if spec.fallback and gpu_name(other := specs[spec.fallback].gpu) != gpu_name(spec.gpu):
+                raise InputError(f"rents {other}; name an offer for {spec.gpu}")
+    return tuple(spec.offer(name, gpu_name(spec.gpu), specs) for name, spec in specs.items())
+
+
+def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Iterator[Notice]:
+    for offer in offers:
+        card = gpu_key(catalog, offer.gpu)
+        examples = [
+            example.price_per_gpu_hour
+            for example in example_prices()
+            if plan.currency in _NEAR_USD and example.gpu.casefold() == card
+        ]
+        peers = [o.price_per_gpu_hour for o in offers if o.gpu == offer.gpu and o is not offer]
+        low, high = _ANY_CARD_USD if plan.currency in _NEAR_USD else (0.0, float("inf"))
+        if examples:
+            low, high = min(examples) / 3, max(1.5 * max(examples), 2.5 * median(examples))
+        elif peers:
+            low, high = max(low, min(peers) / 4), min(high, 5 * max(peers))
+        price, node = offer.price_per_gpu_hour, f"a node of {plural(offer.gpus_per_node, 'GPU')}"
+        per_node = bool(plan.offers[offer.name].price_per_node_hour)
+        if offer.ownership is not None:
+            price = offer.ownership.node_price / offer.gpus_per_node
+            per_node, unit, key = True, "a GPU", "node_price"
+            low, high = (h * median(examples) for h in _HOURS_OF_RENT) if examples else (0, price)
+        else:
+            unit, key = "a GPU-hour", "price_per_node_hour"
+        cash = f"{offer.name}: {money(price, plan.currency)} {unit}"
+        if price > high:
+            fix = "check gpus_per_node" if per_node else f"if so, give {key} and gpus_per_node"
+            yield Notice("price_looks_per_node", f"{cash} looks like a whole node's price; {fix}")
+        elif price < low and per_node and offer.gpus_per_node > 1:
+            message = f"{cash} is very low; {key} is for {node}, and looks like one GPU's price"
+            yield Notice("price_looks_per_gpu", message)

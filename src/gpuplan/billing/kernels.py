@@ -1,0 +1,94 @@
+"""The two billing loops that must go step by step. Import this late: numba is slow to load."""
+
+import math
+
+import numba
+import numpy as np
+
+from gpuplan.core.load import Floats
+
+_MOST_RUNS_JOINED = 500  # keeps the search linear; it can add one rounding in this many runs
+
+
+@numba.njit(cache=True)
+def hpa_replicas(
+    load: Floats,
+    fixed: Floats,
+    most: Floats,
+    least: float,
+    target: float,
+    tolerance: float,
+    window_s: float,
+    bucket_s: float,
+    loop_s: float,
+) -> tuple[Floats, Floats]:
+    """When Kubernetes' HPA changes a pool's rented replicas, and to how many.
+
+    The pool's `load`, and the `fixed` capacity that serves it first, are per bucket and in rented
+    replicas at goodput. At each turn of its loop the rule sees the load just before. Turns at
+    which nothing can change are skipped.
+    """
+    turns, window = math.ceil(len(load) * bucket_s / loop_s), max(math.ceil(window_s / loop_s), 1)
+    times_s, replicas = np.empty(turns + 1), np.empty(turns + 1)
+    # The window's recommendations that no later one has reached, and when each was last made.
+    highs, made = np.empty(turns), np.empty(turns)
+    now = min(max(float(math.ceil(load[0] / target - fixed[0] - 1e-9)), least), most[0])
+    times_s[0], replicas[0], highs[0], made[0] = 0.0, now, now, 0
+    changes, first, last, turn = 1, 0, 1, 1
+    while turn < turns:
+        position = turn * loop_s / bucket_s
+        seen, bucket = math.ceil(position) - 1, min(int(position), len(load) - 1)
+        needed, current = load[seen] / target, now + fixed[seen]
+        wanted = max(float(math.ceil(needed - fixed[seen] - 1e-9)), 0.0)
+        if current == 0:
+            wanted = min(wanted, 1.0)
+        elif abs(needed / current - 1) <= tolerance + 1e-9:
+            wanted = now
+        while last > first and highs[last - 1] <= wanted:
+            last -= 1
+        highs[last], made[last] = wanted, turn
+        last += 1
+        while made[first] <= turn - window:
+            first += 1
+        new = min(now, highs[first])
+        if wanted > now:
+            new = min(wanted, now + max(4, int(current)))
+        new = min(max(new, least), most[bucket])
+        if new != now:
+            times_s[changes], replicas[changes], now = turn * loop_s, new, new
+            changes, turn = changes + 1, turn + 1
+            continue
+        until = (seen + 1) * bucket_s / loop_s
+        if first < last - 1:
+            until = min(until, made[first] + window)
+        turn = max(int(until), turn + 1)
+        made[last - 1] = turn - 1
+    return times_s[:changes], replicas[:changes]
+
+
+@numba.njit(cache=True)
+def least_billed_s(
+    nodes: Floats,
+    starts_s: Floats,
+    ends_s: Floats,
+    increment_s: float,
+    minimum_s: float,
+    span_s: float,
+) -> float:
+    """The least time billed for runs in order of node and time, if a node may stay up between."""
+    least_s = np.zeros(len(nodes) + 1)  # for the runs before each
+    for last in range(len(nodes)):
+        best_s = math.inf
+        for first in range(last, max(last - _MOST_RUNS_JOINED, -1), -1):
+            if nodes[first] != nodes[last]:
+                break
+            up_s = ends_s[last] - starts_s[first]
+            if increment_s:
+                up_s = np.ceil(up_s / increment_s - 1e-9) * increment_s
+            billed_s = min(max(up_s, minimum_s), span_s - starts_s[first])
+            best_s = min(best_s, least_s[first] + billed_s)
+            # Joining still earlier runs saves at most one rounding.
+            if least_s[first] + ends_s[last] - ends_s[first - 1] > best_s + minimum_s + increment_s:
+                break
+        least_s[last + 1] = best_s
+    return float(least_s[-1])

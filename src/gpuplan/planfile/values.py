@@ -1,0 +1,80 @@
+"""The kinds of value that a plan holds, each read from its text."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+
+from gpuplan.core import units
+from gpuplan.core.errors import InputError, one_of, shown
+from gpuplan.readers.files import Source, find
+
+
+def _used_share(value: object) -> float:
+    if (share := units.parse_share(value)) == 0:
+        raise InputError("must be above zero; write it like 80%")
+    return share
+
+
+def _bucket_s(value: object) -> float:
+    if (seconds := units.parse_duration_s(value)) < 1:
+        raise InputError(f"{shown(value)} is under a second; for minutes, write it like 5m")
+    return seconds
+
+
+def _latency_s(value: object) -> float:
+    seconds = units.parse_duration_s(value)
+    if str(value).endswith("m") and seconds >= 600:
+        raise InputError(
+            f"{shown(value)} is in minutes; write {value}s, or {value}in if you mean that"
+        )
+    return seconds
+
+
+def _term_s(value: object) -> float:
+    if (seconds := units.parse_duration_s(value)) < units.DAY_S:
+        raise InputError(f"{shown(value)} is under a day; for months, write it like 48mo")
+    return seconds
+
+
+def _delay_s(value: object) -> float:
+    if (seconds := units.parse_delay_s(value)) > units.DAY_S:
+        raise InputError(f"{shown(value)} is over a day; for minutes, write it like 10m")
+    return seconds
+
+
+def _files(value: object, info: ValidationInfo) -> list[Source]:
+    patterns = as_list(value)
+    if not all(isinstance(pattern, str | Path) and str(pattern).strip() for pattern in patterns):
+        raise InputError("must be a file, a folder, a glob, or a list of them")
+    return find(patterns, (info.context or {}).get("base", Path()))
+
+
+def as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def choice(choices: Collection[str]) -> Callable[[object], str]:
+    return lambda value: one_of(value, choices)
+
+
+DurationS = Annotated[float, BeforeValidator(units.parse_duration_s)]
+LatencyS = Annotated[float, BeforeValidator(_latency_s)]
+BucketS = Annotated[float, BeforeValidator(_bucket_s)]
+TermS = Annotated[float, BeforeValidator(_term_s)]
+DelayS = Annotated[float, BeforeValidator(_delay_s)]
+Share = Annotated[float, BeforeValidator(units.parse_share)]
+Amount = Annotated[float, BeforeValidator(units.parse_amount)]
+Positive = Annotated[float, BeforeValidator(units.parse_positive)]
+Count = Annotated[int, BeforeValidator(units.parse_count)]
+Size = Annotated[int, BeforeValidator(units.parse_size)]
+Tokens = Annotated[int, BeforeValidator(units.parse_tokens)]
+UsedShare = Annotated[float, BeforeValidator(_used_share)]
+Currency = Annotated[str, BeforeValidator(units.parse_currency)]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
+Files = Annotated[list[Source], PlainValidator(_files)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)

@@ -1,0 +1,170 @@
+"""Everything that a decision takes as given, defaults included."""
+
+from collections.abc import Iterator
+
+from gpuplan.billing.autoscaler import LOOP_S
+from gpuplan.core.fleet import Autoscaler, Headroom, Problem
+from gpuplan.core.offers import HostedApi, Interruptions, Offer, Ownership
+from gpuplan.core.results import Notice, about
+from gpuplan.core.units import MONTH_HOURS, duration, figure, money, percent, plural, term
+from gpuplan.planning.case import Case
+from gpuplan.planning.sizing import Sizing
+
+IDEAL_SCALING = Notice(
+    "ideal_scaling",
+    "Rented GPUs follow demand exactly, with no start-up delay, so their cost is a lower bound.",
+)
+
+
+def excluded(problem: Problem) -> tuple[str, ...]:
+    delay = any(not o.fixed and not o.startup_delay_s for o in problem.offers)
+    rest = ("traffic growth", "price changes", "failures", "any cost not in the prices")
+    return ("start-up delay",) * delay + rest
+
+
+def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
+    problem = sizing.problem
+    yield from case.assumptions
+    yield Notice(
+        "month",
+        f"A month is 730 hours at the mean cost of the {plural(sizing.observed.sum(), 'bucket')} "
+        f"of {duration(sizing.grid.bucket_s)} observed, in {case.currency}.",
+    )
+    elastic = [offer for offer in case.offers if not offer.fixed]
+    ideal = [o for o in elastic if not o.startup_delay_s and not problem.autoscales(o)]
+    if ideal and ideal == elastic:
+        yield IDEAL_SCALING
+    elif ideal:
+        yield from about(", ".join(offer.name for offer in ideal), [IDEAL_SCALING])
+    if problem.autoscaler is not None:
+        yield _autoscaler(problem.autoscaler)
+    yield Notice("even_routing", "Load spreads evenly over replicas, and their goodputs add up.")
+    if any(config.mixes for pool in sizing.pools.values() for config in pool.configs.values()):
+        yield Notice(
+            "low_end", "Load tests ran on one replica; the low end of each bracket is used."
+        )
+    if any(offer.fixed for offer in case.offers):
+        yield Notice("headroom", f"Each GPU type held as fixed keeps {_spares(case.headroom)}.")
+    for offer in case.offers:
+        terms = _fixed(offer, case.currency) if offer.fixed else _elastic(problem, offer)
+        yield from about(offer.name, terms)
+    for api in case.apis:
+        yield from about(api.name, [_api(api)])
+    if len(problem.pools) > 1:
+        yield Notice(
+            "pool_costs",
+            "Pools share each offer's idle and standby cost by the GPU-hours that they use of it. "
+            "What sharing saves is found with nothing held and no caps.",
+        )
+    yield from sizing.assumptions
+    for workload in case.workloads:
+        message = (
+            f"Traffic is multiplied by {workload.traffic_factor:g}, and by a burst factor of "
+            f"{workload.burst_factor:g} for sizing."
+        )
+        yield from about(workload.name, (Notice("factors", message), *workload.traffic.assumptions))
+
+
+def _spares(headroom: Headroom) -> str:
+    if headroom.share:
+        return f"spares of {percent(headroom.share)} of the GPUs that may serve, rounded up"
+    if headroom.replicas:
+        return f"{plural(headroom.replicas, 'spare replica')} of its largest config"
+    return plural(headroom.gpus, "spare GPU") if headroom.gpus else "no spares"
+
+
+def _autoscaler(rule: Autoscaler) -> Notice:
+    target = f"the cheapest target from {rule.targets[-1]:.0%} to {rule.targets[0]:.0%}"
+    target = f"a target of {rule.target:.0%}" if rule.target else target
+    return Notice(
+        "autoscaler",
+        f"On-demand and spot replicas follow the HPA rule every {duration(LOOP_S)}, on each "
+        f"pool's load over all its replicas, at {target} of goodput, with a tolerance of "
+        f"{percent(rule.tolerance)} and a scale-down window of "
+        f"{_time(rule.scale_down_window_s)}. An empty node is released after "
+        f"{_time(rule.node_release_delay_s)}. Up to {percent(rule.max_missed_share)} of each "
+        "pool's load may be missed; it is not queued or retried.",
+    )
+
+
+def _fixed(offer: Offer, currency: str) -> Iterator[Notice]:
+    if offer.ownership is not None:
+        yield _ownership(offer.ownership, currency)
+    if offer.upfront_per_node:
+        yield Notice(
+            "upfront", "The upfront part is spread evenly over the term, with no interest."
+        )
+    if (held := offer.held) is not None:
+        until = (
+            "with no end stated" if held.remaining_s is None else f"for {term(held.remaining_s)}"
+        )
+        more = "no more" if offer.cap_gpus == held.gpus else "more"
+        yield Notice(
+            "held",
+            f"{plural(held.gpus, 'GPU')} are paid for in every option, at "
+            f"{money(held.price_per_gpu_hour, currency)} a GPU-hour, {until}. At "
+            f"{money(offer.price_per_gpu_hour, currency)}, they can be renewed and {more} added.",
+        )
+
+
+def _ownership(owned: Ownership, currency: str) -> Notice:
+    monthly = sum(cost.per_month for cost in owned.monthly_costs)
+    return Notice(
+        "ownership",
+        f"A node costs {money(owned.node_price, currency)} over {term(owned.life_s)}, with a "
+        f"residual of {percent(owned.residual)} and a discount rate of "
+        f"{percent(owned.discount_rate)}. It draws {figure(owned.node_power_kw)} kW in every hour "
+        f"at a PUE of {owned.pue:g}, and {money(monthly, currency)} a month covers space, staff "
+        "and support.",
+    )
+
+
+def _elastic(problem: Problem, offer: Offer) -> Iterator[Notice]:
+    delay = _time(offer.startup_delay_s)
+    if problem.autoscales(offer):
+        zero = "from none, the first load starts one" if offer.scale_to_zero else "one always stays"
+        yield Notice("startup", f"A new replica is billed for {delay} before it serves; {zero}.")
+    elif offer.startup_delay_s:
+        yield Notice(
+            "startup",
+            f"Each node starts {delay} before it is needed, as if demand were known, so its cost "
+            "is a lower bound.",
+        )
+    if offer.kind == "serverless":
+        yield Notice(
+            "serverless",
+            f"A replica is billed for each whole bucket that needs it, and for "
+            f"{_time(offer.idle_timeout_s)} after. Only a rise between buckets meets a cold start.",
+        )
+    if offer.billing_increment_s or offer.billing_minimum_s:
+        yield Notice("rounding", "A node stays up between needs wherever that is billed less.")
+    if offer.interruptions is not None:
+        yield _spot(offer.interruptions)
+
+
+def _spot(spot: Interruptions) -> Notice:
+    fallback = "Spot capacity is there again at once."
+    if spot.fallback is not None:
+        fallback = (
+            f"It then runs for {_time(spot.fallback_time_s)} at the price of {spot.fallback}, "
+            "whose other terms do not apply."
+        )
+    return Notice(
+        "interruptions",
+        f"A node is interrupted {figure(spot.per_node_hour * MONTH_HOURS)} times a month, and pays "
+        f"again for {_time(spot.lost_work_s)} of work and for its start-up. {fallback}",
+    )
+
+
+def _api(api: HostedApi) -> Notice:
+    overflow = "may take" if api.overflow else "takes all the traffic or none, and never"
+    return Notice(
+        "hosted_api",
+        "Model quality is not compared, nor latency or rate limits. Token counts are taken to be "
+        f"the same, with {percent(api.cached_share)} of prompt tokens cached. It {overflow} what "
+        "fixed GPUs leave.",
+    )
+
+
+def _time(seconds: float) -> str:
+    return duration(seconds) if seconds else "0 s"

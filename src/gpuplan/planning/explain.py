@@ -1,0 +1,100 @@
+"""One bucket's arithmetic, from requests to money."""
+
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+
+from gpuplan.billing.bill import bill
+from gpuplan.core.errors import InputError, shown
+from gpuplan.core.fleet import Pool, Problem
+from gpuplan.core.load import Floats
+from gpuplan.core.units import HOUR_S, moment, parse_amount, parse_delay_s
+from gpuplan.planning.decision import BucketPart, Explanation, PoolBucket
+from gpuplan.planning.search import Priced
+from gpuplan.planning.sizing import Sizing
+
+
+def bucket_at(sizing: Sizing, time: str) -> int:
+    """A time's position among the observed buckets."""
+    grid = sizing.grid
+    if time.strip().lower() == "peak":
+        needs = [pool.configs[0].gpus for pool in sizing.problem.pools if pool.configs]
+        return int(np.sum(needs, axis=0).argmax())
+    start_s, end_s = (edge * grid.bucket_s for edge in (grid.first, grid.first + grid.count))
+    span = f"from {moment(start_s, grid.dated)} to {moment(end_s, grid.dated)}"
+    if (time_s := _time_s(time, grid.dated)) is None:
+        example = moment(start_s, True) if grid.dated else f"{start_s:.0f}s"
+        raise InputError(f"{shown(time)} is not understood; write peak, or a time like '{example}'")
+    index = math.floor(time_s / grid.bucket_s) - grid.first
+    if not 0 <= index < grid.count:
+        raise InputError(f"{shown(time)} is outside the traffic; give a time {span}")
+    if not sizing.observed[index]:
+        raise InputError(f"{shown(time)} is in a gap, which is not billed; give another time")
+    return int(sizing.observed[:index].sum())
+
+
+def _time_s(time: str, dated: bool) -> float | None:
+    with suppress(ValueError):
+        if dated:
+            when = datetime.fromisoformat(time.strip().upper().removesuffix("UTC").strip())
+            return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+        return parse_delay_s(time.replace(",", ""))
+    with suppress(InputError):  # seconds, as a file's time column has them
+        return parse_amount(time)
+    return None
+
+
+def explain(sizing: Sizing, best: Priced, index: int) -> Explanation:
+    problem = sizing.problem
+    billed = bill(best.schedule, problem.offers, problem.bucket_s / HOUR_S, slice(index, index + 1))
+    return Explanation(
+        start_s=float(sizing.grid.starts_s[sizing.observed][index]),
+        dated=sizing.grid.dated,
+        pools={
+            pool.name: _pool(problem, pool, sizing.pools[pool.name].burst_factor, best, index)
+            for pool in problem.pools
+        },
+        lines=billed.lines,
+        cost=billed.cost,
+    )
+
+
+def _pool(
+    problem: Problem, pool: Pool, burst_factor: float, best: Priced, index: int
+) -> PoolBucket:
+    def total(per_hour: Floats | None) -> float | None:
+        return None if per_hour is None else float(per_hour[index]) * problem.bucket_s / HOUR_S
+
+    requests, schedule, parts = total(pool.rates.requests), best.schedule, []
+    for part in schedule.serving:
+        if part.pool.name == pool.name and part.replicas[index]:
+            needed = float(part.config.replicas[index])
+            goodput_rps = requests * burst_factor / problem.bucket_s / needed if requests else None
+            parts.append(
+                BucketPart(
+                    part.offer.name,
+                    float(part.share[index]),
+                    part.config.name,
+                    goodput_rps,
+                    needed,
+                    int(part.replicas[index]),
+                    int(part.gpus[index]),
+                )
+            )
+    parts += [
+        BucketPart(hosted.api.name, float(hosted.share[index]))
+        for hosted in schedule.hosted
+        if hosted.pool.name == pool.name and hosted.share[index]
+    ]
+    missed = (
+        s.missed[pool.name][index] for s in schedule.scaling.values() if pool.name in s.missed
+    )
+    return PoolBucket(
+        requests,
+        total(pool.rates.prompt_tokens),
+        total(pool.rates.output_tokens),
+        tuple(parts),
+        float(sum(missed)),
+    )

@@ -1,0 +1,37 @@
+"""Sending all traffic to hosted APIs."""
+
+import itertools
+
+import numpy as np
+
+from gpuplan.billing.bill import bill
+from gpuplan.billing.schedule import Hosted, Schedule
+from gpuplan.core.fleet import Fleet, Pool, Problem, Rental
+from gpuplan.planning.search import Priced
+
+
+def all_hosted(problem: Problem) -> Priced | None:
+    """Each pool on one API, beside whatever is held. None if some pool may use none."""
+    ways = [_by_cost_of_use(problem, pool) for pool in problem.pools]
+    if not all(ways):
+        return None
+    # Pools are tied only by monthly fees, so try shutting each set of the APIs that charge one.
+    with_fee = [api for api in problem.apis if any(cost.per_month for cost in api.costs)]
+    picks = [
+        tuple(min(way, key=lambda part: part.api in shut) for way in ways)
+        for count in range(len(with_fee) + 1)
+        for shut in itertools.combinations(with_fee, count)
+    ]
+    hosted = min(picks, key=lambda parts: bill(Schedule(hosted=parts), ()).cost)
+    rentals = {part.pool.name: Rental(part.api.name, None) for part in hosted}
+    schedule = Schedule(problem.least_gpus, hosted=hosted)
+    return Priced.of(problem, Fleet(problem.least_gpus, rentals), schedule)
+
+
+def _by_cost_of_use(problem: Problem, pool: Pool) -> list[Hosted]:
+    def cost(part: Hosted) -> float:
+        lines = bill(Schedule(hosted=(part,)), ()).lines
+        return sum(line.cost for line in lines if line.unit != "month")
+
+    parts = [Hosted(pool, api, np.ones_like(pool.rates.tokens)) for api in problem.apis_for(pool)]
+    return sorted(parts, key=cost)

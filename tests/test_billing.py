@@ -1,0 +1,267 @@
+"""Each billing term, worked by hand."""
+
+import pytest
+from helpers import BUY, CLOUD, codes, hourly, refusal, table
+
+PARTS = {
+    "node_price": 250000,
+    "life": "4y",
+    "residual": "10%",
+    "discount_rate": "8%",
+    "node_power_kw": 8.5,
+    "pue": 1.3,
+    "price_per_kwh": 0.12,
+    "monthly_cost_per_node": 1500,
+}
+NODE = {"kind": "owned", "gpu": "H100", "gpus_per_node": 8}
+SIGNED = {"kind": "committed", "gpu": "H100", "price_per_gpu_hour": 3, "term": "1y"}
+SPOT = {"kind": "spot", "gpu": "H100", "price_per_gpu_hour": 2}
+API = {"kind": "api", "price_per_million_input_tokens": 1, "price_per_million_output_tokens": 4}
+
+
+def items(option):
+    """The bill's lines for one hour."""
+    return pytest.approx({line.item: line.cost / 730 for line in option.lines})
+
+
+@pytest.fixture
+def tokens(write):
+    """A pool with these requests an hour, of 1,000 and 250 tokens; a replica does 3,600."""
+
+    def tokens(requests, name="chat", **more):
+        rows = [(i * 3600, n, n * 1000, n * 250) for i, n in enumerate(requests)]
+        write(f"{name}.csv", table("timestamp,requests,prompt_tokens,output_tokens", rows))
+        configs = {"h100": {"gpu": "H100", "goodput_rps": 1}}
+        return {name: {"traffic": f"{name}.csv", "configs": configs} | more}
+
+    return tokens
+
+
+def test_ownership_from_its_parts(decide, demand):
+    decision = decide(demand([8, 8]), {"buy": NODE | {"ownership": PARTS}})
+    # 1.08^4 = 1.36048896; the tables' capital recovery factor for 8% and 4 years is 0.3019208.
+    capital = (250000 - 25000 / 1.36048896) * 0.3019208 / 8760
+    assert items(decision.best) == {"capital": capital, "power": 1.326, "monthly_cost": 1500 / 730}
+    price = decision.to_dict()["offers"]["buy"]["price_per_gpu_hour"]
+    assert price == pytest.approx((capital + 1.326 + 1500 / 730) / 8)
+    assert not codes(decision) & {"no_staff_cost", "no_power_cost", "price_looks_per_node"}
+
+
+def test_with_no_discount_capital_is_spread_evenly_and_free_staff_is_warned_of(decide, demand):
+    parts = {"node_price": 262800, "life": "3y", "monthly_cost_per_node": {"colocation": 730}}
+    decision = decide(demand([8, 8]), {"buy": NODE | {"ownership": parts}})
+    assert items(decision.best) == {"capital": 10, "colocation": 1}
+    assert {"no_staff_cost", "no_power_cost"} <= codes(decision)
+
+
+def test_lenovos_break_even_hours(decide, demand):
+    parts = {"node_price": 833806, "life": "5y", "node_power_kw": 5.8, "price_per_kwh": 0.15}
+    offers = {
+        "buy": NODE | {"ownership": parts},
+        "cloud": NODE | {"kind": "on_demand", "price_per_node_hour": 98.32},
+        "one": NODE | {"kind": "committed", "price_per_node_hour": 77.43},
+        "three": NODE | {"kind": "committed", "price_per_node_hour": 53.95},
+        "gift": NODE | {"kind": "committed", "price_per_node_hour": 0.5},
+    }
+    hours = decide(demand([8, 8]), offers).break_even_hours["buy"]
+    assert [h and round(h) for h in hours.values()] == [8556, 10891, 15708, None]
+
+
+def test_an_upfront_part_is_spread_over_the_term(decide, demand):
+    offer = SIGNED | {"gpus_per_node": 2, "upfront_per_node": 8760}
+    assert items(decide(demand([2, 2]), {"signed": offer}).best) == {"gpus": 6, "upfront": 1}
+    prepaid = offer | {"price_per_gpu_hour": 0}
+    assert items(decide(demand([2, 2]), {"signed": prepaid}).best) == {"gpus": 0, "upfront": 1}
+
+
+def test_a_reservation_is_paid_until_it_ends_and_then_renewed_in_part(decide, demand):
+    offers = {"cloud": CLOUD, "signed": SIGNED | {"held": {"gpus": 6, "remaining": "5mo"}}}
+    decision = decide(demand([2, 2, 4, 8]), offers)
+    assert hourly(decision) == {"elastic": 18 + 2, "hybrid": 21 + 1, "fixed": 24}
+    (held,) = decision.best.commitments
+    assert (held.held, held.total_cost) == (True, pytest.approx(18 * 730 * 5))
+    (renewal,) = decision.renewals
+    assert (renewal.renew_gpus, renewal.monthly_cost_after) == (2, pytest.approx((6 + 8) * 730))
+
+
+def test_what_is_bought_now_is_still_there_when_a_contract_ends(decide, demand):
+    offers = {
+        "signed": SIGNED | {"held": {"gpus": 1, "remaining": "5mo"}, "price_per_gpu_hour": 1},
+        "buy": BUY | {"term": "3y"},
+    }
+    offers["signed"]["max_gpus"] = 1
+    offers["buy"]["gpus_per_node"] = 4
+    (renewal,) = decide(demand([3, 3]), offers).renewals
+    assert (renewal.renew_gpus, renewal.fixed_gpus_after) == (0, {"buy": 4})
+
+
+def test_what_is_held_is_paid_even_if_no_pool_can_use_it(decide, demand):
+    offers = {"cloud": CLOUD, "old": SIGNED | {"gpu": "V100", "held": {"gpus": 2}}}
+    assert hourly(decide(demand([1, 1]), offers)) == {"elastic": 4 + 6}
+
+
+def test_hardware_already_bought_counts_at_its_running_cost(decide, demand):
+    parts = {"node_price": 262800, "life": "3y", "monthly_cost_per_node": {"staff": 730}}
+    decision = decide(demand([16, 16]), {"buy": NODE | {"ownership": parts, "held": {"gpus": 8}}})
+    assert items(decision.best) == {"held": 1, "capital": 10, "staff": 1}
+    assert "held_at_full_price" in codes(decide(demand([2, 2]), {"b": BUY | {"held": {"gpus": 1}}}))
+
+
+@pytest.mark.parametrize(
+    ("terms", "gpus", "minutes"),
+    [
+        # Two nodes start 10 minutes early; the time before the first bucket is free.
+        ({"startup_delay": "10m"}, [1, 0, 0, 0, 0, 2, 0], {"gpus": 15, "startup": 20}),
+        ({"startup_delay": "10m"}, [0, 1, 0, 1, 0, 0], {"gpus": 10, "startup": 5 + 5}),
+        ({"startup_delay": "90s"}, [0, 1, 3, 1, 0], {"gpus": 25, "startup": 3 * 1.5}),
+        ({"startup_delay": "0s"}, [0, 1, 0], {"gpus": 5}),
+        ({"billing_minimum": "20m"}, [0, 1, 0, 0, 0, 0, 0], {"gpus": 5, "rounding": 15}),
+        ({"billing_minimum": "20m"}, [0, 1, 0, 1, 0, 0, 0], {"gpus": 10, "rounding": 10}),
+        ({"billing_minimum": "1h"}, [1, 1, 1], {"gpus": 15}),
+        ({"billing_increment": "4m"}, [0, 1, 1, 0, 0], {"gpus": 10, "rounding": 2}),
+        (
+            {"billing_increment": "1m", "startup_delay": "90s"},
+            [0, 1, 0, 0],
+            {"gpus": 5, "startup": 1.5, "rounding": 0.5},
+        ),
+        ({"scale_to_zero": False}, [0, 2, 0], {"gpus": 20}),
+        ({"kind": "serverless", "idle_timeout": "1m"}, [0, 2, 0], {"gpus": 10, "idle_timeout": 2}),
+    ],
+)
+def test_the_minutes_that_a_rented_gpu_is_billed(decide, demand, terms, gpus, minutes):
+    best = decide(demand(gpus), {"cloud": CLOUD | terms}).best
+    assert items(best) == {item: 4 * count / (5 * len(gpus)) for item, count in minutes.items()}
+    assert best.elastic_gpu_hours["cloud"] == pytest.approx(best.monthly_cost / 4)
+
+
+def test_a_price_per_node_is_paid_for_whole_nodes(decide, demand):
+    offer = {"kind": "on_demand", "gpu": "H100", "price_per_node_hour": 36, "gpus_per_node": 8}
+    decision = decide(demand([1, 9]), {"cloud": offer})
+    assert hourly(decision) == {"elastic": 54}
+    assert decision.offers["cloud"].price_per_gpu_hour == 4.5
+
+
+def test_costs_per_request_fall_on_the_requests_that_an_offer_serves(decide, tokens):
+    costs = {"egress": {"per_request": 0.001}, "support": {"per_month": 365}}
+    offers = {"cloud": CLOUD | {"costs": costs}, "buy": BUY | {"max_gpus": 1}}
+    best = decide(tokens([3600, 9000]), offers).best
+    assert best.monthly_cost == pytest.approx((1.5 + 4 + 0.001 * 5400 / 2 + 0.5) * 730)
+    assert {line.item for line in best.lines} == {"gpus", "egress", "support"}
+
+
+def test_spot_pays_for_lost_work_restarts_and_its_fallback(decide, demand):
+    spot = SPOT | {"interruption_rate": "25%/h", "lost_work": "2m", "startup_delay": "4m"}
+    decision = decide(demand([1, 1]), {"cloud": CLOUD, "spot": spot | {"fallback": "cloud"}})
+    # In every five hours: four on spot, six minutes paid again, and one on the fallback.
+    assert items(decision.best) == {"gpus": 8 / 5, "interruptions": 0.2 / 5, "fallback": 4 / 5}
+    assert decision.best.renting["spot"].monthly_interruptions == pytest.approx(146)
+    assert "spot_without_fallback" in codes(decide(demand([1, 1]), {"spot": spot}))
+    assert "spot_uninterrupted" in codes(decide(demand([1, 1]), {"spot": SPOT}))
+
+
+def test_an_interruption_rate_is_for_its_stated_period(decide, demand):
+    best = decide(demand([1, 1]), {"spot": SPOT | {"interruption_rate": "18% per 30d"}}).best
+    assert best.renting["spot"].monthly_interruptions == pytest.approx(0.18 * 730 / 720)
+
+
+def test_the_requests_that_meet_a_cold_start(decide, tokens):
+    offer = CLOUD | {"kind": "serverless", "startup_delay": "6m"}
+    pools = tokens([0, 3600, 10800, 3600])
+    # A tenth of each hour: all 3,600 requests of the second, and 7,200 of the third.
+    decision = decide(pools, {"fn": offer})
+    assert decision.best.renting["fn"].cold_start_share == pytest.approx(1080 / 18000)
+    assert "cold_starts" in codes(decision)
+    warm = decide(pools, {"fn": offer | {"warm_minimum_gpus": 1}})
+    assert warm.best.renting["fn"].cold_start_share == pytest.approx(720 / 18000)
+
+
+def test_a_hosted_api_and_the_volume_at_which_self_hosting_wins(decide, tokens):
+    api = API | {"price_per_million_cached_tokens": 0.2, "cached_share": "50%"}
+    decision = decide(tokens([1000, 1000], burst_factor=1.2), {"cloud": CLOUD, "api": api})
+    assert decision.best.strategy == "api"
+    assert items(decision.best) == {"input_tokens": 0.5, "cached_tokens": 0.1, "output_tokens": 1}
+    # One GPU at $4 an hour carries 3,000 requests, and the API charges that for 2,500.
+    assert decision.api_break_even.monthly_requests == pytest.approx(2500 * 730, rel=0.006)
+    assert any("quality is not compared" in note.message for note in decision.assumptions)
+
+
+def test_overflow_goes_to_the_api_only_where_the_plan_allows(decide, tokens):
+    pools, buy = tokens([3600, 3600, 3600, 5400]), BUY | {"max_gpus": 1}
+    assert hourly(decide(pools, {"buy": buy, "api": API})) == {"api": 8.1}
+    decision = decide(pools, {"buy": buy, "api": API | {"overflow": True}})
+    assert hourly(decision) == {"hybrid": 1.5 + 0.9, "api": 8.1}
+    assert decision.best.hosted_shares == {"chat": pytest.approx(1 / 9)}
+
+
+def test_an_api_is_not_free_for_traffic_without_tokens(decide, pool):
+    decision = decide({"chat": pool([10, 10])}, {"cloud": CLOUD, "api": API})
+    assert hourly(decision) == {"elastic": 4}
+    assert "no tokens to price" in decision.rejected[0].reason
+
+
+@pytest.mark.parametrize(
+    ("policy", "gpus"),
+    [({"headroom_gpus": 1}, 11), ({"headroom_replicas": 2}, 14), ({"headroom_share": "25%"}, 13)],
+)
+def test_headroom_costs_money_and_serves_nothing(decide, pool, policy, gpus):
+    configs = {"tp2": {"gpu": "H100", "gpus_per_replica": 2, "goodput_rps": 10}}
+    best = decide({"chat": pool([10, 50], configs=configs)}, {"buy": BUY}, policy=policy).best
+    assert best.fixed_gpus == {"buy": gpus}
+    uses = best.fleet.serving_cost, best.fleet.idle_cost, best.fleet.headroom_cost
+    assert uses == pytest.approx((6 * 1095, 4 * 1095, (gpus - 10) * 1095))
+    assert best.fleet.shape_utilization == pytest.approx(6 / gpus)
+
+
+def test_each_pool_bears_its_share_and_sharing_saves_the_second_peak(decide, tokens):
+    pools = tokens([14400, 3600], "day") | tokens([0, 10800], "night")
+    decision = decide(pools, {"buy": BUY | {"gpus_per_node": 5}})
+    day, night = decision.best.pools.values()
+    assert (day.serving_cost, day.idle_cost) == pytest.approx((2.5 * 1095, 1095 * 5 / 8))
+    assert (day.shape_utilization, night.shape_utilization) == (2.5 / 4, 0.5)
+    assert night.cost_per_million_tokens == pytest.approx(7.5 * 3 / 8 / 6.75)
+    assert decision.sharing.monthly_saving == pytest.approx(5 * 1095)
+
+
+@pytest.mark.parametrize(
+    ("offer", "message"),
+    [
+        (CLOUD | {"price_per_node_hour": 32}, "two prices"),
+        (BUY | {"ownership": PARTS}, "two prices"),
+        ({"kind": "spot", "gpu": "H100"}, "price_per_gpu_hour: is missing"),
+        (CLOUD | {"price_per_gpu_hour": 0}, "above zero"),
+        (NODE | {"ownership": PARTS | {"pue": 0.9}}, "ownership.pue: '0.9' is not a PUE"),
+        (NODE | {"ownership": {"node_price": 1, "life": "4y", "node_power_kw": 8}}, "needs price_"),
+        (NODE | {"ownership": PARTS, "term": "3y"}, "differs from ownership.life"),
+        (NODE | {"ownership": PARTS, "held": {"gpus": 4}}, "not whole nodes of 8"),
+        (SIGNED | {"held": {"gpus": 4}, "max_gpus": 2}, "above max_gpus"),
+        (SIGNED | {"held": {"gpus": 4, "remaining": "5m"}}, "for months"),
+        (CLOUD | {"held": {"gpus": 4}}, "is for owned and committed offers"),
+        (CLOUD | {"startup_delay": "5mo"}, "over a day"),
+        (CLOUD | {"costs": {"egress": {"per_request": 1}}}, "counts no requests"),
+        (SPOT | {"interruption_rate": "15%"}, "needs its period"),
+        (SPOT | {"interruption_rate": "5%/h", "fallback": "offer"}, "must be an on_demand"),
+        ({"kind": "api", "price_per_million_input_tokens": 1}, "output_tokens: is missing"),
+    ],
+)
+def test_terms_that_cannot_be_right_are_refused(decide, demand, offer, message):
+    (problem,) = refusal(decide, demand([1, 1]), {"offer": offer}).splitlines()
+    assert message in problem
+
+
+@pytest.mark.parametrize(
+    ("terms", "code"),
+    [
+        ({"kind": "on_demand", "price_per_gpu_hour": 36}, "price_looks_per_node"),
+        ({"kind": "on_demand", "price_per_node_hour": 4.5}, "price_looks_per_gpu"),
+        (
+            {"kind": "on_demand", "price_per_node_hour": 36, "gpus_per_node": 1},
+            "price_looks_per_node",
+        ),
+        ({"ownership": PARTS | {"node_price": 30000}}, "price_looks_per_gpu"),
+        ({"ownership": PARTS | {"node_price": 300000}, "gpus_per_node": 1}, "price_looks_per_node"),
+        ({"kind": "on_demand", "price_per_node_hour": 98.32}, None),
+    ],
+)
+def test_a_node_price_that_looks_like_a_gpus_or_the_reverse(decide, demand, terms, code):
+    found = codes(decide(demand([1, 1]), {"offer": NODE | terms}))
+    assert {each for each in found if each.startswith("price_")} == {code} - {None}
