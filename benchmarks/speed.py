@@ -13,6 +13,15 @@ import numpy as np
 CASES = Path(__file__).resolve().parents[2] / "shared/cases"
 GPUPLAN = (sys.executable, "-m", "gpuplan")
 LOG_ROWS = 10_000_000
+AHEAD = (
+    "scenarios={doubled: {traffic_factor: 2}, outage: {failed_gpus: 2}}",
+    "horizon={length: 3y, discount_rate: 8%, rent_change: {low: -30%, mid: -15%, high: 0}}",
+    "horizon.traffic_growth={low: 0, mid: 30%, high: 80%}",
+    "offers.cloud.price_per_gpu_hour={low: 3, mid: 4.5, high: 6}",
+    "offers.buy={kind: owned, gpu: H100-SXM, lead_time: 3mo, ownership: {node_price: 35000,"
+    " life: 4y, node_power_kw: 1, price_per_kwh: 0.12, monthly_cost_per_node: 600}}",
+    "pools.chat.traffic_factor={low: 0.8, mid: 1, high: 1.3}",
+)
 
 
 def seconds(*command):
@@ -71,6 +80,8 @@ def main():
     if (week := CASES / "azure-week" / "plan.yaml").is_file():
         real = "--set", "policy.autoscaler=hpa", "--set", "offers.cloud.startup_delay=5m"
         report("decide azure-week, autoscaled", seconds(*GPUPLAN, "decide", week, *real), *imports)
+        ahead = [part for setting in AHEAD for part in ("--set", setting)]
+        report("decide azure-week, 3 years", seconds(*GPUPLAN, "decide", week, *ahead), *imports)
     with tempfile.TemporaryDirectory() as name:
         year = synthetic_year(Path(name))
         report(

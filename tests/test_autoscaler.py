@@ -110,7 +110,7 @@ def test_where_no_target_is_enough_the_answer_says_so(decide, demand):
     offers = {"cloud": CLOUD | {"startup_delay": "5m"}}
     decision = decide(demand([0, 4, 0]), offers, policy={"autoscaler": "hpa"})
     assert decision.best is None
-    assert "misses 100.0% of pool chat" in decision.nearest_miss
+    assert "misses 100% of pool chat" in decision.nearest_miss
     offers["cloud"]["warm_minimum_gpus"] = 4
     warm = decide(demand([0, 4, 0]), offers, policy={"autoscaler": "hpa"})
     assert warm.best.renting["cloud"].missed_share == 0

@@ -265,3 +265,29 @@ def test_terms_that_cannot_be_right_are_refused(decide, demand, offer, message):
 def test_a_node_price_that_looks_like_a_gpus_or_the_reverse(decide, demand, terms, code):
     found = codes(decide(demand([1, 1]), {"offer": NODE | terms}))
     assert {each for each in found if each.startswith("price_")} == {code} - {None}
+
+
+@pytest.mark.parametrize(
+    "offer",
+    [
+        NODE | {"ownership": PARTS | {"price_per_kwh": 12}},
+        NODE | {"ownership": PARTS, "gpus_per_node": 1},
+        API | {"price_per_million_output_tokens": 0.0000006},
+    ],
+)
+def test_a_figure_in_another_unit_is_warned_of(decide, tokens, offer):
+    assert "check_units" in codes(decide(tokens([1, 1]), {"cloud": CLOUD, "offer": offer}))
+
+
+def test_break_even_is_against_a_rent_that_the_fleet_could_pay(decide, demand):
+    offers = {"cloud": CLOUD, "buy": BUY, "spot": SPOT | {"price_per_gpu_hour": 1, "max_gpus": 1}}
+    decision = decide(demand([2, 2, 2, 9]), offers)
+    assert {option.break_even_utilization for option in decision.options} == {1.5 / 4, None}
+    assert "rents from only one offer" in decision.rejected[0].reason
+
+
+def test_commitments_give_the_cash_due_now_and_what_is_still_owed(decide, demand):
+    offer = SIGNED | {"upfront_per_node": 8760, "held": {"gpus": 1, "remaining": "6mo"}}
+    held, new = decide(demand([3, 3]), {"signed": offer}).best.commitments
+    assert (held.due_now, held.total_cost) == pytest.approx((0, 3 * 730 * 6))
+    assert (new.due_now, new.total_cost) == pytest.approx((2 * 8760, 2 * 4 * 8760))

@@ -1,14 +1,26 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from brute_force import cheapest_by_strategy, fixed_fleets, ways_to_rent
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
-from gpuplan.core.fleet import Autoscaler, Config, Fleet, Headroom, Pool, Problem, Rates, Rental
+from gpuplan.billing.schedule import summed
+from gpuplan.core.fleet import (
+    Autoscaler,
+    Config,
+    Fleet,
+    Headroom,
+    Pool,
+    Problem,
+    Rates,
+    Rental,
+    Scenario,
+)
 from gpuplan.core.offers import Held, HostedApi, Interruptions, NamedCost, Offer
 from gpuplan.planning import boxes
 from gpuplan.planning.choose import choose
@@ -139,11 +151,33 @@ def test_lines_pools_and_uses_each_add_up_to_the_total(problem):
         uses = option.fleet.serving_cost, option.fleet.idle_cost, option.fleet.headroom_cost
         assert sum(uses) == total
         assert min(uses) >= -1e-9
+        assert bill(summed(priced.schedule), problem.offers).cost == total
         buckets = [slice(i, i + 1) for i in range(len(problem.pools[0].rates.requests))]
         assert (
             np.mean([bill(priced.schedule, problem.offers, buckets=b).cost for b in buckets])
             == total
         )
+
+
+@given(problems(), st.sampled_from([0.5, 1, 1.5]), st.sampled_from([0, 1, 3]))
+def test_with_a_required_scenario_the_best_is_the_cheapest_fleet_that_serves_it(
+    problem, factor, failed_gpus
+):
+    scenario = Scenario("must", factor, failed_gpus=failed_gpus, required=True)
+    problem = replace(
+        problem, offers=tuple(replace(o, warm_minimum_gpus=0) for o in problem.offers)
+    )
+    changed = [problem.under(each) for each in problem.by_gpu(scenario)]
+    fleets = fixed_fleets(replace(problem.scaled(1.5), headroom=Headroom(3)))
+    assume(len(fleets) < 300)
+    cheapest = []
+    for gpus, way in itertools.product(fleets, ways_to_rent(problem, [])):
+        picks = zip(problem.pools, way, strict=True)
+        fleet = Fleet(gpus, {pool.name: Rental(r[0].name, r[1].name) for pool, r in picks if r})
+        if not any(dispatch(each, fleet).unmet for each in (problem, *changed)):
+            cheapest.append(bill(dispatch(problem, fleet), problem.offers).cost)
+    found = costs(choose(replace(problem, required=(scenario,)))).values()
+    assert min(found, default=0) == pytest.approx(min(cheapest, default=0))
 
 
 @given(problems())

@@ -26,6 +26,7 @@ def page(name):
         "docs/inputs.md",
         "docs/plan.md",
         "docs/billing.md",
+        "docs/ahead.md",
         "docs/hardware.md",
         "docs/compare.md",
     ],
@@ -50,7 +51,7 @@ def test_examples(run, write, name):
 def test_every_plan_key_is_described():
     models = [m for m in schema.Model.__subclasses__() if m.__module__.startswith("gpuplan.planf")]
     keys = {key for model in models for key in model.model_fields}
-    manual = page("docs/plan.md") + page("docs/billing.md")
+    manual = page("docs/plan.md") + page("docs/billing.md") + page("docs/ahead.md")
     assert {key for key in keys if f"`{key}`" not in manual} == set()
 
 

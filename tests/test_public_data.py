@@ -75,6 +75,15 @@ def test_the_manual_has_the_cost_of_real_scaling(shared, autoscaler):
     assert row in (Path(__file__).parents[1] / "docs/billing.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("case", ["azure-week", "burstgpt", "two-gpus"])
+def test_the_backtest_is_within_three_percent_as_the_manual_says(shared, case):
+    tested = gpuplan.decide(shared / "cases" / case).backtest
+    shares = [each.excess_share for each in (tested.chosen, tested.by_average, tested.by_peak)]
+    row = " | ".join(f"{share:.1%}" for share in shares)
+    assert shares[0] <= 0.03
+    assert row in (Path(__file__).parents[1] / "docs/ahead.md").read_text(encoding="utf-8")
+
+
 def test_burstgpt(shared):
     decision, costs, configs = decided(shared, "burstgpt")
     found = (

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gpuplan.api.arguments import read_from
 from gpuplan.api.candidates import Candidates
-from gpuplan.api.offers import price_doubts, read_offers
+from gpuplan.api.future import doubts, outlook, scenarios
+from gpuplan.api.offers import check_fallbacks, offers_of, price_doubts
 from gpuplan.core.errors import InputError, Problems, located
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
@@ -15,7 +16,7 @@ from gpuplan.planfile.document import Document
 from gpuplan.planfile.read import read_plan
 from gpuplan.planfile.schema import Plan, PoolSpec
 from gpuplan.planning import decide as planning
-from gpuplan.planning.case import Case, Today, Workload
+from gpuplan.planning.case import Case, Spike, Today, Workload
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.sizing import shared_grid
 from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
@@ -45,8 +46,9 @@ def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
     traffics = _read_traffic(plan, document, problems)
     reader = Candidates(plan, document, catalog)
     candidates = {name: reader.of_pool(name, traffics, problems) for name in plan.pools}
-    offers = read_offers(plan, document, reader.gpu_name, problems)
+    check_fallbacks(plan, document, reader.gpu_name, problems)
     problems.raise_any()
+    offers, apis = offers_of(plan, reader.gpu_name)
     workloads = [
         Workload(
             name,
@@ -62,12 +64,16 @@ def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
     return Case(
         workloads=tuple(workloads),
         offers=offers,
-        apis=tuple(spec.api(name) for name, spec in plan.offers.items() if spec.kind == "api"),
+        doubts=doubts(plan, document, reader.gpu_name),
+        apis=apis,
         headroom=plan.policy.headroom,
         autoscaler=plan.policy.autoscaler.autoscaler if plan.policy.autoscaler else None,
         currency=plan.currency,
         title=plan.title,
         today=Today(**plan.current.model_dump()) if plan.current else None,
+        scenarios=scenarios(plan, offers, candidates, reader.gpu_name),
+        spikes=tuple(Spike(name, s.start, s.end, s.every) for name, s in plan.spikes.items()),
+        outlook=outlook(plan),
         warnings=tuple(price_doubts(plan, offers, catalog)),
     )
 

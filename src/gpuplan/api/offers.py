@@ -5,30 +5,43 @@ from statistics import median
 
 from gpuplan.core.errors import InputError, Problems
 from gpuplan.core.offers import Offer
-from gpuplan.core.results import Notice
+from gpuplan.core.results import Notice, about
 from gpuplan.core.units import money, plural
 from gpuplan.hardware.catalog import Catalog, example_prices
 from gpuplan.hardware.names import gpu_key
 from gpuplan.planfile.document import Document
+from gpuplan.planfile.offers import OfferSpec
 from gpuplan.planfile.schema import Plan
+from gpuplan.planning.case import Offers
 
 _NEAR_USD = ("USD", "EUR", "GBP", "CHF")
 _ANY_CARD_USD = (0.1, 20.0)  # wider than the example prices of all cards together
-_HOURS_OF_RENT = (1_500, 40_000)  # what a GPU's purchase price plausibly amounts to
+_HOURS_OF_RENT = (1_500, 25_000)  # what a GPU's purchase price plausibly amounts to
 
 
-def read_offers(
+def check_fallbacks(
     plan: Plan, document: Document, gpu_name: Callable[[str], str], problems: Problems
-) -> tuple[Offer, ...]:
-    specs = {name: spec for name, spec in plan.offers.items() if spec.kind != "api"}
-    for name, spec in specs.items():
+) -> None:
+    for name, spec in plan.offers.items():
         with problems.at(document.place("offers", name, "fallback")):
-            if spec.fallback and gpu_name(other := specs[spec.fallback].gpu) != gpu_name(spec.gpu):
+            other = plan.offers[spec.fallback].gpu if spec.fallback else spec.gpu
+            if other != spec.gpu and gpu_name(other) != gpu_name(spec.gpu):
                 raise InputError(f"rents {other}; name an offer for {spec.gpu}")
-    return tuple(spec.offer(name, gpu_name(spec.gpu), specs) for name, spec in specs.items())
+
+
+def offers_of(plan: Plan, gpu_name: Callable[[str], str]) -> Offers:
+    specs = plan.offers
+    return (
+        tuple(
+            s.offer(name, gpu_name(s.gpu), specs) for name, s in specs.items() if s.kind != "api"
+        ),
+        tuple(spec.api(name) for name, spec in specs.items() if spec.kind == "api"),
+    )
 
 
 def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Iterator[Notice]:
+    for name, spec in plan.offers.items():
+        yield from about(name, _unit_doubts(spec, plan.currency))
     for offer in offers:
         card = gpu_key(catalog, offer.gpu)
         examples = [
@@ -42,6 +55,10 @@ def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Ite
             low, high = min(examples) / 3, max(1.5 * max(examples), 2.5 * median(examples))
         elif peers:
             low, high = max(low, min(peers) / 4), min(high, 5 * max(peers))
+        if offer.held and offer.held.price_per_gpu_hour > max(high, offer.price_per_gpu_hour):
+            cash = money(offer.held.price_per_gpu_hour, plan.currency)
+            message = f"{offer.name}: {cash} a held GPU-hour looks like a whole node's price"
+            yield Notice("price_looks_per_node", f"{message}; divide it by the node's GPUs")
         price, node = offer.price_per_gpu_hour, f"a node of {plural(offer.gpus_per_node, 'GPU')}"
         per_node = bool(plan.offers[offer.name].price_per_node_hour)
         if offer.ownership is not None:
@@ -57,3 +74,14 @@ def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Ite
         elif price < low and per_node and offer.gpus_per_node > 1:
             message = f"{cash} is very low; {key} is for {node}, and looks like one GPU's price"
             yield Notice("price_looks_per_gpu", message)
+
+
+def _unit_doubts(spec: OfferSpec, currency: str) -> Iterator[Notice]:
+    if (owned := spec.ownership) is not None:
+        if (gpu_kw := owned.node_power_kw / spec.gpus_per_node) > 3:
+            message = f"{gpu_kw:g} kW for each GPU is unlikely; check gpus_per_node, and give kW"
+            yield Notice("check_units", message)
+        if currency in _NEAR_USD and owned.price_per_kwh > 1.5:
+            yield Notice("check_units", "price_per_kwh looks to be in cents; write it like 0.12")
+    if spec.kind == "api" and spec.price_per_million_output_tokens < 0.01:
+        yield Notice("check_units", "its prices look to be for one token or 1,000, not a million")

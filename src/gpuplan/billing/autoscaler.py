@@ -115,7 +115,7 @@ def _fixed_replicas(problem: Problem, fixed: Schedule, part: Serving) -> Floats:
     capacity = sum((each.replicas * _ratio(needed, each.config) for each in own), 0 * needed)
     for gpu, config in {each.config.gpu: each.config for each in reversed(own)}.items():
         paid = {n: gpus for n, gpus in fixed.fixed_gpus.items() if problem.offer(n).gpu == gpu}
-        usable = sum(paid.values()) - int(problem.spare_gpus(gpu, sum(paid.values())))
+        usable = problem.usable_gpus(gpu, sum(paid.values()))
         busy = {n: sum(s.gpus for s in fixed.serving if s.offer.name == n) for n in paid}
         idle = sum(paid[n] - busy[n] for n in paid if part.pool.allows(problem.offer(n)))
         idle_replicas = np.minimum(idle, usable - sum(busy.values())) // config.gpus_per_replica

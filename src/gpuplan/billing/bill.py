@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuplan.billing.schedule import Hosted, Schedule, Serving
-from gpuplan.core.load import Floats
+from gpuplan.core.load import Floats, mean
 from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.units import MONTH_HOURS
 
@@ -40,7 +40,7 @@ def bill(
     schedule: Schedule, offers: Iterable[Offer], hours: float = MONTH_HOURS, buckets: slice = _ALL
 ) -> Bill:
     """The cost of so many hours, a month's by default, at the mean hourly cost of the buckets."""
-    period = _Period(hours, buckets)
+    period = _Period(hours, buckets, schedule.weights if buckets is _ALL else None)
     lines: list[Line] = []
     for offer in offers:
         if offer.name in schedule.fixed_gpus:
@@ -77,9 +77,10 @@ def token_cost_per_hour(part: Hosted) -> Floats:
 class _Period:
     hours: float
     buckets: slice
+    weights: Floats | None
 
     def total(self, per_hour: Floats) -> float:
-        return float(per_hour[self.buckets].mean()) * self.hours
+        return mean(per_hour[self.buckets], self.weights) * self.hours
 
 
 def _line(

@@ -25,7 +25,7 @@ def serve_fixed(problem: Problem, fixed_gpus: Mapping[str, int]) -> Schedule:
     usable: dict[str, Floats | float] = {}
     for gpu in {offer.gpu for offer in held}:
         gpus = sum(fixed_gpus[offer.name] for offer in held if offer.gpu == gpu)
-        usable[gpu] = gpus - int(problem.spare_gpus(gpu, gpus))
+        usable[gpu] = problem.usable_gpus(gpu, gpus)
     serving, unmet = [], {}
     for pool in problem.pools:
         left = (pool.configs[0].replicas > 0).astype(np.float64)
@@ -43,7 +43,7 @@ def serve_fixed(problem: Problem, fixed_gpus: Mapping[str, int]) -> Schedule:
         if left.any():
             unmet[pool.name] = left
     paid_gpus = {offer.name: fixed_gpus[offer.name] for offer in held}
-    return Schedule(paid_gpus, {}, tuple(serving), unmet)
+    return Schedule(paid_gpus, {}, tuple(serving), unmet, weights=problem.weights)
 
 
 def rent_rest(problem: Problem, fixed: Schedule, rentals: Mapping[str, Rental]) -> Schedule:
@@ -75,7 +75,9 @@ def rent_rest(problem: Problem, fixed: Schedule, rentals: Mapping[str, Rental]) 
             scaling[name] = foreseen(offer, elastic_gpus[name], problem.bucket_s)
     unmet = {name: left for name, left in unmet.items() if left.any()}
     serving = (*fixed.serving, *rented)
-    return Schedule(fixed.fixed_gpus, elastic_gpus, serving, unmet, tuple(hosted), scaling)
+    return Schedule(
+        fixed.fixed_gpus, elastic_gpus, serving, unmet, tuple(hosted), scaling, problem.weights
+    )
 
 
 def wanted_replicas(config: Config, offer: Offer, share: Floats) -> Floats:

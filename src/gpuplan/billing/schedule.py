@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuplan.core.fleet import Config, Pool
-from gpuplan.core.load import Floats
+import numpy as np
+
+from gpuplan.core.fleet import Config, Pool, Rates
+from gpuplan.core.load import Floats, mean
 from gpuplan.core.offers import HostedApi, Offer
 
 
@@ -51,6 +53,7 @@ class Schedule:
     unmet: Mapping[str, Floats] = field(default_factory=dict)
     hosted: tuple[Hosted, ...] = ()
     scaling: Mapping[str, Scaling] = field(default_factory=dict)  # by offer
+    weights: Floats | None = None  # as in the problem
 
     def billed_gpus(self, offer: str) -> Floats:
         """An elastic offer's mean GPUs in each bucket, with every cause counted."""
@@ -63,3 +66,33 @@ class Schedule:
             name: self.scaling[name].peak_gpus if name in self.scaling else int(gpus.max())
             for name, gpus in self.elastic_gpus.items()
         }
+
+
+def summed(schedule: Schedule) -> Schedule:
+    """One bucket that is billed the same as all of them: small to keep, and quick to price."""
+
+    def one(values: Floats) -> Floats:
+        return np.array([mean(values, schedule.weights)])
+
+    def served(part: Serving | Hosted) -> Pool:
+        rates = (None if r is None else one(r * part.share) for r in vars(part.pool.rates).values())
+        return Pool(part.pool.name, (), None, Rates(*rates))
+
+    whole, nothing = np.ones(1), Config("", "", 1, np.zeros(1))
+    return Schedule(
+        schedule.fixed_gpus,
+        {name: one(gpus) for name, gpus in schedule.elastic_gpus.items()},
+        tuple(
+            Serving(served(p), nothing, p.offer, whole, whole)
+            for p in schedule.serving
+            if p.offer.costs
+        ),
+        dict.fromkeys(schedule.unmet, whole),
+        tuple(Hosted(served(part), part.api, whole) for part in schedule.hosted),
+        {
+            name: Scaling(
+                {item: one(gpus) for item, gpus in each.extra_gpus.items()}, each.peak_gpus
+            )
+            for name, each in schedule.scaling.items()
+        },
+    )

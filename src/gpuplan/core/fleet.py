@@ -1,14 +1,14 @@
 """What must be served, the offers for it, and a choice among them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from gpuplan.core.errors import InputError
-from gpuplan.core.load import DEFAULT_BUCKET_S, Floats, Ints, round_up
+from gpuplan.core.load import DEFAULT_BUCKET_S, Floats, Ints, mean, round_up
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.results import Basis
 from gpuplan.core.units import MAX_GPUS
@@ -78,6 +78,10 @@ class Pool:
         rates = [None if values is None else change(values) for values in vars(self.rates).values()]
         return Pool(self.name, tuple(configs), self.offers, Rates(*rates))
 
+    def times(self, factors: Sequence[float]) -> "Pool":
+        """Its buckets once for each factor, multiplied by it."""
+        return self.map(lambda values: np.multiply.outer(np.array(factors), values).ravel())
+
 
 @dataclass(frozen=True)
 class Headroom:
@@ -107,6 +111,22 @@ class Autoscaler:
         return [target for target in steps if target * (1 + self.tolerance) <= 1 + 1e-9]
 
 
+DEFAULT_SCENARIOS = ("representative", "high_peak", "failure")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    traffic_factor: float = 1.0
+    pools: tuple[str, ...] | None = None  # those that the factor applies to; None for all
+    failed_gpus: int = 0  # fixed ones, of one type
+    gpu: str | None = None  # that type; None for whichever hurts most
+    required: bool = False
+
+    def factor(self, pool: Pool) -> float:
+        return self.traffic_factor if self.pools is None or pool.name in self.pools else 1.0
+
+
 @dataclass(frozen=True)
 class Problem:
     """Pools and offers, each in plan order."""
@@ -119,6 +139,18 @@ class Problem:
     apis: tuple[HostedApi, ...] = ()
     # By offer: GPUs that an earlier choice committed to. Like those held, every fleet has them.
     kept_gpus: Mapping[str, int] = field(default_factory=dict)
+    weights: Floats | None = None  # each bucket's share of the time; None for equal shares
+    failed_gpus: Mapping[str, Floats | int] = field(default_factory=dict)  # by type, per bucket
+    required: tuple[Scenario, ...] = ()  # what a fleet must also serve, at no weight in its cost
+
+    @property
+    def buckets(self) -> int:
+        pool = self.pools[0]
+        series = pool.configs[0].replicas if pool.configs else pool.rates.requests
+        return 0 if series is None else len(series)
+
+    def mean(self, values: Floats) -> float:
+        return mean(values, self.weights)
 
     def pool(self, name: str) -> Pool:
         return next(pool for pool in self.pools if pool.name == name)
@@ -152,9 +184,18 @@ class Problem:
         )
         return np.asarray(fixed_gpus - np.maximum(serving, 0), dtype=np.int64)
 
+    def usable_gpus(self, gpu: str, fixed_gpus: int) -> Floats | float:
+        """How many of a type's fixed GPUs may serve. The standby replaces those that fail."""
+        out = np.maximum(self.spare_gpus(gpu, fixed_gpus), self.failed_gpus.get(gpu, 0))
+        return np.asarray(np.maximum(fixed_gpus - out, 0), dtype=np.float64)
+
     def with_spares(self, gpu: str, serving_gpus: float) -> int:
-        """The fixed GPUs of a type that leave this many to serve."""
-        return math.ceil(serving_gpus * (1 + self.headroom.share) - 1e-9) + self._standby_gpus(gpu)
+        """Fixed GPUs of a type that are enough to leave this many to serve."""
+        return math.ceil(serving_gpus * (1 + self.headroom.share) - 1e-9) + self.most_out_gpus(gpu)
+
+    def most_out_gpus(self, gpu: str) -> int:
+        """The most that stand by or fail at once, apart from headroom given as a share."""
+        return max(self._standby_gpus(gpu), int(np.max(self.failed_gpus.get(gpu, 0))))
 
     def _standby_gpus(self, gpu: str) -> int:
         if not self.headroom.replicas:
@@ -164,7 +205,46 @@ class Problem:
 
     def scaled(self, factor: float) -> "Problem":
         """The same problem with more or less traffic."""
-        return replace(self, pools=tuple(p.map(lambda v: v * factor) for p in self.pools))
+        return replace(self, pools=tuple(pool.times([factor]) for pool in self.pools))
+
+    def part(self, buckets: slice) -> "Problem":
+        weights = None if self.weights is None else self.weights[buckets]
+        return replace(
+            self,
+            pools=tuple(pool.map(lambda values: values[buckets]) for pool in self.pools),
+            weights=None if weights is None else weights / weights.sum(),
+        )
+
+    def in_turn(self, turns: Sequence[tuple[Scenario, float]]) -> "Problem":
+        """The buckets once under each scenario, for its share of the time."""
+        count, shares = self.buckets, np.array([share for _, share in turns])
+        weights = np.full(count, 1 / count) if self.weights is None else self.weights
+        failed = {
+            gpu: np.repeat([s.failed_gpus * (s.gpu == gpu) for s, _ in turns], count).astype(float)
+            for gpu in {s.gpu for s, _ in turns if s.failed_gpus}
+            if gpu is not None
+        }
+        return replace(
+            self,
+            pools=tuple(pool.times([s.factor(pool) for s, _ in turns]) for pool in self.pools),
+            weights=np.multiply.outer(shares / shares.sum(), weights).ravel(),
+            failed_gpus=failed,
+        )
+
+    def under(self, scenario: Scenario) -> "Problem":
+        return replace(
+            self,
+            pools=tuple(pool.times([scenario.factor(pool)]) for pool in self.pools),
+            failed_gpus={} if scenario.gpu is None else {scenario.gpu: scenario.failed_gpus},
+            required=(),
+        )
+
+    def by_gpu(self, scenario: Scenario) -> list[Scenario]:
+        """A failure that names no GPU type, once for each type that can be held as fixed."""
+        if not scenario.failed_gpus or scenario.gpu is not None:
+            return [scenario]
+        gpus = dict.fromkeys(o.gpu for o in self.offers if o.fixed and self.users(o))
+        return [replace(scenario, gpu=gpu) for gpu in gpus] or [scenario]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuplan.core.errors import InputError
-from gpuplan.core.units import YEAR_S, duration, moment
+from gpuplan.core.errors import InputError, shown
+from gpuplan.core.units import YEAR_S, duration, moment, parse_time_s
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -22,6 +22,11 @@ MAX_SPAN_S = 10 * YEAR_S
 def round_up(values: Floats) -> Floats:
     """The ceiling, blind to rounding noise: 3.0000000001 replicas are 3."""
     return np.ceil(values - 1e-9) + 0.0
+
+
+def mean(values: Floats, weights: Floats | None) -> float:
+    """Over buckets. The weights, if any, add up to one."""
+    return float(values.mean() if weights is None else values @ weights)
 
 
 def residency(prompt_tokens: Number, output_tokens: Number) -> Number:
@@ -53,6 +58,18 @@ class Grid:
                 f"limit of {MAX_BUCKETS:,} buckets; use a wider bucket"
             )
         return cls(bucket_s, first, count, dated)
+
+    def time_s(self, time: str) -> float:
+        """A time that a user typed, which must lie within the buckets."""
+        start_s, end_s = self.first * self.bucket_s, (self.first + self.count) * self.bucket_s
+        first, last = moment(start_s, self.dated), moment(end_s, self.dated)
+        if (time_s := parse_time_s(time, self.dated)) is None:
+            raise InputError(f"{shown(time)} is not understood; write a time like '{first}'")
+        if not start_s <= time_s <= end_s:
+            raise InputError(
+                f"{shown(time)} is outside the traffic; give a time from {first} to {last}"
+            )
+        return time_s
 
     @property
     def starts_s(self) -> Floats:

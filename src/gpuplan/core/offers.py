@@ -1,7 +1,7 @@
 """What can be bought, and on which terms."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from gpuplan.core.units import HOUR_S, MONTH_HOURS, YEAR_S
@@ -105,6 +105,7 @@ class Offer:
     scale_to_zero: bool = True
     interruptions: Interruptions | None = None
     costs: tuple[NamedCost, ...] = ()
+    lead_time_s: float = 0.0
 
     @property
     def fixed(self) -> bool:
@@ -163,6 +164,39 @@ class Offer:
                 Charge("fallback", 1 - on_spot, max(spot.fallback_price_per_gpu_hour, price)),
             ]
         return [Charge("gpus", 1.0, price)]
+
+    @property
+    def cash_per_node(self) -> float:
+        """Paid when a node is ordered."""
+        return self.upfront_per_node if self.ownership is None else self.ownership.node_price
+
+    @property
+    def running_price_per_gpu_hour(self) -> float:
+        """The part of a fixed offer's price that is paid as it goes."""
+        charges = self.charges[:1] if self.ownership is None else self.charges[1:]
+        return sum(charge.price_per_gpu_hour for charge in charges)
+
+    @property
+    def held_running_price_per_gpu_hour(self) -> float:
+        """What held GPUs still pay: an upfront part is behind them."""
+        price = self.price_per_gpu_hour if self.held is None else self.held.price_per_gpu_hour
+        return self.running_price_per_gpu_hour if price == self.price_per_gpu_hour else price
+
+    def priced_at(self, price_per_gpu_hour: float) -> "Offer":
+        """At another price, all in one part. A fallback's price moves with it."""
+        spot = self.interruptions
+        if spot is not None:
+            factor = price_per_gpu_hour / self.price_per_gpu_hour
+            spot = replace(
+                spot, fallback_price_per_gpu_hour=spot.fallback_price_per_gpu_hour * factor
+            )
+        return replace(
+            self,
+            price_per_gpu_hour=price_per_gpu_hour,
+            ownership=None,
+            upfront_per_node=0.0,
+            interruptions=spot,
+        )
 
     @property
     def rate_per_gpu_hour(self) -> float:

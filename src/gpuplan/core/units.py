@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -83,12 +84,24 @@ def parse_share(value: object) -> float:
     number, unit = _split(value, "1% or 0.01")
     if unit not in ("", "%"):
         raise InputError(f"{shown(value)} is not a share; write it like 1% or 0.01")
+    if not unit and number > 100:
+        raise InputError(f"{shown(value)} is not a share; write it as a percentage, like 10%")
     if not unit and number > 1:
         raise InputError(f"a bare share is a fraction up to 1; for a percentage write {value}%")
     share = number / 100 if unit else number
     if not 0 <= share <= 1:
         raise InputError(f"{shown(value)} must lie between 0% and 100%")
     return share
+
+
+def parse_change(value: object) -> float:
+    """A rise or fall in a year."""
+    number, unit = _split(value, "30% or -15%")
+    if unit not in ("", "%") or (not unit and abs(number) > 1):
+        raise InputError(f"{shown(value)} is not a change in a year; write it like 30% or -15%")
+    if not -1 < (change := number / 100 if unit else number) <= 100:
+        raise InputError(f"{shown(value)} must be above -100% and at most 10,000%")
+    return change
 
 
 def parse_percentile(value: object) -> float:
@@ -150,6 +163,18 @@ def parse_currency(value: object) -> str:
     if not re.fullmatch("[A-Z]{3}", code):
         raise InputError(f"{shown(value)} is not a currency; write three letters, like USD")
     return code
+
+
+def parse_time_s(time: str, dated: bool) -> float | None:
+    """A moment on the calendar, in UTC unless it says otherwise, or on a trace's own clock."""
+    with suppress(ValueError):
+        if dated:
+            when = datetime.fromisoformat(time.strip().upper().removesuffix("UTC").strip())
+            return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+        return parse_delay_s(time.replace(",", ""))
+    with suppress(InputError):  # seconds, as a file's time column has them
+        return parse_amount(time)
+    return None
 
 
 def parse_time_zone(value: object) -> str:

@@ -29,6 +29,7 @@ class Document:
     lines: dict[Key, int] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     overridden: list[Key] = field(default_factory=list)
+    ranges: dict[tuple[str, ...], tuple[float, float, float]] = field(default_factory=dict)
 
     def line(self, key: Key) -> int:
         """The line of a key, or of its nearest parent that is there."""

@@ -14,13 +14,13 @@ Spec = TypeVar("Spec", bound=Model)
 _MESSAGES = {
     "missing": "is missing; add it",
     "too_short": "is empty; add at least one entry",
+    "too_long": "has too many entries; keep at most 50",
     "string_too_short": "is empty; give it a name",
     "string_too_long": "is too long for a name; shorten it",
     "string_type": "must be a single name",
     "bool_parsing": "must be true or false",
     "bool_type": "must be true or false",
     "dict_type": "must hold keys and values, like {name: ...}",
-    "model_type": "must hold keys and values, like {name: ...}",
 }
 
 
@@ -38,6 +38,9 @@ def faults_of(error: ValidationError, model: type[Model]) -> Iterator[Fault]:
             elif hint.endswith("'?"):
                 meant.add((*key[:-1], hint.split("'")[1]))
             faults.append((key, f"is not a known key; {hint}"))
+        elif detail["type"] == "model_type":
+            first = next(iter(_model_at(model, key).model_fields))
+            faults.append((key, f"must hold keys and values, like {{{first}: ...}}"))
         elif isinstance(cause, InputError):
             faults += [(key, problem) for problem in cause.problems]
         else:

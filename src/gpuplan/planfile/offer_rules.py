@@ -18,7 +18,7 @@ _KINDS_WITH = {
         (*FIXED_KINDS, *ELASTIC_KINDS): (
             "gpu price_per_gpu_hour price_per_node_hour gpus_per_node max_gpus example_price_date"
         ),
-        FIXED_KINDS: "term held",
+        FIXED_KINDS: "term held lead_time",
         ("owned",): "ownership",
         ("committed",): "upfront_per_node",
         ELASTIC_KINDS: (
@@ -87,7 +87,16 @@ def of_policy(plan: Raw) -> Iterator[Fault]:
     policy = _mapping(plan, "policy")
     given = [name for name in policy if name.startswith("headroom_")]
     if len(given) > 1:
-        yield ("policy", given[-1]), f"{listed(given)} say the same thing; keep one"
+        yield ("policy", given[-1]), f"{listed(given)} each set the headroom; keep one"
+
+
+def of_todays_gpus(key: Key, count: object, offer: Raw) -> Iterator[Fault]:
+    gpus = _number({"gpus": count}, "gpus", parse_count) or 0
+    node_gpus = int(_number(offer, "gpus_per_node", parse_count) or 1)
+    if gpus % node_gpus:
+        yield key, f"is not whole nodes of {node_gpus}; count GPUs, not nodes"
+    elif 0 < gpus < (_number(_mapping(offer, "held"), "gpus", parse_count) or 0):
+        yield key, "is fewer than the offer's held.gpus, which are paid for today too; raise it"
 
 
 def _of_price(key: Key, offer: Raw) -> Iterator[Fault]:

@@ -97,6 +97,7 @@ class OfferSpec(Model):
     max_gpus: Count | None = None
     term: TermS | None = None
     held: HeldSpec | None = None
+    lead_time: TermS | None = None
     warm_minimum_gpus: Count = 0
     scale_to_zero: bool = True
     startup_delay: DelayS = 0.0
@@ -147,6 +148,7 @@ class OfferSpec(Model):
             scale_to_zero=self.scale_to_zero,
             interruptions=self._interruptions(others),
             costs=self._costs(),
+            lead_time_s=self.lead_time or 0.0,
         )
 
     def api(self, name: str) -> HostedApi:

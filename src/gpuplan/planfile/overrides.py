@@ -11,6 +11,7 @@ from gpuplan.core.errors import InputError, Problems, shown, suggest
 from gpuplan.planfile.document import Document, Key, Raw
 
 _NAMED = ("pools", "offers", "configs")  # their keys are the user's own names
+_SHORT_FOR = {"traffic": "files", "demand": "files", "horizon": "length"}  # given a single value
 
 
 def override(document: Document, overrides: Mapping[str, object]) -> None:
@@ -44,7 +45,7 @@ def _find(plan: Raw, rest: str) -> tuple[Key, Raw, str]:
         if not known and key and key[-1] in _NAMED:
             raise InputError(f"{key[-1]} has no {shown(name)}; {suggest(name, parent)}")
         if not isinstance(inner := parent.get(name, {}), dict):
-            inner = {"files": inner} if name in ("traffic", "demand") else {}
+            inner = {_SHORT_FOR[name]: inner} if name in _SHORT_FOR else {}
         parent[name] = inner
         key, parent, rest = (*key, name), inner, rest[len(name) + 1 :]
 

@@ -10,6 +10,7 @@ from gpuplan.hardware.catalog import Catalog, load_catalog
 from gpuplan.planfile.document import Document, load
 from gpuplan.planfile.faults import faults_of
 from gpuplan.planfile.overrides import override
+from gpuplan.planfile.ranges import take_ranges
 from gpuplan.planfile.rules import broken_rules
 from gpuplan.planfile.schema import Plan
 
@@ -17,6 +18,7 @@ from gpuplan.planfile.schema import Plan
 def read_plan(path: Path, overrides: Mapping[str, object]) -> tuple[Plan, Document, Catalog]:
     document = load(path)
     override(document, overrides)
+    range_faults = list(take_ranges(document))
     plan, faults = None, []
     try:
         plan = Plan.model_validate(document.data, context={"base": path.parent})
@@ -40,6 +42,7 @@ def read_plan(path: Path, overrides: Mapping[str, object]) -> tuple[Plan, Docume
         if key not in misspelt_in
         and not (text.startswith("is missing") and key[:-1] in misspelt_in)
     ]
+    faults = [f for f in faults if all(f[0] != key for key, _ in range_faults)] + range_faults
     if plan is None or faults:
         faults.sort(key=lambda fault: document.line(fault[0]))
         raise InputError(*(f"{document.place(*key)}: {text}" for key, text in faults))

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from gpuplan.core.errors import suggest
+from gpuplan.core.fleet import DEFAULT_SCENARIOS
 from gpuplan.core.offers import FIXED_KINDS
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.names import gpu_key
 from gpuplan.planfile.document import Fault, Key, Raw, entries
-from gpuplan.planfile.offer_rules import kind_of, of_offer, of_policy
+from gpuplan.planfile.offer_rules import kind_of, of_offer, of_policy, of_todays_gpus
+from gpuplan.planfile.values import as_list
 
 
 def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
@@ -18,6 +20,8 @@ def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
     for name, pool in entries(plan, "pools").items():
         yield from _of_pool(("pools", name), pool, has_slo="slo" in plan)
         yield from _of_supply(("pools", name), pool, offers, catalog)
+    for name, scenario in entries(plan, "scenarios").items():
+        yield from _of_scenario(("scenarios", name), scenario, plan, catalog)
     if isinstance(plan.get("current"), dict):
         yield from _of_current(plan["current"], offers)
 
@@ -82,15 +86,35 @@ def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) ->
         yield key, f"no offer open to it prices {' or '.join(gpus)}; add one, or {hint}"
 
 
+def _of_scenario(key: Key, scenario: Raw, plan: Raw, catalog: Catalog) -> Iterator[Fault]:
+    pools = entries(plan, "pools")
+    for name in as_list(scenario.get("pools", [])) if pools else ():
+        if isinstance(name, str) and name not in pools:
+            yield (*key, "pools"), f"no pool is called '{name}'; {suggest(name, pools)}"
+    for name, needs in (("pools", "traffic_factor"), ("gpu", "failed_gpus")):
+        if name in scenario and needs not in scenario:
+            yield (*key, name), f"needs {needs}; add that, or remove this"
+    if key[-1] not in DEFAULT_SCENARIOS and not scenario.keys() & {"traffic_factor", "failed_gpus"}:
+        yield key, "changes nothing; give traffic_factor or failed_gpus"
+    sold = [str(offer["gpu"]) for offer in entries(plan, "offers").values() if "gpu" in offer]
+    gpu = scenario.get("gpu")
+    if isinstance(gpu, str) and gpu_key(catalog, gpu) not in {gpu_key(catalog, g) for g in sold}:
+        yield (*key, "gpu"), f"no offer has it; {suggest(gpu, sold)}"
+
+
 def _of_current(current: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
     if ("monthly_cost" in current) == bool(current.get("gpus") or "elastic" in current):
-        yield ("current",), "needs either monthly_cost or a fleet (gpus, elastic)"
+        yield ("current",), "needs either monthly_cost or a fleet (gpus, elastic), and not both"
     held = list(entries(current, "gpus"))
     for name in held:
         if offers and name not in offers:
             yield ("current", "gpus", name), f"is not an offer; {suggest(name, offers)}"
         elif kind_of(offers.get(name, {})) == "api":
             yield ("current", "gpus", name), "is a hosted API, with no GPUs; give it as elastic"
+        elif name in offers:
+            yield from of_todays_gpus(
+                ("current", "gpus", name), current["gpus"][name], offers[name]
+            )
     elastic = current.get("elastic")
     if isinstance(elastic, str) and offers:
         if elastic not in offers:

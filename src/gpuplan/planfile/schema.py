@@ -14,6 +14,13 @@ from gpuplan.hardware.model import CACHE_BYTES, WEIGHT_FORMATS
 from gpuplan.hardware.model import Model as LanguageModel
 from gpuplan.hardware.quantization import stored_as
 from gpuplan.hardware.replica import DEFAULT_MEMORY_UTILIZATION, Replica
+from gpuplan.planfile.future import (
+    HorizonSpec,
+    ScenarioSpec,
+    SpikeSpec,
+    UncertaintySpec,
+    as_horizon,
+)
 from gpuplan.planfile.offers import OfferSpec, PolicySpec
 from gpuplan.planfile.values import (
     BucketS,
@@ -138,6 +145,10 @@ class Plan(Model):
     offers: Annotated[dict[Label, OfferSpec], Field(min_length=1)]
     policy: PolicySpec = Field(default_factory=PolicySpec)
     current: CurrentSpec | None = None
+    scenarios: Annotated[dict[Label, ScenarioSpec], Field(max_length=50)] = {}
+    spikes: dict[Label, SpikeSpec] = {}
+    horizon: Annotated[HorizonSpec, BeforeValidator(as_horizon)] | None = None
+    uncertainty: UncertaintySpec = Field(default_factory=UncertaintySpec)
 
     def slo_of(self, pool: PoolSpec) -> Slo | None:
         spec = pool.slo or self.slo

@@ -7,7 +7,7 @@ from gpuplan.core.fleet import Autoscaler, Headroom, Problem
 from gpuplan.core.offers import HostedApi, Interruptions, Offer, Ownership
 from gpuplan.core.results import Notice, about
 from gpuplan.core.units import MONTH_HOURS, duration, figure, money, percent, plural, term
-from gpuplan.planning.case import Case
+from gpuplan.planning.case import Case, Outlook
 from gpuplan.planning.sizing import Sizing
 
 IDEAL_SCALING = Notice(
@@ -16,10 +16,17 @@ IDEAL_SCALING = Notice(
 )
 
 
-def excluded(problem: Problem) -> tuple[str, ...]:
-    delay = any(not o.fixed and not o.startup_delay_s for o in problem.offers)
-    rest = ("traffic growth", "price changes", "failures", "any cost not in the prices")
-    return ("start-up delay",) * delay + rest
+def excluded(case: Case) -> tuple[str, ...]:
+    """From the monthly cost, and from the horizon if there is one."""
+    outlook = case.outlook or Outlook(0)
+    left_out = {
+        "start-up delay": any(not o.fixed and not o.startup_delay_s for o in case.offers),
+        "lead times": case.outlook is None and any(o.lead_time_s for o in case.offers),
+        "traffic growth": not outlook.traffic_growth,
+        "price changes": not outlook.rent_change,
+        "any cost not in the prices": True,
+    }
+    return tuple(name for name, is_out in left_out.items() if is_out)
 
 
 def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
@@ -36,6 +43,10 @@ def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
         yield IDEAL_SCALING
     elif ideal:
         yield from about(", ".join(offer.name for offer in ideal), [IDEAL_SCALING])
+    if len(elastic) > 1:
+        yield Notice("one_rental", "Each pool rents from one offer; quotas are not added together.")
+    if case.today is not None and case.today.monthly_cost is None and problem.least_gpus:
+        yield Notice("current_holds", "Today's fleet includes the GPUs that are held.")
     if problem.autoscaler is not None:
         yield _autoscaler(problem.autoscaler)
     yield Notice("even_routing", "Load spreads evenly over replicas, and their goodputs add up.")

@@ -111,7 +111,7 @@ class Cuts:
         if not renting:
             return None
         rent = np.sum([share * self._rent[name] for name, share in renting.items()], axis=0)
-        if np.maximum(rent, self._warm_rent).mean() * MONTH_HOURS <= to_beat:
+        if self._problem.mean(np.maximum(rent, self._warm_rent)) * MONTH_HOURS <= to_beat:
             return None
         above_warm = rent > self._warm_rent
         saved = {name: self._rent[name] * ((s > 0) & above_warm) for name, s in renting.items()}
@@ -119,8 +119,8 @@ class Cuts:
         total = np.zeros_like(rent)
         for name, cost in least.items():
             total += np.minimum(cost, self._rent.get(name, np.inf))
-        constant = float(np.where(above_warm, total, self._warm_rent).mean())
-        gpu_values = np.array([value.mean() for value in values])
+        constant = self._problem.mean(np.where(above_warm, total, self._warm_rent))
+        gpu_values = np.array([self._problem.mean(value) for value in values])
         return self._cut(constant * MONTH_HOURS, gpu_values * MONTH_HOURS)
 
     def _shortage_cut(

@@ -93,7 +93,7 @@ def from_series(traffic: Traffic, terms: Terms) -> Breakeven:
         terms,
         Split(best.fleet.fixed_gpus.get("owned", 0), cost),
         traffic.assumptions,
-        (*traffic.warnings, *trace_cautions(load.grid, load.observed, problem.pools)),
+        (*traffic.warnings, *trace_cautions(load.grid, load.observed, problem)),
     )
 
 

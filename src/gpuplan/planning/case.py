@@ -1,10 +1,10 @@
 """A plan with its files read: everything that a decision starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpuplan.capacity.demand import Capacity
-from gpuplan.core.fleet import Autoscaler, Headroom
+from gpuplan.core.fleet import Autoscaler, Headroom, Scenario
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.results import Notice
@@ -45,14 +45,61 @@ class Today:
 
 
 @dataclass(frozen=True)
+class Spike:
+    """A stretch of traffic that does not come as often as the trace suggests."""
+
+    name: str
+    start: str
+    end: str
+    every_s: float | None  # None leaves it out
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The years ahead. Changes are for a year, and compound monthly."""
+
+    months: int
+    traffic_growth: float = 0.0
+    rent_change: float = 0.0
+    discount_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    mid: float
+    high: float
+
+
+Key = tuple[str, ...]  # of a value in the plan
+Offers = tuple[tuple[Offer, ...], tuple[HostedApi, ...]]
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """What in the plan may be otherwise."""
+
+    prices: Mapping[Key, float]  # each offer's main prices
+    offers_with: Callable[[Mapping[Key, float]], Offers]  # the offers if some values were these
+    ranges: Mapping[Key, Range]
+    draws: int
+    seed: int
+    thorough: bool  # seek every flip value, however long that takes
+
+
+@dataclass(frozen=True)
 class Case:
     workloads: tuple[Workload, ...]
     offers: tuple[Offer, ...]
+    doubts: Doubts
     apis: tuple[HostedApi, ...] = ()
     headroom: Headroom = field(default_factory=Headroom)
     autoscaler: Autoscaler | None = None
     currency: str = "USD"
     title: str | None = None
     today: Today | None = None
+    scenarios: tuple[Scenario, ...] = ()
+    spikes: tuple[Spike, ...] = ()
+    outlook: Outlook | None = None
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()

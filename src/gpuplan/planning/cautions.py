@@ -8,7 +8,7 @@ import numpy as np
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.core.errors import suggest
-from gpuplan.core.fleet import Pool, Problem
+from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats, Grid, Mask, round_up
 from gpuplan.core.results import Notice
 from gpuplan.core.units import HOUR_S, WEEK_S, duration, listed, moment, money, percent
@@ -21,7 +21,7 @@ from gpuplan.planning.sizing import Sizing
 _NEAR_PEAK = 0.9
 
 
-def trace_cautions(grid: Grid, observed: Mask, pools: tuple[Pool, ...]) -> Iterator[Notice]:
+def trace_cautions(grid: Grid, observed: Mask, problem: Problem, fix: str = "") -> Iterator[Notice]:
     observed_s = observed.sum() * grid.bucket_s
     if observed_s < WEEK_S - min(2 * grid.bucket_s, 2 * HOUR_S):  # a log's two ends may be partial
         yield Notice(
@@ -29,14 +29,18 @@ def trace_cautions(grid: Grid, observed: Mask, pools: tuple[Pool, ...]) -> Itera
             f"only {duration(observed_s)} of traffic; under a week misses the weekly shape",
         )
     starts_s = grid.starts_s[observed]
-    for pool in filter(lambda pool: pool.configs, pools):
+    for pool in filter(lambda pool: pool.configs, problem.pools):
         replicas = pool.configs[0].replicas
+        weights = problem.weights
+        if weights is not None and weights[replicas.argmax()] != np.median(weights):
+            continue  # the plan says how often this peak comes
         if (next_share := _next_peak_share(starts_s, replicas)) is not None:
             yield Notice(
                 "single_peak",
                 f"{pool.name}: the peak occurs once, at "
                 f"{moment(starts_s[replicas.argmax()], grid.dated)}, and the next is "
-                f"{percent(next_share)} of it; it sets the largest fleet",
+                f"{percent(next_share)} of it; it sets the largest fleet, and is costed as if it "
+                f"came every {duration(observed_s)}{fix}",
             )
 
 

@@ -1,9 +1,11 @@
 """The cheapest fleet of each strategy, and how sure the search is."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpuplan.core.fleet import Problem
+from gpuplan.billing.dispatch import dispatch
+from gpuplan.core.fleet import Problem, Scenario
 from gpuplan.core.offers import Offer
 from gpuplan.planning.boxes import explore
 from gpuplan.planning.frontier import climb, frontier
@@ -21,9 +23,43 @@ SIDE_WORK = 2e7  # for the many searches that only explain the answer
 class Choice:
     options: tuple[Priced, ...]  # by rising cost; empty if nothing serves the load
     gap: float  # the share of the first option's cost that an unseen fleet could still save
+    work: float  # what finding them took
+
+    @property
+    def best(self) -> Priced | None:
+        return self.options[0] if self.options else None
 
 
 def choose(problem: Problem, work: float | None = None) -> Choice:
+    if not problem.required:
+        return _choose(problem, work)
+    choice = _choose(with_required(problem), work)
+    options = [
+        all_hosted(problem)
+        if option.strategy == "api"
+        else replace(
+            Priced.of(problem, option.fleet, dispatch(problem, option.fleet)),
+            strategy=option.strategy,
+        )
+        for option in choice.options
+    ]
+    return replace(choice, options=_by_cost(options))
+
+
+def with_required(problem: Problem) -> Problem:
+    """Required scenarios as further buckets, which must be served and weigh nothing."""
+    turns = [(each, 0.0) for scenario in problem.required for each in problem.by_gpu(scenario)]
+    if not turns:
+        return problem
+    return replace(problem.in_turn([(Scenario("as it is"), 1.0), *turns]), required=())
+
+
+def _by_cost(options: Iterable[Priced | None]) -> tuple[Priced, ...]:
+    # The sort is stable, so a tie goes to the strategy that commits less.
+    return tuple(sorted(filter(None, options), key=lambda o: float(f"{o.monthly_cost:.11g}")))
+
+
+def _choose(problem: Problem, work: float | None) -> Choice:
     problem = replace(problem, offers=_contenders(problem))
     if work is None:
         one_type = len({offer.gpu for offer in problem.offers}) == 1
@@ -34,14 +70,13 @@ def choose(problem: Problem, work: float | None = None) -> Choice:
         for pool in problem.pools
     )
     searches = _searches(problem, choices, work) if served else []
-    # The sort is stable, so a tie goes to the strategy that commits less.
-    found = filter(None, [all_hosted(problem), *(search.best for search in searches)])
-    options = sorted(found, key=lambda option: float(f"{option.monthly_cost:.11g}"))
+    options = _by_cost([all_hosted(problem), *(search.best for search in searches)])
     floor = min((search.floor for search in searches), default=math.inf)
+    done = sum(search.work_done for search in searches)
     if not options:
-        return Choice((), 0.0 if floor == math.inf else 1.0)
-    gap = 1 - max(floor, 0) / options[0].monthly_cost
-    return Choice(tuple(options), gap if gap > 1e-9 else 0.0)
+        return Choice((), 0.0 if floor == math.inf else 1.0, done)
+    gap = 1 - max(floor, 0) / options[0].monthly_cost if options[0].monthly_cost else 0.0
+    return Choice(options, gap if gap > 1e-9 else 0.0, done)
 
 
 def _searches(problem: Problem, choices: Choices, work: float) -> list[Search]:

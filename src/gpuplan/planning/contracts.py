@@ -1,5 +1,6 @@
 """What happens when held GPUs run out, and when bought ones have paid for themselves."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,8 +21,7 @@ def renewals(problem: Problem, best: Priced) -> Iterator[Renewal]:
             for name, gpus in before.fleet.fixed_gpus.items()
         ]
         later = _at(problem, end_s, added)
-        options = choose(later).options
-        after = options[0] if options else None
+        after = choose(later).best
         for offer in problem.offers:
             if offer.held is None or offer.held.remaining_s != end_s:
                 continue
@@ -52,13 +52,16 @@ def _at(problem: Problem, time_s: float, added: list[tuple[str, int, float]]) ->
         # With no term stated, hardware stays and a contract can be left.
         if since_s + offer.term_s > time_s if offer.term_s else offer.kind == "owned":
             kept_gpus[name] = kept_gpus.get(name, 0) + gpus
+    return replace(after_holdings(problem, time_s), kept_gpus=kept_gpus)
+
+
+def after_holdings(problem: Problem, time_s: float) -> Problem:
+    """Without the holdings that have ended by then."""
     offers = [
-        replace(o, held=None)
-        if o.held and o.held.remaining_s and o.held.remaining_s <= time_s
-        else o
+        replace(o, held=None) if o.held and (o.held.remaining_s or math.inf) <= time_s else o
         for o in problem.offers
     ]
-    return replace(problem, offers=tuple(offers), kept_gpus=kept_gpus)
+    return replace(problem, offers=tuple(offers))
 
 
 def break_even_hours(problem: Problem) -> dict[str, dict[str, float | None]]:

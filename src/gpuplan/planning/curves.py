@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuplan.core.fleet import Problem
-from gpuplan.planning.choose import SIDE_WORK, Choice
+from gpuplan.planning.choose import SIDE_WORK, Choice, with_required
 from gpuplan.planning.decision import Curves, Holding
 from gpuplan.planning.options import break_even_utilization
 from gpuplan.planning.rentals import all_choices
@@ -42,7 +42,7 @@ def _holding(problem: Problem, choice: Choice) -> Holding | None:
         return None
     offer = max(by_offer, key=by_offer.__getitem__)
     held = choice.options[0].fleet.fixed_gpus
-    search = Search(replace(problem, offers=usable), "hybrid", SIDE_WORK)
+    search = Search(with_required(replace(problem, offers=usable)), "hybrid", SIDE_WORK)
     nodes = search.nodes_of(held)
     index, choices, costs = search.fixed.index(offer), all_choices(problem), []
     spaced = np.linspace(search.low[index], search.top[index], _COST_POINTS).round()
@@ -57,6 +57,8 @@ def _holding(problem: Problem, choice: Choice) -> Holding | None:
         offer=offer.name,
         chosen_gpus=held.get(offer.name, 0),
         needed_gpus=np.sort(np.sum([config.whole_gpus for _, config in uses], axis=0))[::-1],
-        break_even_utilization=break_even_utilization(problem, offer.price_per_gpu_hour, work),
+        break_even_utilization=break_even_utilization(
+            problem, choice.options[0], offer.price_per_gpu_hour, work
+        ),
         costs=tuple(costs),
     )

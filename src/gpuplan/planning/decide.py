@@ -6,6 +6,7 @@ from gpuplan.core.errors import located
 from gpuplan.core.results import Basis, Notice, weakest
 from gpuplan.core.units import percent
 from gpuplan.planning import what_if
+from gpuplan.planning.ahead import Ahead, look_ahead
 from gpuplan.planning.assumptions import assumptions, excluded
 from gpuplan.planning.case import Case
 from gpuplan.planning.cautions import bracket_flips, plan_cautions, trace_cautions
@@ -32,7 +33,9 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
     best, chosen = (options[0], choice.options[0]) if options else (None, None)
     compared = chosen is not None and not unserved  # else only a hosted API can serve, if any
     warnings = [*case.warnings, *term_cautions(problem, options)]
-    warnings += trace_cautions(sizing.grid, sizing.observed, problem.pools)
+    warnings += trace_cautions(
+        sizing.grid, sizing.observed, problem, "; if it is a one-off, list it under spikes"
+    )
     miss = current = None
     if unserved and best is None:
         first = next(r for r in rejected if r.name.startswith(f"{unserved.name}."))
@@ -50,6 +53,7 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
     if case.today is not None and not unserved:
         current, notices = compare_today(problem, case.today, best.monthly_cost if best else None)
         warnings += notices
+    ahead = look_ahead(case, sizing, choice) if compared else Ahead()
     return Decision(
         title=case.title,
         currency=case.currency,
@@ -57,8 +61,13 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
         best=best,
         options=options,
         optimality_gap=choice.gap,
-        nearest_miss=miss,
+        nearest_miss=miss or ahead.miss,
         current=current,
+        scenarios=ahead.scenarios,
+        horizon=ahead.horizon,
+        sensitivities=ahead.sensitivities,
+        uncertainty=ahead.uncertainty,
+        backtest=ahead.backtest,
         renewals=tuple(renewals(problem, chosen)) if chosen else (),
         ideal_monthly_cost=what_if.ideal_monthly_cost(problem) if compared else None,
         sharing=what_if.sharing(problem, choice) if compared else None,
@@ -75,9 +84,9 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
         autoscaler=case.autoscaler,
         pools=sizing.pools,
         offers={o.name: o for o in case.offers} | {api.name: api for api in case.apis},
-        excluded=excluded(problem),
+        excluded=excluded(case),
         curves=curves(sizing, choice),
-        assumptions=tuple(assumptions(case, sizing)),
+        assumptions=(*assumptions(case, sizing), *ahead.assumptions),
         warnings=(*warnings, *plan_cautions(case, sizing), *sizing.warnings),
     )
 

@@ -13,6 +13,7 @@ from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
 from gpuplan.hardware.roofline import Ceilings
+from gpuplan.planning.outlook import Backtest, Horizon, ScenarioResult, Sensitivity, Uncertainty
 from gpuplan.planning.search import Strategy
 
 
@@ -24,6 +25,7 @@ class Commitment:
     monthly_cost: float
     term_s: float | None
     total_cost: float | None  # over the term
+    due_now: float  # the purchase price, or the upfront part
     held: bool  # already signed or bought; the term is then what remains
 
 
@@ -148,6 +150,7 @@ class Current:
     monthly_cost: float
     monthly_saving: float | None  # by moving to the best option
     saving_share: float | None
+    lines: tuple[Line, ...]  # empty where the plan gives only the total
 
 
 @dataclass(frozen=True)
@@ -217,6 +220,11 @@ class Decision(Result):
     optimality_gap: float
     nearest_miss: str | None
     current: Current | None
+    scenarios: Mapping[str, ScenarioResult]
+    horizon: Horizon | None
+    sensitivities: tuple[Sensitivity, ...]
+    uncertainty: Uncertainty | None
+    backtest: Backtest | None
     renewals: tuple[Renewal, ...]
     ideal_monthly_cost: float | None
     sharing: Sharing | None

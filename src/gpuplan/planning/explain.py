@@ -1,8 +1,6 @@
 """One bucket's arithmetic, from requests to money."""
 
 import math
-from contextlib import suppress
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from gpuplan.billing.bill import bill
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.fleet import Pool, Problem
 from gpuplan.core.load import Floats
-from gpuplan.core.units import HOUR_S, moment, parse_amount, parse_delay_s
+from gpuplan.core.units import HOUR_S
 from gpuplan.planning.decision import BucketPart, Explanation, PoolBucket
 from gpuplan.planning.search import Priced
 from gpuplan.planning.sizing import Sizing
@@ -22,28 +20,12 @@ def bucket_at(sizing: Sizing, time: str) -> int:
     if time.strip().lower() == "peak":
         needs = [pool.configs[0].gpus for pool in sizing.problem.pools if pool.configs]
         return int(np.sum(needs, axis=0).argmax())
-    start_s, end_s = (edge * grid.bucket_s for edge in (grid.first, grid.first + grid.count))
-    span = f"from {moment(start_s, grid.dated)} to {moment(end_s, grid.dated)}"
-    if (time_s := _time_s(time, grid.dated)) is None:
-        example = moment(start_s, True) if grid.dated else f"{start_s:.0f}s"
-        raise InputError(f"{shown(time)} is not understood; write peak, or a time like '{example}'")
-    index = math.floor(time_s / grid.bucket_s) - grid.first
-    if not 0 <= index < grid.count:
-        raise InputError(f"{shown(time)} is outside the traffic; give a time {span}")
+    index = math.floor(grid.time_s(time) / grid.bucket_s) - grid.first
+    if index == grid.count:
+        raise InputError(f"{shown(time)} is where the traffic ends; give an earlier time")
     if not sizing.observed[index]:
         raise InputError(f"{shown(time)} is in a gap, which is not billed; give another time")
     return int(sizing.observed[:index].sum())
-
-
-def _time_s(time: str, dated: bool) -> float | None:
-    with suppress(ValueError):
-        if dated:
-            when = datetime.fromisoformat(time.strip().upper().removesuffix("UTC").strip())
-            return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
-        return parse_delay_s(time.replace(",", ""))
-    with suppress(InputError):  # seconds, as a file's time column has them
-        return parse_amount(time)
-    return None
 
 
 def explain(sizing: Sizing, best: Priced, index: int) -> Explanation:

@@ -73,7 +73,7 @@ def _capacity_is_all(problem: Problem) -> bool:
     """Whether fixed GPUs differ only in price and capacity, and more never raises the rent."""
     return not (
         problem.least_gpus
-        or problem.headroom.replicas
+        or any(map(np.ndim, problem.failed_gpus.values()))
         or problem.headroom.share
         or any(problem.autoscales(o) or (o.fixed and o.costs) for o in problem.offers)
     )
@@ -81,7 +81,7 @@ def _capacity_is_all(problem: Problem) -> bool:
 
 def _of_one_type(search: Search, config: Config, top: Ints) -> tuple[Ints, Floats]:
     """The cheapest nodes of the config's GPU for each share of the peak."""
-    size, headroom_gpus = config.gpus_per_replica, search.problem.headroom.gpus
+    size, headroom_gpus = config.gpus_per_replica, search.problem.most_out_gpus(config.gpu)
     nodes = np.zeros((1, len(top)), dtype=np.int64)
     replicas = idle_gpus = np.zeros(1, dtype=np.int64)  # idle: too few for a replica of their own
     for index, offer in enumerate(search.fixed):
@@ -118,7 +118,9 @@ def _worth_buying(problem: Problem, fixed: Sequence[Offer], top: Ints, node_cost
         counts = np.arange(1, top[index] + 1)
         lost = np.ceil(counts * offer.gpus_per_node / config.gpus_per_replica)
         gpus = np.ceil(lost * (peaks[best] / peaks[index])) * configs[best].gpus_per_replica
-        instead = np.ceil((gpus + problem.headroom.gpus) / fixed[best].gpus_per_node)
+        instead = np.ceil(
+            (gpus + problem.most_out_gpus(fixed[best].gpu)) / fixed[best].gpus_per_node
+        )
         replaceable = instead * node_cost[best] < counts * node_cost[index]
         if replaceable.any():
             capped[index] = replaceable.argmax()

@@ -22,15 +22,17 @@ def all_hosted(problem: Problem) -> Priced | None:
         for count in range(len(with_fee) + 1)
         for shut in itertools.combinations(with_fee, count)
     ]
-    hosted = min(picks, key=lambda parts: bill(Schedule(hosted=parts), ()).cost)
+    hosted = min(
+        picks, key=lambda parts: bill(Schedule(hosted=parts, weights=problem.weights), ()).cost
+    )
     rentals = {part.pool.name: Rental(part.api.name, None) for part in hosted}
-    schedule = Schedule(problem.least_gpus, hosted=hosted)
+    schedule = Schedule(problem.least_gpus, hosted=hosted, weights=problem.weights)
     return Priced.of(problem, Fleet(problem.least_gpus, rentals), schedule)
 
 
 def _by_cost_of_use(problem: Problem, pool: Pool) -> list[Hosted]:
     def cost(part: Hosted) -> float:
-        lines = bill(Schedule(hosted=(part,)), ()).lines
+        lines = bill(Schedule(hosted=(part,), weights=problem.weights), ()).lines
         return sum(line.cost for line in lines if line.unit != "month")
 
     parts = [Hosted(pool, api, np.ones_like(pool.rates.tokens)) for api in problem.apis_for(pool)]

@@ -21,7 +21,7 @@ def option_of(problem: Problem, priced: Priced) -> Option:
     commitments = tuple(_commitments(problem, priced))
     paid_gpus = sum(schedule.fixed_gpus.values())
     busy = [
-        (part.pool, part.config, float(part.gpus.mean()))
+        (part.pool, part.config, problem.mean(part.gpus))
         for part in schedule.serving
         if part.offer.fixed
     ]
@@ -29,7 +29,7 @@ def option_of(problem: Problem, priced: Priced) -> Option:
     if paid_gpus:
         shape = sum(gpus for _, _, gpus in busy) / paid_gpus
         price = sum(c.monthly_cost for c in commitments) / paid_gpus / MONTH_HOURS
-        break_even = break_even_utilization(problem, price, busy)
+        break_even = break_even_utilization(problem, priced, price, busy)
     fleet, pools = usage(problem, priced)
     return Option(
         strategy=priced.strategy,
@@ -54,7 +54,7 @@ def option_of(problem: Problem, priced: Priced) -> Option:
         lines=priced.bill.lines,
         renting={name: _renting(problem, priced, name) for name in schedule.elastic_gpus},
         hosted_shares={
-            part.pool.name: float(part.share @ tokens / tokens.sum())
+            part.pool.name: problem.mean(part.share * tokens) / problem.mean(tokens)
             for part in schedule.hosted
             if (tokens := part.pool.rates.tokens) is not None and tokens.any()
         },
@@ -66,22 +66,24 @@ def option_of(problem: Problem, priced: Priced) -> Option:
 def _commitments(problem: Problem, priced: Priced) -> Iterator[Commitment]:
     for name, gpus in priced.schedule.fixed_gpus.items():
         offer = problem.offer(name)
-        lines = [x for x in priced.bill.lines if x.offer == name and x.unit == "gpu_hour"]
-        held_cost = lines[0].cost if offer.held else 0.0
-        for count, cost, term_s, held in (
-            (offer.held_gpus, held_cost, offer.held.remaining_s if offer.held else None, True),
-            (gpus - offer.held_gpus, sum(x.cost for x in lines) - held_cost, offer.term_s, False),
-        ):
-            if count:
-                total = None if term_s is None else cost * term_s / MONTH_S
-                yield Commitment(name, offer.kind, count, cost, term_s, total, held)
+        fee = sum(cost.per_month for cost in offer.costs)
+        if (held := offer.held) is not None:
+            cost = held.gpus * held.price_per_gpu_hour * MONTH_HOURS + fee
+            owed = held.gpus * offer.held_running_price_per_gpu_hour * MONTH_HOURS + fee
+            total = None if held.remaining_s is None else owed * held.remaining_s / MONTH_S
+            yield Commitment(name, offer.kind, held.gpus, cost, held.remaining_s, total, 0.0, True)
+        if added := gpus - offer.held_gpus:
+            cost = added * offer.price_per_gpu_hour * MONTH_HOURS + fee * (held is None)
+            total = None if offer.term_s is None else cost * offer.term_s / MONTH_S
+            due = offer.cash_per_node * added / offer.gpus_per_node
+            yield Commitment(name, offer.kind, added, cost, offer.term_s, total, due, False)
 
 
 def _renting(problem: Problem, priced: Priced, name: str) -> Renting:
     offer, schedule = problem.offer(name), priced.schedule
     parts = [part for part in schedule.serving if part.offer.name == name]
     lines = [x for x in priced.bill.lines if x.offer == name and x.unit == "gpu_hour"]
-    instant = Schedule(elastic_gpus=schedule.elastic_gpus)
+    instant = Schedule(elastic_gpus=schedule.elastic_gpus, weights=problem.weights)
     ideal = sum(x.cost for x in bill(instant, [offer]).lines if x.unit == "gpu_hour")
     scaling, missed, cold, interruptions = schedule.scaling.get(name), None, None, None
     if scaling is not None and scaling.missed:
@@ -89,30 +91,45 @@ def _renting(problem: Problem, priced: Priced, name: str) -> Renting:
     if offer.kind == "serverless" and offer.startup_delay_s:
         cold = max(cold_share(part, len(parts), problem.bucket_s) for part in parts)
     if (spot := offer.interruptions) is not None:
-        node_hours = float(schedule.billed_gpus(name).mean()) * MONTH_HOURS / offer.gpus_per_node
+        node_hours = problem.mean(schedule.billed_gpus(name)) * MONTH_HOURS / offer.gpus_per_node
         interruptions = node_hours * (1 - spot.fallback_share) * spot.per_node_hour
     extra = sum(line.cost for line in lines) - ideal
     return Renting(ideal, extra, scaling.target if scaling else None, missed, cold, interruptions)
 
 
 def break_even_utilization(
-    problem: Problem, price_per_gpu_hour: float, work: Iterable[tuple[Pool, Config, float]]
+    problem: Problem,
+    priced: Priced,
+    price_per_gpu_hour: float,
+    work: Iterable[tuple[Pool, Config, float]],
 ) -> float | None:
-    """A fixed GPU's price over the cheapest rent for an hour of its work, on any GPU type.
+    """A fixed GPU's price over the rent for an hour of its work: on the pool's rental in this
+    option, or else on the cheapest offer large enough for the pool. None where costs per request
+    would make that misleading.
 
     `work` weighs each pool and config by the GPUs that it keeps busy.
     """
     gpus = rent = 0.0
     for pool, config, busy_gpus in work:
+        rental = priced.fleet.rentals.get(pool.name)
         rents = [
-            offer.rate_per_gpu_hour * float(rented.gpus.mean() / config.gpus.mean())
+            (offer.rate_per_gpu_hour * problem.mean(rented.gpus) / problem.mean(config.gpus), offer)
             for offer in problem.offers
-            if not offer.fixed and offer.cap_gpus > 0
             for rented in pool.configs_on(offer)
+            if not offer.fixed
+            if (
+                Rental(offer.name, rented.name) == rental
+                if rental
+                else offer.cap_gpus >= rented.whole_gpus.max()
+            )
         ]
         if not rents:
             return None
-        gpus, rent = gpus + busy_gpus, rent + busy_gpus * min(rents)
+        least, offer = min(rents, key=lambda each: each[0])
+        fixed = map(problem.offer, priced.fleet.fixed_gpus)
+        if any(cost.per_request for each in (offer, *fixed) for cost in each.costs):
+            return None
+        gpus, rent = gpus + busy_gpus, rent + busy_gpus * least
     return price_per_gpu_hour * gpus / rent if rent else None
 
 
@@ -133,6 +150,8 @@ def in_words(
             parts.append(f"{_VERBS[offer.kind]} {gpus:,}{' more' * bool(offer.held)} {what}")
         elif offer.name in rented:
             parts.append(f"rent up to {rented[offer.name]:,} {what}")
+        elif any(rental.offer == offer.name for rental in rentals.values()):
+            parts.append(f"fall back on {what}")
     if apis := list(dict.fromkeys(r.offer for r in rentals.values() if r.config is None)):
         parts.append(f"send {'all traffic' if strategy == 'api' else 'the rest'} to {listed(apis)}")
     return listed(parts, most=len(parts))

@@ -12,8 +12,8 @@ from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import round_up
 from gpuplan.core.offers import HostedApi, Offer
-from gpuplan.core.units import listed, money, percent, plural
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose
+from gpuplan.core.units import figure, listed, money, percent, plural
+from gpuplan.planning.choose import SIDE_WORK, Choice, choose, with_required
 from gpuplan.planning.decision import Rejected
 from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.rentals import all_choices, assign
@@ -22,7 +22,7 @@ from gpuplan.planning.search import Priced, useful_nodes
 
 def rejections(problem: Problem, choice: Choice, currency: str) -> Iterator[Rejected]:
     best = choice.options[0]
-    used = {line.offer for line in best.bill.lines}
+    used = best.offers
     for offer in problem.offers:
         if offer.name not in used:
             yield Rejected(
@@ -39,7 +39,7 @@ def rejections(problem: Problem, choice: Choice, currency: str) -> Iterator[Reje
                 yield Rejected(
                     f"{pool.name}.{config.name}", f"no offer for {config.gpu} is open to it"
                 )
-            elif config not in serving and any(offer.name in used for offer in offers):
+            elif serving and config not in serving and any(o.name in used for o in offers):
                 reason = "another config takes the fixed GPUs first, or is cheaper to rent for"
                 yield Rejected(f"{pool.name}.{config.name}", reason)
     found = {option.strategy for option in choice.options}
@@ -58,6 +58,12 @@ def rejections(problem: Problem, choice: Choice, currency: str) -> Iterator[Reje
 
 def nearest_miss(problem: Problem) -> str:
     """How far short the largest fleet that the offers allow falls."""
+    if problem.required and choose(replace(problem, required=()), SIDE_WORK).options:
+        for scenario in problem.required:
+            if not choose(only := replace(problem, required=(scenario,)), SIDE_WORK).options:
+                worst = nearest_miss(with_required(only))
+                return f"in required scenario {scenario.name}, {worst}"
+        return "no one fleet serves all the required scenarios; raise max_gpus, or add an offer"
     for pool in problem.pools:
         if not any(map(pool.configs_on, problem.offers)):
             return f"no offer can serve pool {pool.name}"
@@ -76,6 +82,8 @@ def nearest_miss(problem: Problem) -> str:
     short_share = float(np.mean(short_gpus > 0))
     caps = [f"{offer.name} ({offer.max_gpus})" for offer in offers if offer.max_gpus is not None]
     fix = f"raise max_gpus of {listed(caps)}, or add an offer" if caps else "add an offer"
+    if len({offer.name for offer in offers if not offer.fixed}) > 1:
+        fix += " that is large enough alone, since a pool rents from only one"
     return (
         f"pool {pool.name} is short of {config.gpu} in {percent(short_share)} of "
         f"the buckets, by up to {plural(short_gpus.max(), 'GPU')}; {fix}"
@@ -90,7 +98,7 @@ def _missed(problem: Problem, schedule: Schedule) -> str | None:
             continue
         if (share := load_share(part, scaling.missed[part.pool.name])) > rule.max_missed_share:
             return (
-                f"the autoscaler misses {percent(share)} of pool {part.pool.name} on "
+                f"the autoscaler misses {figure(100 * share)}% of pool {part.pool.name} on "
                 f"{part.offer.name} at {'its' if rule.target else 'the lowest'} target, past "
                 f"max_missed_share of {percent(rule.max_missed_share)}; raise that or "
                 f"warm_minimum_gpus{', or lower the target' * bool(rule.target)}"
@@ -126,7 +134,7 @@ def _unusable(problem: Problem, offer: Offer) -> str | None:
 def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> str:
     """Price the cheapest fleet in which the offer's pools have no other offer of its sort."""
     best, users = choice.options[0], problem.users(offer)
-    names = {offer.name, *(line.offer for option in choice.options for line in option.bill.lines)}
+    names = {offer.name, *(name for option in choice.options for name in option.offers)}
     offers = tuple(o for o in problem.offers if o.name in names)
     rivals = {o.name for o in offers if o.fixed == offer.fixed and not o.held} - {offer.name}
     pools = tuple(
@@ -139,14 +147,12 @@ def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> st
         problem, pools=pools, offers=offers, apis=() if not offer.fixed else problem.apis
     )
     options = choose(narrowed, SIDE_WORK).options
-    with_it = next((option for option in options if _uses(option, offer)), None)
+    with_it = next((option for option in options if offer.name in option.offers), None)
     if with_it is None:
         return "adding it saves nothing" if options else nearest_miss(narrowed)
     held = [f"{gpus:,} {name}" for name, gpus in with_it.fleet.fixed_gpus.items()]
     held += [f"up to {gpus:,} {name}" for name, gpus in with_it.schedule.peak_elastic_gpus.items()]
     held += dict.fromkeys(part.api.name for part in with_it.schedule.hosted)
-    return f"{' + '.join(held)} would cost {_against(with_it, best, currency)}"
-
-
-def _uses(option: Priced, offer: Offer) -> bool:
-    return any(line.offer == offer.name for line in option.bill.lines)
+    at_cap = with_it.schedule.peak_elastic_gpus.get(offer.name) == offer.cap_gpus
+    alone = "; its quota must cover the peak, as a pool rents from only one offer" * at_cap
+    return f"{' + '.join(held)} would cost {_against(with_it, best, currency)}{alone}"

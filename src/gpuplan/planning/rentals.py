@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuplan.billing.bill import bill, token_cost_per_hour
-from gpuplan.billing.dispatch import rent_rest, wanted_replicas
+from gpuplan.billing.dispatch import rent_rest, serve_fixed, wanted_replicas
 from gpuplan.billing.schedule import Hosted, Schedule
 from gpuplan.billing.uptime import held_gpus
 from gpuplan.core.fleet import Pool, Problem, Rental
@@ -61,7 +61,15 @@ def missable_rent(problem: Problem, choices: Choices) -> float:
         )
         for pool in problem.pools
     )
+    if problem.weights is not None:  # what is missed may all lie in the weightiest buckets
+        rent *= float(problem.weights.max()) * len(problem.weights)
     return rent * problem.autoscaler.max_missed_share * MONTH_HOURS
+
+
+def with_rentals(problem: Problem, fixed_gpus: Mapping[str, int], choices: Choices) -> Schedule:
+    """Run these fixed GPUs with the cheapest of these rentals."""
+    fixed = serve_fixed(problem, fixed_gpus)
+    return rent_rest(problem, fixed, assign(problem, fixed, choices, max_steps=1000).rentals)
 
 
 def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) -> Assignment:
@@ -141,7 +149,7 @@ class _Assigning:
             if self._problem.autoscales(offer):
                 units = left * config.gpus
             rate = offer.rate_per_gpu_hour
-        return _Need(float(units.mean()) * rate * MONTH_HOURS, rental, units, rate)
+        return _Need(self._problem.mean(units) * rate * MONTH_HOURS, rental, units, rate)
 
     def _rentals(self, picks: Sequence[_Need]) -> dict[str, Rental]:
         return {name: need.rental for name, need in zip(self._pools, picks, strict=True)}
@@ -160,7 +168,7 @@ class _Assigning:
             held, rate = self._held(name, units)
             if name in self._offers and held.max() > self._offers[name].cap_gpus + 1e-6:
                 return math.inf
-            hourly += float(held.mean()) * rate
+            hourly += self._problem.mean(held) * rate
         return hourly * MONTH_HOURS - self._slack
 
     def _cost(self, picks: Sequence[_Need], least: float) -> float:
@@ -176,7 +184,7 @@ class _Assigning:
         for name, units in together.items():
             held, rate = self._held(name, units)
             hourly_rent = hourly_rent - (held - units) * rate
-        return float(np.maximum(hourly_rent, 0).mean()) * MONTH_HOURS
+        return self._problem.mean(np.maximum(hourly_rent, 0)) * MONTH_HOURS
 
     def _room(self, need: _Need) -> float:
         offer = self._offers.get(need.rental.offer)

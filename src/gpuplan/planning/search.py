@@ -43,6 +43,10 @@ class Priced:
         return self.bill.cost
 
     @property
+    def offers(self) -> frozenset[str]:
+        return frozenset([*self.fleet.fixed_gpus, *(r.offer for r in self.fleet.rentals.values())])
+
+    @property
     def basis(self) -> Basis:
         bases = [part.config.basis for part in self.schedule.serving]
         return weakest(bases or ["stated"])
@@ -82,6 +86,7 @@ class Search:
     def __init__(self, problem: Problem, strategy: Strategy, work: float) -> None:
         self.problem, self.strategy = problem, strategy
         self.work = self._budget = work
+        self._done = 0.0  # before the budget was last renewed
         self.best: Priced | None = None
         self.floor = math.inf  # no fleet left unpriced costs less
         self.fixed = [offer for offer in problem.offers if offer.fixed]
@@ -106,6 +111,10 @@ class Search:
     @property
     def to_beat(self) -> float:
         return self.ceiling if self.best is None else self.best.monthly_cost * (1 - _TIE)
+
+    @property
+    def work_done(self) -> float:
+        return self._done + self._budget - self.work
 
     @property
     def spent(self) -> bool:
@@ -135,6 +144,7 @@ class Search:
                 self.price(nodes, choices)
         units = np.eye(len(self.fixed), dtype=np.int64)
         moves = list(-units)
+        self._done = self.work_done - self._budget / 2
         stride, self.work = 1, self._budget / 2
         if cut_short:
             moves += [*units, *(a - b for a, b in itertools.permutations(units, 2))]
@@ -180,7 +190,7 @@ def _ceiling(problem: Problem) -> float:
 
 
 def _pass_work(problem: Problem, strategy: Strategy) -> float:
-    buckets, rule = len(problem.pools[0].configs[0].replicas), problem.autoscaler
+    buckets, rule = problem.buckets, problem.autoscaler
     passes = 1
     if strategy != "fixed" and rule and any(map(problem.autoscales, problem.offers)):
         passes = 20 if rule.target else 60

@@ -14,6 +14,7 @@ from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import HOUR_S, MONTH_S, moment, percent
 from gpuplan.planning.case import Candidate, Case, Workload
 from gpuplan.planning.decision import ConfigResult, PoolResult, Rejected
+from gpuplan.planning.spikes import weigh
 
 _TRICKLE_REPLICAS = 1e-6  # any load at all needs a replica, however short its requests
 
@@ -54,8 +55,19 @@ def size(case: Case) -> Sizing:
     observed = np.logical_and.reduce([load.observed for load in loads])
     if not observed.any():
         raise InputError("no bucket has data for every pool; give the pools the same period")
-    problem = Problem((), case.offers, case.headroom, grid.bucket_s, case.autoscaler, case.apis)
-    sizing = Sizing(grid, observed, problem)
+    lost = list(_lost_buckets(case.workloads, grid, observed))
+    observed, weights, notices = weigh(case.spikes, grid, observed)
+    problem = Problem(
+        (),
+        case.offers,
+        case.headroom,
+        grid.bucket_s,
+        case.autoscaler,
+        case.apis,
+        weights=weights,
+        required=tuple(scenario for scenario in case.scenarios if scenario.required),
+    )
+    sizing = Sizing(grid, observed, problem, assumptions=notices)
     problems = Problems()
     for workload, load in zip(case.workloads, loads, strict=True):
         with problems.at(f"pools.{workload.name}"):
@@ -63,7 +75,7 @@ def size(case: Case) -> Sizing:
     problems.raise_any()
     if not any(map(np.any, (c[observed] for load in loads for c in load.columns.values()))):
         raise InputError("every bucket is zero, so there is nothing to size; check the traffic")
-    sizing.warnings += _lost_buckets(case.workloads, grid, observed)
+    sizing.warnings += lost
     return sizing
 
 
@@ -91,11 +103,13 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
             if demand.fewest_replicas is not None:
                 fewest = demand.fewest_replicas[load.observed] * workload.burst_factor
                 sizing.hopeful[config] = _config(candidate, fewest, busy, demand.basis)
-        results[candidate.name] = _config_result(candidate, demand, config, load)
+        results[candidate.name] = _config_result(sizing.problem, candidate, demand, config, load)
 
     def monthly(name: str) -> float | None:
         return (
-            float(columns[name].mean()) * MONTH_S / load.grid.bucket_s if name in columns else None
+            sizing.problem.mean(columns[name]) * MONTH_S / load.grid.bucket_s
+            if name in columns
+            else None
         )
 
     sizing.pools[workload.name] = PoolResult(
@@ -126,7 +140,7 @@ def _config(candidate: Candidate, replicas: Floats, busy: Mask, basis: Basis) ->
 
 
 def _config_result(
-    candidate: Candidate, demand: Demand, config: Config | None, load: Load
+    problem: Problem, candidate: Candidate, demand: Demand, config: Config | None, load: Load
 ) -> ConfigResult:
     goodput_rps, goodput_high_rps = (
         None if replicas is None else load.goodput_rps(replicas)
@@ -141,7 +155,7 @@ def _config_result(
         goodput_high_rps=goodput_high_rps,
         ceilings=ceilings,
         ceiling_share=goodput_rps / ceilings.overall_rps if goodput_rps and ceilings else None,
-        average_gpus=None if config is None else float(config.whole_gpus.mean()),
+        average_gpus=None if config is None else problem.mean(config.whole_gpus),
         peak_gpus=None if config is None else int(config.whole_gpus.max()),
         fingerprint=fingerprint([mix.steps for mix in demand.mixes] or candidate.capacity),
         mixes=demand.mixes,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuplan.core.fleet import Problem
+from gpuplan.core.fleet import Headroom, Problem
 from gpuplan.core.offers import Offer, Ownership
 from gpuplan.core.results import Notice, about
 from gpuplan.core.units import duration, figure, percent
@@ -16,6 +16,12 @@ def term_cautions(problem: Problem, options: Sequence[Option]) -> Iterator[Notic
         yield from about(offer.name, _unstated(problem, offer))
     if problem.autoscaler is not None and not any(map(problem.autoscales, problem.offers)):
         yield Notice("autoscaler_unused", "the autoscaler has no on_demand or spot offer to scale")
+    if options and problem.headroom != Headroom() and not options[0].fixed_gpus:
+        yield Notice(
+            "headroom_unused",
+            "headroom is kept only of fixed GPUs, and this fleet has none; for a margin on rented "
+            "ones, set burst_factor or warm_minimum_gpus",
+        )
     # The best option's figures where it rents from an offer, else the next that does.
     renting = {name: r for option in options[::-1] for name, r in option.renting.items()}
     for name in renting:
@@ -58,9 +64,6 @@ def _of_ownership(owned: Ownership) -> Iterator[Notice]:
             "power costs nothing; unless the monthly cost covers it, give node_power_kw and "
             "price_per_kwh",
         )
-    elif owned.node_power_kw > 250 or owned.price_per_kwh > owned.node_price / 10_000:
-        message = "power looks to be in watts or cents; give kW, and a price like 0.12"
-        yield Notice("check_units", message)
 
 
 def _lower_bound(problem: Problem, offer: Offer) -> Iterator[Notice]:

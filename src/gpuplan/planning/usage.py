@@ -8,7 +8,7 @@ import numpy as np
 from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Pool, Problem
-from gpuplan.core.load import Floats
+from gpuplan.core.load import Floats, mean
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.planning.decision import Usage
 from gpuplan.planning.search import Priced
@@ -44,13 +44,13 @@ def _amounts(problem: Problem, priced: Priced) -> Iterator[tuple[Floats, Mapping
     busy: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     requests: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for part in schedule.serving:
-        busy[part.offer.name][part.pool.name] += float(part.gpus.mean())
+        busy[part.offer.name][part.pool.name] += problem.mean(part.gpus)
         if part.pool.rates.requests is not None:
-            requests[part.offer.name][part.pool.name] += float(
-                part.share @ part.pool.rates.requests
+            requests[part.offer.name][part.pool.name] += problem.mean(
+                part.share * part.pool.rates.requests
             )
     for hosted in schedule.hosted:
-        lines = bill(Schedule(hosted=(hosted,)), ()).lines
+        lines = bill(Schedule(hosted=(hosted,), weights=problem.weights), ()).lines
         requests[hosted.api.name][hosted.pool.name] = sum(
             x.cost for x in lines if x.unit != "month"
         )
@@ -58,7 +58,7 @@ def _amounts(problem: Problem, priced: Priced) -> Iterator[tuple[Floats, Mapping
         if per_request or any(api.name == name for api in problem.apis):
             yield cost * _SERVING, requests[name]
             continue
-        gpus = schedule.fixed_gpus.get(name) or float(schedule.billed_gpus(name).mean())
+        gpus = schedule.fixed_gpus.get(name) or problem.mean(schedule.billed_gpus(name))
         idle_gpus = max(gpus - sum(busy[name].values()), 0.0)
         spare_gpus = 0.0
         if name in schedule.fixed_gpus and idle_gpus:
@@ -70,7 +70,9 @@ def _amounts(problem: Problem, priced: Priced) -> Iterator[tuple[Floats, Mapping
 def _standby_share(problem: Problem, schedule: Schedule, gpu: str) -> float:
     """Of a type's fixed GPUs that do not serve."""
     paid = sum(n for name, n in schedule.fixed_gpus.items() if problem.offer(name).gpu == gpu)
-    busy = sum(p.gpus.mean() for p in schedule.serving if p.offer.fixed and p.offer.gpu == gpu)
+    busy = sum(
+        problem.mean(p.gpus) for p in schedule.serving if p.offer.fixed and p.offer.gpu == gpu
+    )
     return min(float(problem.spare_gpus(gpu, paid) / (paid - busy)), 1.0)
 
 
@@ -79,10 +81,11 @@ def _usage(pools: Sequence[Pool], schedule: Schedule, amounts: Floats) -> Usage:
     gpus = np.sum([part.gpus for part in schedule.serving if part.pool.name in names], axis=0)
     serving, idle, standby, spare_gpus = amounts.tolist()
     cost = serving + idle + standby
+    average_gpus = mean(gpus, schedule.weights) if gpus.any() else 0.0
 
     def per_million(counts: list[Floats | None]) -> float | None:
         """None unless every pool's count is known, since the cost covers them all."""
-        known = [float(count.mean()) for count in counts if count is not None]
+        known = [mean(count, schedule.weights) for count in counts if count is not None]
         return (
             cost / sum(known) / MONTH_HOURS * 1e6
             if len(known) == len(counts) and any(known)
@@ -94,9 +97,9 @@ def _usage(pools: Sequence[Pool], schedule: Schedule, amounts: Floats) -> Usage:
         serving_cost=serving,
         idle_cost=idle,
         headroom_cost=standby,
-        average_gpus=float(gpus.mean()),
+        average_gpus=average_gpus,
         peak_gpus=int(gpus.max()),
-        shape_utilization=float(gpus.mean() / (gpus.max() + spare_gpus)) if gpus.any() else None,
+        shape_utilization=average_gpus / float(gpus.max() + spare_gpus) if gpus.any() else None,
         cost_per_million_requests=per_million([pool.rates.requests for pool in pools]),
         cost_per_million_tokens=per_million([pool.rates.tokens for pool in pools]),
         cost_per_million_output_tokens=per_million([pool.rates.output_tokens for pool in pools]),

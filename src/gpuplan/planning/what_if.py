@@ -48,7 +48,8 @@ def api_break_even(problem: Problem) -> ApiBreakEven | None:
     def ratio(factor: float) -> float:
         """Self-hosting's cost over the API's."""
         scaled = problem.scaled(factor)
-        hosted, own = all_hosted(scaled), _best_cost(replace(scaled, apis=()))
+        hosted, options = all_hosted(scaled), choose(scaled, SIDE_WORK).options
+        own = next((o.monthly_cost for o in options if o.strategy != "api"), None)
         return (
             own / hosted.monthly_cost
             if own is not None and hosted and hosted.monthly_cost
@@ -75,12 +76,12 @@ def api_break_even(problem: Problem) -> ApiBreakEven | None:
         low, high = (low, middle) if ratio(middle) <= 1 + 1e-9 else (middle, high)
     rates = [pool.rates for pool in problem.pools]
     requests, tokens = (
-        sum(float(count.mean()) for count in counts if count is not None) * MONTH_HOURS * high
+        sum(problem.mean(count) for count in counts if count is not None) * MONTH_HOURS * high
         for counts in ([r.requests for r in rates], [r.tokens for r in rates])
     )
     return ApiBreakEven(wins_today, high, requests, tokens)
 
 
 def _best_cost(problem: Problem, work: float | None = SIDE_WORK) -> float | None:
-    options = choose(problem, work).options
-    return options[0].monthly_cost if options else None
+    best = choose(problem, work).best
+    return None if best is None else best.monthly_cost

@@ -60,14 +60,19 @@ def notes(decision: Decision) -> list[str]:
         )
     if any(option.strategy == "api" or option.hosted_shares for option in decision.options):
         found.append(f"{_api(decision.api_break_even)}Model quality is not compared.")
+    other = " and before other costs" * any(offer.costs for offer in decision.offers.values())
     for name, hours in decision.break_even_hours.items():
         against = [
             f"{'never' if h is None else f'{h:,.0f} h'} against {o}" for o, h in hours.items()
         ]
-        found += [f"{name} pays back its price, in hours of use: {listed(against)}."] * bool(hours)
+        found += [f"{name} pays back its price, in hours of use{other}: {listed(against)}."] * bool(
+            hours
+        )
+    limited = any(o.held or o.max_gpus is not None for o in decision.gpu_offers.values())
     if (sharing := decision.sharing) is not None and abs(sharing.monthly_saving) >= 0.005:
         found.append(
-            f"One fleet {'saves' if sharing.monthly_saving > 0 else 'adds'} "
+            f"{'Holdings and caps aside, one' if limited else 'One'} fleet "
+            f"{'saves' if sharing.monthly_saving > 0 else 'adds'} "
             f"{cash(abs(sharing.monthly_saving))} a month on a fleet for each pool "
             f"({cash(sharing.separate_monthly_cost)})."
         )
@@ -82,12 +87,12 @@ def _renewal(decision: Decision, renewal: Renewal, cash: _Cash) -> str:
     if renewal.monthly_cost_after is None:
         return f"{text}, and no fleet serves the load afterwards."
     verb = "replace" if decision.offers[renewal.offer].kind == "owned" else "renew"
-    fleet = [f"{gpus:,} {name}" for name, gpus in renewal.fixed_gpus_after.items()]
+    fleet = [f"{gpus:,} from {name}" for name, gpus in renewal.fixed_gpus_after.items()]
     alone = renewal.fixed_gpus_after == {renewal.offer: renewal.renew_gpus}
     return (
         f"{text} and {cash(renewal.monthly_cost_after)} after; {verb} "
         f"{renewal.renew_gpus or 'none'} of its {plural(renewal.held_gpus, 'GPU')}"
-        f"{f', and hold {listed(fleet)} in all' if fleet and not alone else ''}."
+        f"{f', making the fixed GPUs {listed(fleet)}' if fleet and not alone else ''}."
     )
 
 
@@ -109,10 +114,10 @@ def _api(even: ApiBreakEven | None) -> str:
                 f"Self-hosting wins at every volume tried, down to 1/{MOST_FACTOR:.0f} of today's. "
             )
         return "Self-hosting did not win at any higher volume tried. "
+    winner = "The API" if even.self_hosting_wins else "Self-hosting"
     return (
-        f"Self-hosting {'wins down to' if even.self_hosting_wins else 'first wins at'} about "
-        f"{_rough(even.monthly_requests or 0)} requests a month, {figure(even.traffic_factor)} "
-        "times today's. "
+        f"{winner} would first win at about {_rough(even.monthly_requests or 0)} requests a month, "
+        f"{figure(even.traffic_factor)} times today's; whole GPUs can flip that again further on. "
     )
 
 

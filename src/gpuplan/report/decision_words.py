@@ -44,7 +44,9 @@ def headline(decision: Decision) -> str:
 
 def _committed(alike: list[Commitment], currency: str) -> str:
     if (term_s := alike[0].term_s) is not None:
-        return f"{money(sum(c.total_cost or 0 for c in alike), currency)} over {term(term_s)}"
+        total, due = sum(c.total_cost or 0 for c in alike), sum(c.due_now for c in alike)
+        now = f" ({money(due, currency)} of it now)" * bool(due)
+        return f"{money(total, currency)} over {term(term_s)}{now}"
     length = "for the hardware's life" if alike[0].kind == "owned" else "for a term not stated"
     return f"{money(sum(c.monthly_cost for c in alike), currency)} a month {length}"
 

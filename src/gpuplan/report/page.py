@@ -4,7 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuplan.core.units import money
 from gpuplan.planning.decision import Decision
-from gpuplan.report import bill_words, charts
+from gpuplan.report import ahead_charts, ahead_words, bill_words, charts
 from gpuplan.report import decision_words as words
 
 
@@ -25,5 +25,11 @@ def page(decision: Decision) -> str:
     ]
     template = environment.get_template("decision.html")
     return template.render(
-        decision=decision, words=words, bill_words=bill_words, charts=charts, tested=tested
+        decision=decision,
+        words=words,
+        bill_words=bill_words,
+        ahead=ahead_words,
+        ahead_charts=ahead_charts,
+        charts=charts,
+        tested=tested,
     )

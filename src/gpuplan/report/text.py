@@ -17,7 +17,7 @@ from gpuplan.planning.breakeven import Breakeven
 from gpuplan.planning.compare import Comparison
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.traffic import TrafficSummary
-from gpuplan.report import bill_words, calculators
+from gpuplan.report import ahead_words, bill_words, calculators
 from gpuplan.report import decision_words as words
 from gpuplan.report.layout import Text, paragraph, sentence, table
 
@@ -46,8 +46,9 @@ def _decision(decision: Decision) -> Text:
         return Text([*body, "", *bill_words.explanation(decision, decision.explanation)], [])
     if decision.options:
         body += ["", *table(words.option_rows(decision))]
-    if notes := bill_words.notes(decision):
-        body += ["", *_first([paragraph(note, "", "  ") for note in notes], _MOST_ROWS)]
+    notes = _first([paragraph(note, "", "  ") for note in bill_words.notes(decision)], _MOST_ROWS)
+    notes += [paragraph(line, "", "  ") for line in ahead_words.lines(decision)]
+    body += ["", *notes] * bool(notes)
     body += ["", *_first(table(words.config_rows(decision), left=(0, 1, 3)), 2 * _MOST_ROWS)]
     if decision.rejected:
         entries = [paragraph(f"{r.name}: {r.reason}", "  ", "    ") for r in decision.rejected]

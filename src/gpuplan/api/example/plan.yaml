@@ -43,5 +43,9 @@ offers:
 # Spare GPUs of each type that you own or commit to. They are paid for and serve nothing.
 policy: {headroom_gpus: 1}
 
+# Look past the trace (see docs/ahead.md). Any price may be a range: {low: 3, mid: 4.5, high: 6}.
+#   scenarios: {doubled: {traffic_factor: 2}, outage: {failed_gpus: 8, required: true}}
+#   horizon: {length: 3y, traffic_growth: 30%, rent_change: -15%, discount_rate: 8%}
+
 # What you run today, to show the saving. Or give the bill:  current: {monthly_cost: 90000}
 current: {gpus: {reserve-h100: 32}}

@@ -1,0 +1,62 @@
+"""The keys of a plan that ask what if: scenarios, spikes, a horizon and draws."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from gpuplan.core import units
+from gpuplan.core.errors import InputError, shown
+from gpuplan.planfile.values import Count, Label, Model, Positive, Share, as_list
+
+MOST_MONTHS = 120
+MOST_DRAWS = 20_000
+
+Change = Annotated[float, BeforeValidator(units.parse_change)]
+
+
+def _months(value: object) -> int:
+    months = units.parse_duration_s(value) / units.MONTH_S
+    if not 1 <= months <= MOST_MONTHS or abs(months - round(months)) > 1e-6:
+        raise InputError(f"{shown(value)} must be whole months up to 10y, like 18mo or 3y")
+    return round(months)
+
+
+def _every_s(value: object) -> float | None:
+    return None if str(value).lower() == "never" else units.parse_duration_s(value)
+
+
+def _draws(value: object) -> int:
+    if not 10 <= (draws := units.parse_count(value)) <= MOST_DRAWS:
+        raise InputError(f"{shown(value)} must be from 10 to {MOST_DRAWS:,}")
+    return draws
+
+
+def as_horizon(value: object) -> object:
+    return value if isinstance(value, dict) else {"length": value}
+
+
+class ScenarioSpec(Model):
+    traffic_factor: Positive = 1.0
+    pools: Annotated[list[Label], BeforeValidator(as_list)] | None = None
+    failed_gpus: Count = 0
+    gpu: Label | None = None
+    required: bool = False
+
+
+class SpikeSpec(Model):
+    start: Label
+    end: Label
+    every: Annotated[float | None, BeforeValidator(_every_s)]
+
+
+class HorizonSpec(Model):
+    length: Annotated[int, BeforeValidator(_months)]
+    traffic_growth: Change = 0.0
+    rent_change: Change = 0.0
+    discount_rate: Share | None = None
+
+
+class UncertaintySpec(Model):
+    draws: Annotated[int, BeforeValidator(_draws)] = 1000
+    seed: Count = 0
+    thorough: bool = False

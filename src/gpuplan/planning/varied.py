@@ -1,0 +1,36 @@
+"""The problem as it would be if some of the plan's values were others."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpuplan.core.fleet import Pool, Problem
+from gpuplan.planning.case import Doubts, Key, Outlook
+from gpuplan.planning.sizing import Sizing
+
+
+def varied(sizing: Sizing, doubts: Doubts, values: Mapping[Key, float]) -> Problem:
+    problem = sizing.problem
+    if prices := {key: value for key, value in values.items() if key[0] == "offers"}:
+        offers, apis = doubts.offers_with(prices)
+        problem = replace(problem, offers=offers, apis=apis)
+    return replace(problem, pools=tuple(_pool(sizing, pool, values) for pool in problem.pools))
+
+
+def varied_outlook(outlook: Outlook, values: Mapping[Key, float]) -> Outlook:
+    return replace(
+        outlook,
+        traffic_growth=values.get(("horizon", "traffic_growth"), outlook.traffic_growth),
+        rent_change=values.get(("horizon", "rent_change"), outlook.rent_change),
+    )
+
+
+def _pool(sizing: Sizing, pool: Pool, values: Mapping[Key, float]) -> Pool:
+    stated, configs = sizing.pools[pool.name], []
+    for config in pool.configs:
+        goodput_rps = values.get(("pools", pool.name, "configs", config.name, "goodput_rps"))
+        if goodput_rps and (was_rps := stated.configs[config.name].goodput_rps):
+            config = replace(config, replicas=config.replicas * (was_rps / goodput_rps))
+        configs.append(config)
+    pool = replace(pool, configs=tuple(configs))
+    factor = values.get(("pools", pool.name, "traffic_factor"))
+    return pool if factor is None else pool.times([factor / stated.traffic_factor])

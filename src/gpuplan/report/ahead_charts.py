@@ -1,0 +1,107 @@
+"""The cash-flow and sensitivity charts."""
+
+import itertools
+
+from gpuplan.planning.decision import Decision
+from gpuplan.planning.outlook import Horizon
+from gpuplan.report import ahead_words as words
+from gpuplan.report.vega import (
+    ACCENT,
+    ALERT,
+    FIXED,
+    FULL_WIDTH,
+    HALF_WIDTH,
+    INK,
+    RENTED,
+    Spec,
+    draw,
+    layer,
+    legend,
+    marker,
+    quantity,
+)
+
+
+def cash_chart(plan: Horizon, currency: str) -> str:
+    kinds = {"Fixed GPUs": FIXED[0], "Rent": RENTED[0], "Purchases": FIXED[2], "Resale": FIXED[1]}
+    rows: list[Spec] = []
+    for month in plan.cash_flow:
+        top = 0.0
+        amounts = month.fixed_cost, month.rent, month.purchases, -month.residual
+        for kind, amount in zip(kinds, amounts, strict=True):
+            bottom = top if amount > 0 else 0.0
+            top += max(amount, 0)
+            sides = {"x": month.month - 0.45, "x2": month.month + 0.45}
+            rows += [sides | {"y": bottom + amount, "y2": bottom, "kind": kind}] * bool(amount)
+    shown = {kind: colour for kind, colour in kinds.items() if any(r["kind"] == kind for r in rows)}
+    return draw(
+        HALF_WIDTH,
+        layer(
+            rows,
+            {"type": "rect"},
+            x=_months(plan),
+            x2={"field": "x2"},
+            y=quantity("y", f"Cash out in the month, {currency}"),
+            y2={"field": "y2"},
+            color=legend("kind", shown),
+        ),
+    )
+
+
+def payback_chart(plan: Horizon, currency: str) -> str:
+    series = {"This plan": [month.cash for month in plan.cash_flow]}
+    if plan.renting_net_present_cost is not None:
+        series["Renting it all"] = [month.renting_cash or 0.0 for month in plan.cash_flow]
+    rows = [
+        {"x": index + 1, "y": total, "kind": kind}
+        for kind, cash in series.items()
+        for index, total in enumerate(itertools.accumulate(cash))
+    ]
+    x, colours = _months(plan), dict(zip(series, (ACCENT, RENTED[0]), strict=False))
+    y = quantity("y", f"Cash out so far, {currency}")
+    layers = [layer(rows, {"type": "line"}, x=x, y=y, color=legend("kind", colours))]
+    if (month := plan.payback_month) is not None:
+        layers += marker("x", x, month, f"Pays back in month {month}", flip=month > plan.months / 2)
+    return draw(HALF_WIDTH, *layers)
+
+
+def flip_chart(decision: Decision) -> str:
+    bars: list[Spec] = []
+    ends: list[Spec] = []
+    for each in decision.sensitivities:
+        sides = (each.below, each.lowest_tried, "right"), (each.above, each.highest_tried, "left")
+        low, high = (words.ratio(each, flip.value if flip else tried) for flip, tried, _ in sides)
+        name = f"{words.label(each)}: {words.value(each, each.value, decision.currency)}"
+        bars.append({"name": name, "x": low, "x2": high})
+        ends += [
+            {"name": name, "x": at, "align": align}
+            | {"label": words.value(each, flip.value, decision.currency)}
+            for (flip, _, align), at in zip(sides, (low, high), strict=True)
+            if flip is not None
+        ]
+    x = quantity(
+        "x",
+        "Multiple of the plan's value",
+        scale={"type": "log", "domain": [0.17, 6]},
+        axis={"values": [0.25, 0.5, 1, 2, 4], "format": "~g"},
+    )
+    y: Spec = {"field": "name", "type": "nominal", "title": None, "axis": {"labelLimit": 260}}
+    y["sort"] = [bar["name"] for bar in sorted(bars, key=lambda b: min(1 / b["x"], b["x2"]))]
+    layers = [
+        layer(bars, {"type": "bar", "color": FIXED[0], "height": 12}, x=x, x2={"field": "x2"}, y=y),
+        layer(ends, {"type": "tick", "color": ALERT, "thickness": 3, "opacity": 1}, x=x, y=y),
+        layer([{"x": 1}], {"type": "rule", "color": INK}, x=x),
+    ]
+    for align, shift in (("right", -6), ("left", 6)):
+        mark = {"type": "text", "align": align, "dx": shift, "color": INK}
+        rows = [end for end in ends if end["align"] == align]
+        layers.append(layer(rows, mark, x=x, y=y, text={"field": "label"}))
+    return draw(FULL_WIDTH - 200, *layers, height=24 * len(bars))
+
+
+def _months(plan: Horizon) -> Spec:
+    scale = {"domain": [0, plan.months + 1], "nice": False}
+    ticks = list(
+        range(0, plan.months + 1, 12 if plan.months > 48 else 6 if plan.months > 12 else 1)
+    )
+    return quantity("x", "Month", scale=scale, axis={"values": ticks, "format": "d"})

@@ -1,0 +1,258 @@
+"""Scenarios, the horizon, ranges and the backtest as sentences and tables."""
+
+import math
+from collections.abc import Iterator
+
+from gpuplan.core.units import MONTH_S, duration, figure, listed, money, percent, plural, term
+from gpuplan.planning.decision import Decision
+from gpuplan.planning.outlook import (
+    Action,
+    Backtest,
+    Flip,
+    Horizon,
+    Outline,
+    ScenarioResult,
+    Sensitivity,
+    Trial,
+    Uncertainty,
+)
+
+_STRATEGIES = {"elastic": "renting", "fixed": "all fixed", "api": "the API", "none": "no fleet"}
+_PRICES = {"node_price": "node price", "upfront_per_node": "upfront part"}
+
+
+def lines(decision: Decision) -> list[str]:
+    """For the terminal: one sentence for each part."""
+    found = [_scenarios(decision), horizon(decision), ranges(decision), _flips(decision)]
+    return [line for line in (*found, backtest(decision.backtest)) if line]
+
+
+def _scenarios(decision: Decision) -> str | None:
+    parts = [
+        f"{name} ({change(result)}) "
+        + (
+            f"leaves {percent(result.unmet_share)} unmet"
+            if result.unmet_share
+            else money(result.monthly_cost, decision.currency)
+        )
+        for name, result in decision.scenarios.items()
+        if result.traffic_factor != 1 or result.failed_gpus
+    ]
+    more = [f"{len(parts) - 4} more in the report"] * (len(parts) > 4)
+    return f"Scenarios: {'; '.join(parts[:4] + more)}." if parts else None
+
+
+def change(result: ScenarioResult) -> str:
+    whose = "traffic" if result.pools is None else listed(list(result.pools))
+    parts = [f"{whose} x {result.traffic_factor:g}"] * (result.traffic_factor != 1)
+    parts += [f"{plural(result.failed_gpus, 'GPU')} down"] * bool(result.failed_gpus)
+    return ", ".join(parts + ["required"] * result.required) or "as observed"
+
+
+def scenario_rows(decision: Decision) -> list[list[str]]:
+    rows = [["Scenario", "Change", "This fleet", "Unmet load", "Best for it", "That fleet"]]
+    for name, result in decision.scenarios.items():
+        best = result.best_monthly_cost
+        rows.append(
+            [
+                name,
+                change(result),
+                money(result.monthly_cost, decision.currency),
+                percent(result.unmet_share) if result.unmet_share else "none",
+                "-"
+                if best is None
+                else "at most " * bool(result.optimality_gap) + money(best, decision.currency),
+                fleet(result.best),
+            ]
+        )
+    return rows
+
+
+def fleet(outline: Outline | None) -> str:
+    if outline is None:
+        return "no fleet is enough"
+    parts = [f"{gpus:,} {name}" for name, gpus in outline.fixed_gpus.items()]
+    parts += [f"up to {gpus:,} {name}" for name, gpus in outline.peak_elastic_gpus.items()]
+    return " + ".join([*parts, *outline.hosted_apis]) or "renting"
+
+
+def horizon(decision: Decision) -> str | None:
+    if (plan := decision.horizon) is None:
+        return None
+    over = f"Over {term(plan.months * MONTH_S)}"
+    if plan.net_present_cost is None:
+        return f"{over}: {decision.nearest_miss}."
+
+    def cash(amount: float) -> str:
+        return money(amount, decision.currency)
+
+    actions = [each for year in plan.years for each in year.actions]
+    now = [_action(each) for each in actions if each.month == 1]
+    first = f"{listed(now)} now" if now else "buy nothing now" if actions else "buy nothing"
+    later = f", with {plural(len(actions) - len(now), 'later step')}" * (len(actions) > len(now))
+    text = f"{over}: {first}{later}, for a net present cost of {cash(plan.net_present_cost)}"
+    if actions and plan.renting_net_present_cost is not None:
+        text += f" against {cash(plan.renting_net_present_cost)} to rent"
+    return "; ".join([text, *_outcomes(plan, decision.currency)]) + "."
+
+
+def _outcomes(plan: Horizon, currency: str) -> Iterator[str]:
+    if plan.payback_month is not None:
+        yield f"it pays back in month {plan.payback_month}"
+    elif plan.renting_net_present_cost and any(month.purchases for month in plan.cash_flow):
+        yield "it does not pay back in that time"
+    if (rate := plan.break_even_rent_change) is not None:
+        move = "fall by over" if rate < 0 else "rise by under"
+        yield f"renting wins if rents {move} {percent(abs(rate))} a year"
+    if plan.still_owed:
+        yield f"{money(plan.still_owed, currency)} is still owed at the end"
+
+
+def _action(action: Action) -> str:
+    verb = "commit to" if action.action == "commit" else action.action
+    return f"{verb} {plural(action.gpus, 'GPU')} ({action.offer})"
+
+
+def year_rows(plan: Horizon, currency: str) -> list[list[str]]:
+    rows = [["Year", "What to do", "Fixed GPUs at its end", "Cash out"]]
+    for year in plan.years:
+        steps = [
+            f"month {a.month}: {_action(a)}"
+            + f", for month {a.first_month}" * (a.first_month > a.month)
+            for a in year.actions
+        ]
+        held = [f"{gpus:,} {name}" for name, gpus in year.fixed_gpus.items()]
+        rows.append(
+            [
+                str(year.year),
+                "; ".join(steps) or "nothing new",
+                " + ".join(held) or "none",
+                money(year.cash, currency),
+            ]
+        )
+    return rows
+
+
+def ranges(decision: Decision) -> str | None:
+    if (drawn := decision.uncertainty) is None:
+        return None
+
+    def span(low: float, high: float) -> str:
+        return " to ".join(dict.fromkeys(money(end, decision.currency) for end in (low, high)))
+
+    text = f"Ranges: {span(drawn.monthly_cost.p10, drawn.monthly_cost.p90)} a month"
+    if (net := drawn.net_present_cost) is not None:
+        text += f" and {span(net.p10, net.p90)} net present"
+    return "; ".join([f"{text} (10th to 90th percentile)", *_chances(drawn)]) + "."
+
+
+def _chances(drawn: Uncertainty) -> Iterator[str]:
+    wins = [
+        (_STRATEGIES.get(name, name), share) for name, share in drawn.strategy_wins.items() if share
+    ]
+    yield f"of {drawn.draws:,} draws, " + listed(
+        [f"{name} wins {percent(share)}" for name, share in wins]
+    )
+    if drawn.short_share:
+        yield f"this fleet is too small in {percent(drawn.short_share)}"
+    if drawn.beats_renting_share is not None:
+        yield f"the purchases beat renting in {percent(drawn.beats_renting_share)}"
+    if drawn.horizon_short_share:
+        yield f"they run short in {percent(drawn.horizon_short_share)}"
+
+
+def _flips(decision: Decision) -> str | None:
+    """The two nearest."""
+    found = [
+        (
+            abs(math.log(ratio(each, flip.value))),
+            f"{label(each)} {side} {value(each, flip.value, decision.currency)}",
+        )
+        for each in decision.sensitivities
+        for side, flip in (("above", each.below), ("below", each.above))
+        if flip is not None and each.unit != "change"
+    ]
+    if found:
+        return f"These offers win with {listed([text for _, text in sorted(found)[:2]])}."
+    return "No input that was tried changes which offers win." if decision.sensitivities else None
+
+
+def ratio(each: Sensitivity, other: float) -> float:
+    shift = each.unit == "change"
+    return (other + shift) / (each.value + shift)
+
+
+def label(each: Sensitivity) -> str:
+    section, _, rest = each.name.partition(".")
+    owner, _, key = rest.rpartition(".")
+    if section == "horizon":
+        return f"yearly {key.replace('_', ' ')}"
+    if each.unit == "rps":
+        return f"{owner.replace('.configs.', '.')} goodput"
+    if each.unit == "factor":
+        return f"{owner} traffic"
+    price = key.removeprefix("price_per_million_").replace("_tokens", " price")
+    price = "price" if key.endswith("_hour") else _PRICES.get(key, price)
+    return f"{owner.removesuffix('.ownership')} {price}"
+
+
+def value(each: Sensitivity, amount: float, currency: str) -> str:
+    return {
+        "money": money(amount, currency),
+        "rps": f"{figure(amount)} req/s",
+        "factor": f"x {figure(amount)}",
+        "change": f"{amount:+.1%}",
+    }[each.unit]
+
+
+def flip_rows(decision: Decision) -> list[list[str]]:
+    def cell(each: Sensitivity, flip: Flip | None, tried: float) -> str:
+        if flip is None:
+            return f"holds to {value(each, tried, decision.currency)}"
+        now = " now" * (each.unit == "change" and flip.then is not None)
+        return f"{value(each, flip.value, decision.currency)}: {fleet(flip.then)}{now}"
+
+    return [["Input", "Now", "Below this, the answer is", "Above this"]] + [
+        [
+            label(each),
+            value(each, each.value, decision.currency),
+            cell(each, each.below, each.lowest_tried),
+            cell(each, each.above, each.highest_tried),
+        ]
+        for each in decision.sensitivities
+    ]
+
+
+def backtest(tested: Backtest | None) -> str | None:
+    if tested is None:
+        return None
+    if tested.chosen is None:
+        return f"No backtest: {tested.reason}."
+    earlier, later = (duration(seconds or 0) for seconds in (tested.earlier_s, tested.later_s))
+    return f"Backtest: chosen on the first {earlier}, {excess(tested.chosen)} on the last {later}."
+
+
+def excess(trial: Trial) -> str:
+    if trial.unmet_share:
+        return f"it leaves {percent(trial.unmet_share)} of the load unmet"
+    share = round(trial.excess_share, 9)
+    return f"it costs {percent(abs(share))} {'under' if share < 0 else 'over'} hindsight"
+
+
+def backtest_rows(tested: Backtest, currency: str) -> list[list[str]]:
+    trials = {
+        "gpuplan": tested.chosen,
+        "the average": tested.by_average,
+        "the peak": tested.by_peak,
+    }
+    return [["Sized by", "Fixed GPUs", "Later monthly cost", "Over hindsight", "Unmet load"]] + [
+        [
+            name,
+            " + ".join(f"{gpus:,} {offer}" for offer, gpus in trial.fixed_gpus.items()) or "none",
+            money(trial.monthly_cost, currency),
+            percent(round(trial.excess_share, 9) + 0.0),
+            percent(trial.unmet_share) if trial.unmet_share else "none",
+        ]
+        for name, trial in trials.items()
+        if trial is not None
+    ]
