@@ -18,6 +18,9 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/estimates.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/simulator_accuracy.py
+	$(BIN)/python benchmarks/replay_speed.py
+	$(BIN)/python benchmarks/peer_simulator.py $(PEER_PYTHON)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -149,6 +149,30 @@ def test_a_required_scenario_runs_out_sooner(decide, demand):
     assert "month 13, when in required scenario high_peak" in decision.nearest_miss
 
 
+@pytest.mark.parametrize(
+    ("lead", "growth", "gpu_years"),
+    [
+        # A short contract bridges the wait for the long one.
+        ({"lead_time": "6mo"}, 0, 10 * 2.3 + 20 * 2),
+        # Only the three GPUs that the last year wants go on the long one.
+        ({}, "-50%", None),
+    ],
+)
+def test_short_and_long_terms_are_mixed(decide, demand, lead, growth, gpu_years):
+    short = {"kind": "committed", "gpu": "H100", "price_per_gpu_hour": 2.3, "term": "1y"}
+    offers = {
+        "cloud": CLOUD,
+        "one": short,
+        "three": short | {"price_per_gpu_hour": 2, "term": "3y"} | lead,
+    }
+    decision = decide(demand([10, 10]), offers, horizon={"length": "3y", "traffic_growth": growth})
+    by_hand = (
+        307768 if gpu_years is None else gpu_years * 8760
+    )  # 3 for three years, 5 and 1 for one
+    assert decision.horizon.net_present_cost <= by_hand + 1
+    assert "horizon_differs" in codes(decision)
+
+
 def test_how_fast_rents_must_fall_for_owning_to_lose(decide, demand):
     def plan(change):
         horizon = {"length": "2y", "rent_change": change}

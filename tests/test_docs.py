@@ -27,6 +27,7 @@ def page(name):
         "docs/plan.md",
         "docs/billing.md",
         "docs/ahead.md",
+        "docs/simulator.md",
         "docs/hardware.md",
         "docs/compare.md",
     ],
@@ -51,17 +52,28 @@ def test_examples(run, write, name):
 def test_every_plan_key_is_described():
     models = [m for m in schema.Model.__subclasses__() if m.__module__.startswith("gpuplan.planf")]
     keys = {key for model in models for key in model.model_fields}
-    manual = page("docs/plan.md") + page("docs/billing.md") + page("docs/ahead.md")
+    manual = (
+        page("docs/plan.md")
+        + page("docs/billing.md")
+        + page("docs/ahead.md")
+        + page("docs/simulator.md")
+    )
     assert {key for key in keys if f"`{key}`" not in manual} == set()
 
 
 def test_every_top_level_json_key_is_described(write):
     decision = gpuplan.init().to_dict()
+    light = {"pools.chat.traffic_factor": 0.0001}
+    replayed = gpuplan.replay("plan.yaml", replicas=1, overrides=light).to_dict()
     results = [
         decision,
         decision["best"],
         gpuplan.traffic("synthetic-traffic.csv").to_dict(),
         gpuplan.goodput("synthetic-h100.csv").to_dict(),
+        gpuplan.calibrate("synthetic-h100.csv").to_dict(),
+        gpuplan.predict("synthetic-h100.csv").to_dict(),
+        replayed,
+        replayed["pools"]["chat"],
         gpuplan.peak("L4").to_dict(),
         gpuplan.fit("Qwen3-8B", gpu="L4").to_dict(),
         gpuplan.compare().to_dict(),

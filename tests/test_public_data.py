@@ -84,6 +84,16 @@ def test_the_backtest_is_within_three_percent_as_the_manual_says(shared, case):
     assert row in (Path(__file__).parents[1] / "docs/ahead.md").read_text(encoding="utf-8")
 
 
+def test_azure_replay_needs_five_replicas_and_decide_ends_with_a_fleet_that_passes(shared):
+    plan = shared / "cases/azure-replay"
+    three, four, five = (gpuplan.replay(plan, replicas=count) for count in (3, 4, 5))
+    assert (three.passed, four.passed, five.passed) == (False, False, True)
+    assert three.slo_attainment < 0.65  # two other simulators give 24% and 63%
+    chosen = gpuplan.replay(plan)
+    assert (chosen.passed, chosen.requests, chosen.completed) == (True, 19366, 19366)
+    assert gpuplan.decide(plan).replay["chat"].slo_attainment == chosen.slo_attainment
+
+
 def test_burstgpt(shared):
     decision, costs, configs = decided(shared, "burstgpt")
     found = (

@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from gpuplan.api.breakeven import breakeven
     from gpuplan.api.catalog import catalog
     from gpuplan.api.compare import compare
-    from gpuplan.api.decide import decide
+    from gpuplan.api.decide import decide, replay
     from gpuplan.api.demo import demo, init
     from gpuplan.api.fit import fit
     from gpuplan.api.goodput import goodput
     from gpuplan.api.peak import peak
+    from gpuplan.api.simulate import calibrate, predict
     from gpuplan.api.traffic import traffic
     from gpuplan.capacity.goodput import Goodput
     from gpuplan.core.errors import InputError
@@ -27,10 +28,14 @@ if TYPE_CHECKING:
     from gpuplan.planning.breakeven import Breakeven
     from gpuplan.planning.compare import Comparison
     from gpuplan.planning.decision import Decision
+    from gpuplan.planning.proof import Replay
     from gpuplan.planning.traffic import TrafficSummary
+    from gpuplan.simulation.calibration import Calibration
+    from gpuplan.simulation.predict import Prediction
 
 __all__ = [
     "Breakeven",
+    "Calibration",
     "CatalogListing",
     "Comparison",
     "Decision",
@@ -38,8 +43,11 @@ __all__ = [
     "Goodput",
     "InputError",
     "Peak",
+    "Prediction",
+    "Replay",
     "TrafficSummary",
     "breakeven",
+    "calibrate",
     "catalog",
     "compare",
     "decide",
@@ -48,11 +56,14 @@ __all__ = [
     "goodput",
     "init",
     "peak",
+    "predict",
+    "replay",
     "traffic",
 ]
 
 _HOMES = {
     "Breakeven": "planning.breakeven",
+    "Calibration": "simulation.calibration",
     "CatalogListing": "hardware.listing",
     "Comparison": "planning.compare",
     "Decision": "planning.decision",
@@ -60,8 +71,11 @@ _HOMES = {
     "Goodput": "capacity.goodput",
     "InputError": "core.errors",
     "Peak": "hardware.peak",
+    "Prediction": "simulation.predict",
+    "Replay": "planning.proof",
     "TrafficSummary": "planning.traffic",
     "breakeven": "api.breakeven",
+    "calibrate": "api.simulate",
     "catalog": "api.catalog",
     "compare": "api.compare",
     "decide": "api.decide",
@@ -70,6 +84,8 @@ _HOMES = {
     "goodput": "api.goodput",
     "init": "api.demo",
     "peak": "api.peak",
+    "predict": "api.simulate",
+    "replay": "api.decide",
     "traffic": "api.traffic",
 }
 

@@ -1,13 +1,15 @@
 """A plan's configs, with what each can sustain: tested, stated or estimated."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 
+from gpuplan.api.simulate import fitted_model
 from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, StatedGoodput
 from gpuplan.capacity.doubts import size_doubts
 from gpuplan.capacity.mix import judge_mixes
 from gpuplan.capacity.on_hardware import OnHardware
+from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, Problems
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import Notice
@@ -27,6 +29,7 @@ class Candidates:
     def __init__(self, plan: Plan, document: Document, catalog: Catalog) -> None:
         self._plan, self._document, self._catalog = plan, document, catalog
         self._read_once = cache(read_load_tests)  # pools often share one set of tests
+        self._models: dict[object, ReplicaModel] = {}
         # A GPU goes by the name that its first offer gives it.
         self._names = {
             gpu_key(catalog, o.gpu): o.gpu for o in reversed(plan.offers.values()) if o.gpu
@@ -56,9 +59,33 @@ class Candidates:
                 if capacity is not None:  # else the model could not be read, which is reported
                     gpu = self.gpu_name(config.gpu)
                     found.append(
-                        Candidate(label, gpu, config.gpus_per_replica, capacity, (*warnings,))
+                        Candidate(
+                            label,
+                            gpu,
+                            config.gpus_per_replica,
+                            capacity,
+                            (*warnings,),
+                            self._calibrate(config, capacity),
+                        )
                     )
         return tuple(found)
+
+    def _calibrate(
+        self, config: ConfigSpec, capacity: Capacity
+    ) -> Callable[[], ReplicaModel] | None:
+        if config.load_tests is None:
+            return None
+        sources, limits = tuple(config.load_tests), config.limits
+        replica = capacity.replica if isinstance(capacity, OnHardware) else None
+        key = sources, tuple(limits.items()), repr(replica)
+
+        def calibrate() -> ReplicaModel:
+            if key not in self._models:
+                steps = self._read_once(sources)[0]
+                self._models[key] = fitted_model(sources, steps, replica, limits)[0]
+            return self._models[key]
+
+        return calibrate
 
     def _known(
         self, pool: PoolSpec, config: ConfigSpec, model: Model | None

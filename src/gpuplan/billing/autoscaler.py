@@ -4,6 +4,7 @@ import bisect
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,12 +29,17 @@ def autoscale(
     beside = [_fixed_replicas(problem, fixed, part) for part in parts]
 
     @functools.cache
-    def run(target: float) -> tuple[Timeline, dict[str, Floats], bool]:
+    def run(target: float) -> tuple[Timeline, Scaling, bool]:
         asked = list(zip(parts, _asked(rule, target, parts, beside, problem.bucket_s), strict=True))
-        missed = {part.pool.name: _unready(part, replicas) for part, replicas in asked}
+        ready = {part.pool.name: each.lowest(offer.startup_delay_s) for part, each in asked}
+        missed = {part.pool.name: _unready(part, ready[part.pool.name]) for part in parts}
         worst = max(load_share(part, missed[part.pool.name]) for part in parts)
         gpus = (r.having(r.times_s, r.values * p.config.gpus_per_replica) for p, r in asked)
-        return functools.reduce(Timeline.plus, gpus), missed, worst <= rule.max_missed_share + 1e-12
+        return (
+            functools.reduce(Timeline.plus, gpus),
+            Scaling({}, 0, target, missed, ready),
+            worst <= rule.max_missed_share + 1e-12,
+        )
 
     # A lower target asks for more replicas, and so misses less.
     targets = rule.targets
@@ -43,7 +49,7 @@ def autoscale(
         targets = targets[first:]
     least_gpus, best = math.inf, None
     for target in targets:
-        gpus, missed, within = run(target)
+        gpus, scaling, within = run(target)
         if gpus.mean >= least_gpus:
             break
         nodes = gpus.having(gpus.times_s, held_gpus(offer, gpus.values))
@@ -55,7 +61,7 @@ def autoscale(
                 "rounding": np.full_like(ideal_gpus, rounding),
             }
             least_gpus = held.mean + rounding
-            best = Scaling(extra, int(held.values.max()), target, missed), within
+            best = replace(scaling, extra_gpus=extra, peak_gpus=int(held.values.max())), within
     assert best is not None
     return best
 
@@ -67,14 +73,17 @@ def load_share(part: Serving, share: Floats) -> float:
 
 def cold_share(part: Serving, pools: int, bucket_s: float) -> float:
     """The share of a pool's requests whose serverless replicas are still starting."""
-    needed = Timeline.of_buckets(np.maximum(part.replicas, _least_replicas(part, pools)), bucket_s)
-    cold, requests = (
-        _unready(part, needed.highest(part.offer.idle_timeout_s)),
-        part.pool.rates.requests,
-    )
+    ready = warm_replicas(part, pools, bucket_s).lowest(part.offer.startup_delay_s)
+    cold, requests = _unready(part, ready), part.pool.rates.requests
     if requests is None or not requests.any():
         return load_share(part, cold)
     return float(cold @ requests / requests.sum())
+
+
+def warm_replicas(part: Serving, pools: int, bucket_s: float) -> Timeline:
+    """The serverless replicas that are up or starting."""
+    needed = Timeline.of_buckets(np.maximum(part.replicas, _least_replicas(part, pools)), bucket_s)
+    return needed.highest(part.offer.idle_timeout_s)
 
 
 def _asked(
@@ -128,10 +137,10 @@ def _ratio(needed: Floats, config: Config) -> Floats:
     return np.divide(needed, config.replicas, out=np.ones_like(needed), where=needed > 0)
 
 
-def _unready(part: Serving, replicas: Timeline) -> Floats:
+def _unready(part: Serving, ready: Timeline) -> Floats:
     """The share of each bucket's load above the replicas that have been up for the whole delay."""
     needed = part.config.replicas
-    short = replicas.lowest(part.offer.startup_delay_s).shortfall(part.share * needed)
+    short = ready.shortfall(part.share * needed)
     return np.divide(short, needed, out=np.zeros_like(short), where=short > 0)
 
 

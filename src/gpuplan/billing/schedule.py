@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuplan.billing.timeline import Timeline
 from gpuplan.core.fleet import Config, Pool, Rates
 from gpuplan.core.load import Floats, mean
 from gpuplan.core.offers import HostedApi, Offer
@@ -41,6 +42,7 @@ class Scaling:
     peak_gpus: int
     target: float | None = None  # the autoscaler's
     missed: Mapping[str, Floats] = field(default_factory=dict)  # by pool: share of each bucket
+    ready: Mapping[str, Timeline] = field(default_factory=dict)  # by pool: replicas that serve
 
 
 @dataclass(frozen=True)

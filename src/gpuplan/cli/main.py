@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpuplan
-from gpuplan.cli import calculators, planning
+from gpuplan.cli import calculators, planning, simulating
 from gpuplan.core.errors import InputError
 
 BAD_INPUT = 2
@@ -36,6 +36,8 @@ def _root(
 
 for command in (planning.decide, planning.demo, planning.init, planning.traffic, planning.goodput):
     app.command(rich_help_panel="Planning")(command)
+for simulator in (simulating.calibrate, simulating.predict, simulating.replay):
+    app.command(rich_help_panel="Simulation")(simulator)
 for calculator in (
     calculators.breakeven,
     calculators.compare,

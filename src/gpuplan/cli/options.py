@@ -23,6 +23,21 @@ _OUTPUT_HELP = "Write to a file, whose extension picks the format."
 Format = Annotated[str | None, _format("text or json")]
 SeriesFormat = Annotated[str | None, _format("text, json, or csv for the buckets")]
 DecisionFormat = Annotated[str | None, _format("text, json, html, or csv for the demand series")]
+PageFormat = Annotated[str | None, _format("text, json, or html for the charts")]
+ReplayFormat = Annotated[str | None, _format("text, json, html, or csv for the buckets")]
+Plan = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan file; see `gpuplan init`.")]
+Tests = Annotated[
+    list[str],
+    typer.Argument(metavar="TESTS...", help="Load tests of one replica: files, folders or globs."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a plan value for this run, like offers.cloud.price_per_gpu_hour=3.9.",
+    ),
+]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP, rich_help_panel="Output"),

@@ -20,8 +20,16 @@ PLAIN = ("text", "json")
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
-def answer(verb: Callable[..., "Result"], formats: Sequence[str], given: Mapping[str, Any]) -> None:
-    """Call the library with a command's parameters, which have the names of its arguments."""
+def answer(
+    verb: Callable[..., "Result"],
+    formats: Sequence[str],
+    given: Mapping[str, Any],
+    summarise: bool = False,
+) -> None:
+    """Call the library with a command's parameters, which have the names of its arguments.
+
+    `summarise` shows the text as well when the result goes to a file.
+    """
     arguments = dict(given)
     output: Path | None = arguments.pop("output")
     # The format is checked before the work is done, so that a slip costs no time.
@@ -40,7 +48,7 @@ def answer(verb: Callable[..., "Result"], formats: Sequence[str], given: Mapping
             raise InputError(f"{output}: is an input of this command; write to another file")
         write_whole(output, render(result, format))
         print(f"Wrote {output}", file=sys.stderr)
-        body = footer = ""
+        body, footer = (body, footer) if summarise else ("", "")
     elif format != "text":
         body, footer = render(result, format), ""
     for stream, part in ((sys.stdout, body), (sys.stderr, warnings), (sys.stdout, footer)):

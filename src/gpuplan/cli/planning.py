@@ -16,18 +16,17 @@ _DESCRIBING = "Describing traffic"
 
 
 def decide(
-    plan: Annotated[Path, typer.Argument(metavar="PLAN", help="A plan file; see `gpuplan init`.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="Change a plan value for this run, like offers.cloud.price_per_gpu_hour=3.9.",
-        ),
-    ] = None,
+    plan: options.Plan,
+    overrides: options.Overrides = None,
     explain: Annotated[
         str | None, value("TIME", "Work through the bucket at this time, or at `peak`.")
     ] = None,
+    replay: Annotated[
+        bool,
+        typer.Option(
+            " /--no-replay", help="Do not check the fleet against bursts.", show_default=False
+        ),
+    ] = True,
     format: options.DecisionFormat = None,
     output: options.Output = None,
 ) -> None:
@@ -96,12 +95,7 @@ def traffic(
 
 
 def goodput(
-    tests: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="TESTS...", help="Load tests of one replica: files, folders or globs."
-        ),
-    ],
+    tests: options.Tests,
     ttft: options.Ttft = None,
     tpot: options.Tpot = None,
     itl: options.Itl = None,

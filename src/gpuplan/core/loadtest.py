@@ -49,6 +49,8 @@ class Step:
     stated_error_rate: float | None = None
     prompt_tokens: float | None = None
     output_tokens: float | None = None
+    spreads: tuple[float, float] | None = None  # of those lengths either way, as shares of them
+    time_limited: bool = False  # requests in flight at the end were not waited for
     # As written in the file, impossible values included; read them through the methods.
     recorded_s: Mapping[tuple[Metric, Statistic], float] = field(default_factory=dict)
     ttfts_s: tuple[float, ...] = ()  # single requests, in the order sent

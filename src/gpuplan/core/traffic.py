@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from gpuplan.core.load import Load
+from gpuplan.core.load import Floats, Ints, Load
 from gpuplan.core.results import Basis, Notice
 
 Layout = Literal["request_log", "traffic_series", "demand_series", "described"]
+
+
+class Requests(NamedTuple):
+    """A chunk of a log, in order of time. A length that is not known is negative."""
+
+    times_s: Floats
+    prompts: Ints
+    outputs: Ints
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gpuplan.core.engine import Engine
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Mask
 from gpuplan.core.loadtest import Slo
@@ -103,6 +104,22 @@ class Roofline:
         running = np.exp(low) * possible
         return self._steady(np.maximum(running, least_running), slo, server)[0], running
 
+    def engine(self, server: Efficiency) -> Engine:
+        """From the differences between two requests, a short one and a long one."""
+        replica, span = self._replica, float(np.diff(self._prompt)[0])
+        token_s = self._prefill_s / self._prompt / server.compute
+        token_bytes = max(float(np.diff(self._cache_bytes)[0]) / span, 1.0)
+        exchanges = sum(each.count for each in replica.model.layers) * np.log2(replica.devices)
+        read_s = self._read_s(np.ones(2))[0] / server.bandwidth
+        return Engine(
+            step_s=float(read_s + server.step_s + server.layer_s * exchanges),
+            prefill_s=float(token_s[0]),
+            attention_s=max(float(np.diff(token_s)[0]) / (span / 2), 1e-12),
+            sequence_s=float(token_s[0]),
+            cache_s=token_bytes / self._bytes_per_s / server.bandwidth,
+            cache_tokens=max(int(replica.kv_gib * GIB / token_bytes), 1),
+        )
+
     def _read_s(self, running: Floats) -> Floats:
         """One step's reading: the weights that its tokens touch, and every running cache."""
         model = self._replica.model
@@ -143,6 +160,14 @@ class Roofline:
         for metric, target_s in slo.targets_s.items():
             met &= latencies_s[metric] <= target_s
         return rate_rps, met
+
+
+def likely_engine(replica: Replica) -> Engine:
+    """The weights of a step on a server halfway between the poor one and the good."""
+    names = ("compute", "bandwidth", "step_s", "layer_s")
+    server = GOOD._replace(**{n: (getattr(POOR, n) + getattr(GOOD, n)) / 2 for n in names})
+    short, long = 256.0, 4096.0
+    return Roofline(replica, np.array([short, long]), np.ones(2)).engine(server)
 
 
 def at_lengths(replica: Replica, prompt_tokens: float, output_tokens: float) -> Roofline:

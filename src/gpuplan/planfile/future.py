@@ -22,7 +22,11 @@ def _months(value: object) -> int:
 
 
 def _every_s(value: object) -> float | None:
-    return None if str(value).lower() == "never" else units.parse_duration_s(value)
+    if str(value).lower() == "never":
+        return None
+    if (seconds := units.parse_duration_s(value)) < units.HOUR_S:
+        raise InputError(f"{shown(value)} is under an hour; for months, write it like 1mo")
+    return seconds
 
 
 def _draws(value: object) -> int:

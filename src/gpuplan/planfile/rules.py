@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuplan.core.engine import LIMITS
 from gpuplan.core.errors import suggest
 from gpuplan.core.fleet import DEFAULT_SCENARIOS
 from gpuplan.core.offers import FIXED_KINDS
@@ -60,6 +61,12 @@ def _of_config(key: Key, config: Raw, has_model: bool, has_slo: bool) -> Iterato
     elif "goodput_rps" not in given and not has_slo:
         subject = "load tests are judged" if given else "an estimate is made"
         yield key, f"{subject} against an slo; add one, like slo: {{ttft: 2s, tpot: 50ms}}"
+    for name in LIMITS:
+        if name in config and "load_tests" not in config:
+            yield (
+                (*key, name),
+                "is for the replay, which needs load_tests; add them, or remove this",
+            )
     for name in ("weights", "kv_cache", "memory_utilization"):
         if name in config and not has_model:
             yield (*key, name), "needs the pool's model; add that, or remove this"
@@ -94,7 +101,13 @@ def _of_scenario(key: Key, scenario: Raw, plan: Raw, catalog: Catalog) -> Iterat
     for name, needs in (("pools", "traffic_factor"), ("gpu", "failed_gpus")):
         if name in scenario and needs not in scenario:
             yield (*key, name), f"needs {needs}; add that, or remove this"
-    if key[-1] not in DEFAULT_SCENARIOS and not scenario.keys() & {"traffic_factor", "failed_gpus"}:
+    meant = str(key[-1]).lower().replace("-", "_").replace(" ", "_")
+    if meant != key[-1] and meant in DEFAULT_SCENARIOS:
+        yield key, f"is nearly a default scenario; write {meant}, or another name"
+    elif key[-1] not in DEFAULT_SCENARIOS and not scenario.keys() & {
+        "traffic_factor",
+        "failed_gpus",
+    }:
         yield key, "changes nothing; give traffic_factor or failed_gpus"
     sold = [str(offer["gpu"]) for offer in entries(plan, "offers").values() if "gpu" in offer]
     gpu = scenario.get("gpu")

@@ -1,12 +1,14 @@
 """The keys of a plan. Command-line options that mean the same are read by the same models."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Annotated
+from typing import Annotated, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpuplan.core import units
+from gpuplan.core.engine import LIMITS, MOST_SEQUENCES
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.loadtest import Slo
 from gpuplan.hardware.gpu import Gpu
@@ -31,6 +33,7 @@ from gpuplan.planfile.values import (
     LatencyS,
     Model,
     Positive,
+    Share,
     Size,
     Tokens,
     UsedShare,
@@ -40,6 +43,7 @@ from gpuplan.planfile.values import (
 from gpuplan.readers.files import Source
 from gpuplan.readers.traffic.options import DATE_ORDERS, ROLES, TIME_UNITS, TrafficOptions
 from gpuplan.readers.traffic.shapes import SHAPES
+from gpuplan.simulation.cluster import Router, Rules
 
 PLAN_VERSION = 1
 
@@ -51,6 +55,12 @@ def _version(value: object) -> int:
             f"this gpuplan reads version {PLAN_VERSION}; write that, or upgrade gpuplan"
         )
     return version
+
+
+def _sequences(count: int) -> int:
+    if count > MOST_SEQUENCES:
+        raise InputError(f"is for one replica; give at most {MOST_SEQUENCES:,}")
+    return count
 
 
 def _burst_factor(value: object) -> float:
@@ -108,7 +118,29 @@ class ServerSpec(Model):
         return Replica(stored, gpu, gpus, self.memory_utilization)
 
 
-class ConfigSpec(ServerSpec):
+class LimitsSpec(Model):
+    """What a simulated replica is held to. Those not stated are inferred from its load tests."""
+
+    max_sequences: Annotated[Size, AfterValidator(_sequences)] | None = None
+    batch_tokens: Tokens | None = None
+    cache_tokens: Tokens | None = None
+
+    @property
+    def limits(self) -> dict[str, int]:
+        return self.model_dump(include=set(LIMITS), exclude_none=True)
+
+
+class ReplaySpec(Model):
+    router: Annotated[Router, BeforeValidator(choice(get_args(Router)))] = "least_loaded"
+    prefix_cache_hit_rate: Share = 0.0
+    timeout: DurationS = math.inf
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.router, self.prefix_cache_hit_rate, self.timeout)
+
+
+class ConfigSpec(ServerSpec, LimitsSpec):
     gpu: Label
     gpus_per_replica: Size = 1
     load_tests: Files | None = None
@@ -146,6 +178,7 @@ class Plan(Model):
     policy: PolicySpec = Field(default_factory=PolicySpec)
     current: CurrentSpec | None = None
     scenarios: Annotated[dict[Label, ScenarioSpec], Field(max_length=50)] = {}
+    replay: ReplaySpec = Field(default_factory=ReplaySpec)
     spikes: dict[Label, SpikeSpec] = {}
     horizon: Annotated[HorizonSpec, BeforeValidator(as_horizon)] | None = None
     uncertainty: UncertaintySpec = Field(default_factory=UncertaintySpec)

@@ -1,5 +1,6 @@
 """Everything that a decision says beyond the trace, and what that assumes."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -28,6 +29,7 @@ class Ahead:
     backtest: Backtest | None = None
     miss: str | None = None
     assumptions: tuple[Notice, ...] = ()
+    warnings: tuple[Notice, ...] = ()
 
 
 def look_ahead(case: Case, sizing: Sizing, choice: Choice) -> Ahead:
@@ -46,7 +48,23 @@ def look_ahead(case: Case, sizing: Sizing, choice: Choice) -> Ahead:
         backtest=tested,
         miss=miss,
         assumptions=(*_assumptions(case, tested), *notices),
+        warnings=tuple(_disagreement(problem, choice, course)),
     )
+
+
+def _disagreement(problem: Problem, choice: Choice, course: Course | None) -> Iterator[Notice]:
+    if course is None or course.account.short_month is not None:
+        return
+    fixed_gpus, now = choice.options[0].fleet.fixed_gpus, Counter[str]()
+    for lot in course.lots:
+        now[lot.offer] += lot.gpus * (lot.ordered == 0)
+    if +now != Counter(fixed_gpus) - Counter(problem.least_gpus):
+        order = listed([f"{gpus:,} from {name}" for name, gpus in (+now).items()]) or "nothing"
+        yield Notice(
+            "horizon_differs",
+            f"the first line is for today's traffic and prices; if you believe the horizon's "
+            f"rates and lead times, order {order} now instead",
+        )
 
 
 def _runs_out(problem: Problem, outlook: Outlook, course: Course) -> str | None:
@@ -83,8 +101,9 @@ def _assumptions(case: Case, tested: Backtest) -> Iterator[Notice]:
             f"{percent(outlook.rent_change)} a year, and a commitment locks its price; hardware "
             f"and API prices stay. Cash is discounted at {percent(outlook.discount_rate)} a year. "
             "Purchases are paid when ordered, and what is left of them at the end is credited on a "
-            "straight line. An owned offer with no ownership is paid monthly. The plan is the "
-            "best of a few policies, and is not proved cheapest.",
+            "straight line. An owned offer with no ownership is paid monthly, and a commitment "
+            "with no term can be left at the next decision. Orders are placed yearly and when a "
+            "term ends. The plan is the best of a few policies, and is not proved cheapest.",
         )
     if case.doubts.ranges:
         yield Notice(

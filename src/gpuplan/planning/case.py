@@ -1,14 +1,16 @@
 """A plan with its files read: everything that a decision starts from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gpuplan.capacity.demand import Capacity
+from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.fleet import Autoscaler, Headroom, Scenario
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.results import Notice
-from gpuplan.core.traffic import Traffic
+from gpuplan.core.traffic import Requests, Traffic
+from gpuplan.simulation.cluster import Rules
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Candidate:
     gpus_per_replica: int
     capacity: Capacity
     warnings: tuple[Notice, ...] = ()
+    calibrate: Callable[[], ReplicaModel] | None = None  # where it has load tests; fits once
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Workload:
     offers: frozenset[str] | None = None
     traffic_factor: float = 1.0
     burst_factor: float = 1.0
+    log: Iterable[Requests] | None = None  # where the traffic is one; it can be read again
 
 
 @dataclass(frozen=True)
@@ -101,5 +105,6 @@ class Case:
     scenarios: tuple[Scenario, ...] = ()
     spikes: tuple[Spike, ...] = ()
     outlook: Outlook | None = None
+    rules: Rules = field(default_factory=Rules)
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()

@@ -1,6 +1,6 @@
 """Reasons to distrust a decision that its own arithmetic can find."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -44,11 +44,12 @@ def trace_cautions(grid: Grid, observed: Mask, problem: Problem, fix: str = "") 
             )
 
 
-def plan_cautions(case: Case, sizing: Sizing) -> Iterator[Notice]:
+def plan_cautions(case: Case, sizing: Sizing, replayed: Collection[str]) -> Iterator[Notice]:
     bare = [
         workload.name
         for workload in case.workloads
         if workload.burst_factor <= 1 and workload.traffic.layout != "demand_series"
+        if workload.name not in replayed
     ]
     if bare:
         yield Notice(

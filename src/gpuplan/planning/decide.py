@@ -8,6 +8,7 @@ from gpuplan.core.units import percent
 from gpuplan.planning import what_if
 from gpuplan.planning.ahead import Ahead, look_ahead
 from gpuplan.planning.assumptions import assumptions, excluded
+from gpuplan.planning.bursts import Proved, prove
 from gpuplan.planning.case import Case
 from gpuplan.planning.cautions import bracket_flips, plan_cautions, trace_cautions
 from gpuplan.planning.choose import choose
@@ -22,13 +23,16 @@ from gpuplan.planning.sizing import Sizing, size
 from gpuplan.planning.term_cautions import term_cautions
 
 
-def decide(case: Case, explain_time: str | None = None) -> Decision:
+def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> Decision:
     sizing = size(case)
     with located("--explain"):
         bucket = None if explain_time is None else bucket_at(sizing, explain_time)
+    proved = Proved(case, sizing, choose(sizing.problem))
+    if replay:
+        proved = prove(case, sizing, proved.choice)
+    case, sizing, choice = proved.case, proved.sizing, proved.choice
     problem, rejected = sizing.problem, list(sizing.rejected)
     unserved = next((pool for pool in problem.pools if not pool.configs), None)
-    choice = choose(problem)
     options = tuple(option_of(problem, priced) for priced in choice.options)
     best, chosen = (options[0], choice.options[0]) if options else (None, None)
     compared = chosen is not None and not unserved  # else only a hosted API can serve, if any
@@ -54,6 +58,7 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
         current, notices = compare_today(problem, case.today, best.monthly_cost if best else None)
         warnings += notices
     ahead = look_ahead(case, sizing, choice) if compared else Ahead()
+    replayed = {n for n, p in proved.proofs.items() if p.passed is not None and not p.synthetic}
     return Decision(
         title=case.title,
         currency=case.currency,
@@ -63,6 +68,7 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
         optimality_gap=choice.gap,
         nearest_miss=miss or ahead.miss,
         current=current,
+        replay=proved.proofs,
         scenarios=ahead.scenarios,
         horizon=ahead.horizon,
         sensitivities=ahead.sensitivities,
@@ -86,8 +92,14 @@ def decide(case: Case, explain_time: str | None = None) -> Decision:
         offers={o.name: o for o in case.offers} | {api.name: api for api in case.apis},
         excluded=excluded(case),
         curves=curves(sizing, choice),
-        assumptions=(*assumptions(case, sizing), *ahead.assumptions),
-        warnings=(*warnings, *plan_cautions(case, sizing), *sizing.warnings),
+        assumptions=(*assumptions(case, sizing), *proved.assumptions, *ahead.assumptions),
+        warnings=(
+            *proved.warnings,
+            *ahead.warnings,
+            *warnings,
+            *plan_cautions(case, sizing, replayed),
+            *sizing.warnings,
+        ),
     )
 
 

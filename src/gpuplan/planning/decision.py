@@ -14,6 +14,7 @@ from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
 from gpuplan.hardware.roofline import Ceilings
 from gpuplan.planning.outlook import Backtest, Horizon, ScenarioResult, Sensitivity, Uncertainty
+from gpuplan.planning.proof import PoolProof
 from gpuplan.planning.search import Strategy
 
 
@@ -24,7 +25,7 @@ class Commitment:
     gpus: int
     monthly_cost: float
     term_s: float | None
-    total_cost: float | None  # over the term
+    total_cost: float | None  # cash over the term, before any resale
     due_now: float  # the purchase price, or the upfront part
     held: bool  # already signed or bought; the term is then what remains
 
@@ -220,6 +221,7 @@ class Decision(Result):
     optimality_gap: float
     nearest_miss: str | None
     current: Current | None
+    replay: Mapping[str, PoolProof]  # by pool
     scenarios: Mapping[str, ScenarioResult]
     horizon: Horizon | None
     sensitivities: tuple[Sensitivity, ...]

@@ -78,6 +78,7 @@ def _with_horizon(
     """The same purchases, on the same dates, in each draw."""
     assert case.outlook is not None
     costs, short, wins = [], 0, 0
+    rentable = Ledger(sizing.problem, case.outlook).account(()).short_month is None
     for values in draws:
         ledger = Ledger(varied(sizing, case.doubts, values), varied_outlook(case.outlook, values))
         planned, renting = (ledger.account(lots, whatever_unmet=True) for lots in (course.lots, ()))
@@ -91,7 +92,7 @@ def _with_horizon(
         horizon_draws=len(draws),
         net_present_cost=_percentiles(costs),
         horizon_short_share=short / len(draws),
-        beats_renting_share=wins / len(draws) if course.lots else None,
+        beats_renting_share=wins / len(draws) if course.lots and rentable else None,
     )
 
 

@@ -20,8 +20,8 @@ from gpuplan.planning.sizing import Sizing
 from gpuplan.planning.varied import varied, varied_outlook
 
 _WORK = 4e8  # for all inputs together, unless the plan asks to be thorough
-_TRIES = 14  # about what one input takes
-_PRECISION = 0.004
+_TRIES = 16  # about what one input takes
+_PRECISION = 0.002
 _Unit = Literal["money", "rps", "factor", "change"]
 # The multiples tried outward until the answer differs. Whole GPUs make load flip back and forth.
 _STEPS: dict[_Unit, tuple[float, ...]] = {

@@ -24,9 +24,10 @@ _FASTEST_FALL = -0.95
 
 
 class _Policy(NamedTuple):
-    weighs_rent_over_term: bool  # else only until the next decision
-    weighs_traffic_to_end: bool
-    owns: bool = True
+    weighs_rent_over_term: bool = False  # else only until the next decision
+    holds_what_lasts: bool = False  # no more on a long term than its last year will want
+    waits: bool = False  # orders nothing that cannot arrive by the period's start
+    shuns: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,26 @@ class Course:
 
 def best_course(ledger: Ledger) -> Course:
     problem, outlook = ledger.problem, ledger.outlook
-    policies = [_Policy(False, False)]
-    policies += [_Policy(True, False)] * bool(outlook.rent_change)
-    policies += [_Policy(True, True)] * (outlook.traffic_growth < 0)
-    if {"owned", "committed"} <= {offer.kind for offer in problem.offers}:
-        policies.append(_Policy(True, False, owns=False))
-    courses = [_follow(ledger, policy) for policy in policies]
-    if not problem.required:  # else renting it all may not be allowed; the optimiser knows
-        courses.insert(0, Course((), ledger.account(()), 0.0))
+    courses = [Course((), ledger.account(()), 0.0)]
+    courses += [_follow(ledger, policy) for policy in _policies(problem, outlook)]
     best = min(
         courses, key=lambda c: (-len(c.account.months), round(c.account.net_present_cost, 6))
     )
     return replace(best, work=sum(course.work for course in courses))
+
+
+def _policies(problem: Problem, outlook: Outlook) -> list[_Policy]:
+    fixed = [offer for offer in problem.offers if offer.fixed]
+    ends = {offer.name: _lot(replace(offer, lead_time_s=0), 0, 0, 1).end for offer in fixed}
+    ways = [_Policy(), _Policy(weighs_rent_over_term=True)][: 1 + bool(outlook.rent_change)]
+    ways += [_Policy(True, holds_what_lasts=True)] * (outlook.traffic_growth < 0)
+    if any(offer.lead_time_s for offer in fixed) and len(fixed) > 1:
+        ways += [way._replace(waits=True) for way in ways]
+    # Each shorter term alone, and commitments alone.
+    longer = [{name for name in ends if ends[name] > end} for end in sorted(set(ends.values()))]
+    longer.append({offer.name for offer in fixed if offer.kind == "owned"})
+    shunned = dict.fromkeys(frozenset(names) for names in longer if 0 < len(names) < len(fixed))
+    return ways + [_Policy(True, shuns=names) for names in shunned]
 
 
 def horizon(ledger: Ledger, course: Course) -> Horizon:
@@ -95,10 +104,17 @@ def _follow(ledger: Ledger, policy: _Policy) -> Course:
     lots: list[Lot] = []
     held_s = (offer.held.remaining_s for offer in problem.offers if offer.held)
     held_ends = [in_months(seconds) for seconds in held_s if seconds]
+    arrivals = [in_months(offer.lead_time_s) for offer in problem.offers] * policy.waits
     start, work = 0, 0.0
 
     def next_turn() -> int:
-        ends = [*held_ends, *(lot.end for lot in lots), start - start % 12 + 12, outlook.months]
+        ends = [
+            *held_ends,
+            *arrivals,
+            *(lot.end for lot in lots),
+            start - start % 12 + 12,
+            outlook.months,
+        ]
         return int(min(end for end in ends if end > start))
 
     while start < outlook.months:
@@ -115,13 +131,9 @@ def _follow(ledger: Ledger, policy: _Policy) -> Course:
             if (added := gpus - now.least_gpus.get(name, 0)) > 0:
                 lots.append(_lot(problem.offer(name), added, start, end))
         if last < end:
-            start = last
             break
         start = next_turn()
-    account = ledger.account(lots)
-    if start < len(account.months):  # ordinary traffic is served, but a required scenario is not
-        account = replace(account, months=account.months[:start], short_month=start)
-    return Course(tuple(lots), account, work)
+    return Course(tuple(lots), ledger.account(lots), work)
 
 
 def _lot(offer: Offer, gpus: int, wanted: int, next_turn: int) -> Lot:
@@ -139,26 +151,43 @@ def _period(now: Problem, outlook: Outlook, months: range, policy: _Policy) -> P
         discounts = [1 / level(outlook.discount_rate, month) for month in over]
         return float(np.average([level(outlook.rent_change, m) for m in over], weights=discounts))
 
+    def wanted_gpus(then: range, gpu: str) -> int:
+        free = replace(
+            now,
+            kept_gpus={},
+            offers=tuple(replace(o, held=None, lead_time_s=0) for o in now.offers),
+        )
+        best = choose(_period(free, outlook, then, _Policy()), SIDE_WORK).best
+        gpus = {} if best is None else best.fleet.fixed_gpus
+        return sum(count for name, count in gpus.items() if now.offer(name).gpu == gpu)
+
     def priced(offer: Offer) -> Offer:
         if not offer.fixed:
             return offer.priced_at(offer.price_per_gpu_hour * rent(months))
         factor = level(outlook.rent_change, months.start) if offer.kind == "committed" else 1.0
+        end = int(min(_lot(offer, 0, months.start, months.stop).end, outlook.months))
         if policy.weighs_rent_over_term:
-            end = _lot(offer, 0, months.start, months.stop).end
-            factor *= rent(months) / rent(range(months.start, int(min(end, outlook.months))))
-        late = in_months(offer.lead_time_s) >= outlook.months
-        if late or (offer.kind == "owned" and not policy.owns):
-            offer = replace(offer, max_gpus=now.least_gpus.get(offer.name, 0))
+            factor *= rent(months) / rent(range(months.start, end))
+        most_gpus, lead = offer.cap_gpus, in_months(offer.lead_time_s)
+        if offer.name in policy.shuns or lead > (
+            months.start if policy.waits else outlook.months - 1
+        ):
+            most_gpus = 0
+        elif policy.holds_what_lasts and end > months.stop:
+            most_gpus = min(
+                most_gpus, wanted_gpus(range(max(end - 12, months.stop), end), offer.gpu)
+            )
+        if most_gpus < offer.cap_gpus:
+            offer = replace(offer, max_gpus=max(int(most_gpus), now.least_gpus.get(offer.name, 0)))
         return offer.priced_at(offer.price_per_gpu_hour * factor)
 
-    now = replace(now, offers=tuple(map(priced, now.offers)))
+    period = replace(now, offers=tuple(map(priced, now.offers)))
     if not outlook.traffic_growth:
-        return now
-    weighed = range(months.start, outlook.months) if policy.weighs_traffic_to_end else months
-    parts = np.array_split(np.array(weighed), min(_SAMPLE_MONTHS, len(weighed)))
+        return period
+    parts = np.array_split(np.array(months), min(_SAMPLE_MONTHS, len(months)))
     turns = [(level(outlook.traffic_growth, float(p.mean())), float(len(p))) for p in parts]
     turns.append((max(level(outlook.traffic_growth, month) for month in months), 0.0))
-    return now.in_turn([(Scenario("", factor), share) for factor, share in turns])
+    return period.in_turn([(Scenario("", factor), share) for factor, share in turns])
 
 
 def _actions(problem: Problem, lots: Sequence[Lot]) -> Iterator[Action]:

@@ -10,6 +10,7 @@ from gpuplan.core.fleet import Problem
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S
 from gpuplan.planning.case import Outlook
+from gpuplan.planning.choose import with_required
 from gpuplan.planning.contracts import after_holdings
 from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.outlook import Month
@@ -111,7 +112,7 @@ class Ledger:
         """The fixed GPUs with the cheapest rentals; and all traffic on an API, if it can be."""
         factor = level(self.outlook.traffic_growth, month)
         if (key := (factor, *now.least_gpus.items())) not in self._runs:
-            grown = now.scaled(factor)
+            grown = with_required(now.scaled(factor))
             hosted = all_hosted(grown)
             runs = [with_rentals(grown, grown.least_gpus, all_choices(grown))]
             self._runs[key] = [

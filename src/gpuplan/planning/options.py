@@ -74,8 +74,9 @@ def _commitments(problem: Problem, priced: Priced) -> Iterator[Commitment]:
             yield Commitment(name, offer.kind, held.gpus, cost, held.remaining_s, total, 0.0, True)
         if added := gpus - offer.held_gpus:
             cost = added * offer.price_per_gpu_hour * MONTH_HOURS + fee * (held is None)
-            total = None if offer.term_s is None else cost * offer.term_s / MONTH_S
             due = offer.cash_per_node * added / offer.gpus_per_node
+            paid = added * offer.running_price_per_gpu_hour * MONTH_HOURS + fee * (held is None)
+            total = None if offer.term_s is None else due + paid * offer.term_s / MONTH_S
             yield Commitment(name, offer.kind, added, cost, offer.term_s, total, due, False)
 
 

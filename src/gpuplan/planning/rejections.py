@@ -13,7 +13,7 @@ from gpuplan.core.fleet import Problem
 from gpuplan.core.load import round_up
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.units import figure, listed, money, percent, plural
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose, with_required
+from gpuplan.planning.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.decision import Rejected
 from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.rentals import all_choices, assign
@@ -60,9 +60,9 @@ def nearest_miss(problem: Problem) -> str:
     """How far short the largest fleet that the offers allow falls."""
     if problem.required and choose(replace(problem, required=()), SIDE_WORK).options:
         for scenario in problem.required:
-            if not choose(only := replace(problem, required=(scenario,)), SIDE_WORK).options:
-                worst = nearest_miss(with_required(only))
-                return f"in required scenario {scenario.name}, {worst}"
+            for changed in map(problem.under, problem.by_gpu(scenario)):
+                if not choose(changed, SIDE_WORK).options:
+                    return f"in required scenario {scenario.name}, {nearest_miss(changed)}"
         return "no one fleet serves all the required scenarios; raise max_gpus, or add an offer"
     for pool in problem.pools:
         if not any(map(pool.configs_on, problem.offers)):

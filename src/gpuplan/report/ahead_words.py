@@ -73,13 +73,16 @@ def fleet(outline: Outline | None) -> str:
         return "no fleet is enough"
     parts = [f"{gpus:,} {name}" for name, gpus in outline.fixed_gpus.items()]
     parts += [f"up to {gpus:,} {name}" for name, gpus in outline.peak_elastic_gpus.items()]
-    return " + ".join([*parts, *outline.hosted_apis]) or "renting"
+    return " + ".join([*parts, *outline.hosted_apis]) or "nothing bought"
 
 
 def horizon(decision: Decision) -> str | None:
     if (plan := decision.horizon) is None:
         return None
-    over = f"Over {term(plan.months * MONTH_S)}"
+    rates = {"traffic": plan.traffic_growth, "rents": plan.rent_change}
+    stated = [f"{name} {rate * 100:+g}% a year" for name, rate in rates.items() if rate]
+    stated += [f"discounted at {plan.discount_rate * 100:g}%"] * bool(plan.discount_rate)
+    over = f"Over {term(plan.months * MONTH_S)}" + f" ({', '.join(stated)})" * bool(stated)
     if plan.net_present_cost is None:
         return f"{over}: {decision.nearest_miss}."
 
@@ -89,10 +92,13 @@ def horizon(decision: Decision) -> str | None:
     actions = [each for year in plan.years for each in year.actions]
     now = [_action(each) for each in actions if each.month == 1]
     first = f"{listed(now)} now" if now else "buy nothing now" if actions else "buy nothing"
-    later = f", with {plural(len(actions) - len(now), 'later step')}" * (len(actions) > len(now))
-    text = f"{over}: {first}{later}, for a net present cost of {cash(plan.net_present_cost)}"
+    later = f", with {plural(len(actions) - len(now), 'later step')} in the report" * (
+        len(actions) > len(now)
+    )
+    text = f"{over}, the best plan found: {first}{later}"
+    text += f", for a net present cost of {cash(plan.net_present_cost)}"
     if actions and plan.renting_net_present_cost is not None:
-        text += f" against {cash(plan.renting_net_present_cost)} to rent"
+        text += f" against {cash(plan.renting_net_present_cost)} with nothing bought"
     return "; ".join([text, *_outcomes(plan, decision.currency)]) + "."
 
 
@@ -103,7 +109,7 @@ def _outcomes(plan: Horizon, currency: str) -> Iterator[str]:
         yield "it does not pay back in that time"
     if (rate := plan.break_even_rent_change) is not None:
         move = "fall by over" if rate < 0 else "rise by under"
-        yield f"renting wins if rents {move} {percent(abs(rate))} a year"
+        yield f"buying nothing beats these orders if rents {move} {percent(abs(rate))} a year"
     if plan.still_owed:
         yield f"{money(plan.still_owed, currency)} is still owed at the end"
 

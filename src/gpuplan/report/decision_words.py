@@ -63,6 +63,8 @@ def grounds(decision: Decision) -> str:
         text = f"Objective: {slos.pop()}. {text}"
     if decision.best is None:
         return f"{text}."
+    if any(p.passed is False and not p.synthetic for p in decision.replay.values()):
+        text = f"This fleet FAILS its replay: read the warnings. {text}"
     if decision.best.basis == "estimated":
         text = f"Sized on the low end of an estimate: load-test before you commit. {text}"
     if decision.optimality_gap:

@@ -4,9 +4,10 @@ import json
 
 from gpuplan.core.results import Result
 from gpuplan.planning.decision import Decision
+from gpuplan.planning.proof import Replay
 from gpuplan.planning.traffic import TrafficSummary
 from gpuplan.report.layout import printable, warning_lines
-from gpuplan.report.series_csv import demand_csv, traffic_csv
+from gpuplan.report.series_csv import demand_csv, replay_csv, traffic_csv
 from gpuplan.report.text import text
 
 
@@ -14,12 +15,14 @@ def render(result: Result, format: str) -> str:
     """A whole document. Text holds its warnings, since a file has no standard error."""
     if format == "json":
         return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
-    if format == "html" and isinstance(result, Decision):
+    if format == "html":
         from gpuplan.report.page import page  # the chart engine is slow to load
 
         return page(result)
     if format == "csv" and isinstance(result, Decision):
         return demand_csv(result)
+    if format == "csv" and isinstance(result, Replay):
+        return replay_csv(result)
     if format == "csv" and isinstance(result, TrafficSummary):
         return traffic_csv(result)
     return "".join(screen(result))

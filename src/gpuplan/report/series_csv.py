@@ -3,11 +3,13 @@
 import csv
 import io
 from collections.abc import Mapping
+from dataclasses import fields
 
 import numpy as np
 
 from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.planning.decision import Decision
+from gpuplan.planning.proof import Replay, Window
 from gpuplan.planning.traffic import TrafficSummary
 
 
@@ -38,18 +40,40 @@ def traffic_csv(summary: TrafficSummary) -> str:
     return _csv(load.grid, load.observed, columns, synthetic)
 
 
+def replay_csv(replay: Replay) -> str:
+    """Each pool's buckets that had requests."""
+    out = io.StringIO()
+    if any(pool.synthetic for pool in replay.pools.values()):
+        out.write("# Synthetic: some arrivals were generated from a series.\n")
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(["timestamp", "pool", *(field.name for field in fields(Window)[1:])])
+    for name, pool in replay.pools.items():
+        times = dict(zip(pool.grid.starts_s.tolist(), _times(pool.grid), strict=True))
+        for window in pool.buckets:
+            writer.writerow([times[window.start_s], _as_text(name), *[*vars(window).values()][1:]])
+    return out.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return "'" + name if name.lstrip()[:1] in "=+-@" else name
+
+
+def _times(grid: Grid) -> list[str]:
+    if not grid.dated:
+        return [f"{start_s:.15g}" for start_s in grid.starts_s]
+    stamps = np.round(grid.starts_s * 1000).astype(np.int64).astype("datetime64[ms]")
+    return [f"{stamp}Z".replace(".000Z", "Z") for stamp in np.datetime_as_string(stamps)]
+
+
 def _csv(grid: Grid, observed: Mask, columns: Mapping[str, Floats], synthetic: bool) -> str:
     out = io.StringIO()
     if synthetic:
         out.write("# Synthetic: made from generated or assumed data.\n")
     writer = csv.writer(out, lineterminator="\n")
-    # A spreadsheet would run a name that starts like a formula.
-    names = ["'" + name if name.lstrip()[:1] in "=+-@" else name for name in columns]
+    names = list(map(_as_text, columns))
     writer.writerow(["timestamp", *names])
-    times = [f"{start_s:.15g}" for start_s in grid.starts_s]
-    if grid.dated:
-        stamps = np.round(grid.starts_s * 1000).astype(np.int64).astype("datetime64[ms]")
-        times = [f"{stamp}Z".replace(".000Z", "Z") for stamp in np.datetime_as_string(stamps)]
+    times = _times(grid)
     rows = zip(*(values.tolist() for values in columns.values()), strict=True)
     for time, has_data in zip(times, observed, strict=True):
         cells = [f"{value:.15g}" for value in next(rows, ())] if has_data else [""] * len(names)

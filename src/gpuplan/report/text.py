@@ -16,10 +16,13 @@ from gpuplan.hardware.peak import Peak
 from gpuplan.planning.breakeven import Breakeven
 from gpuplan.planning.compare import Comparison
 from gpuplan.planning.decision import Decision
+from gpuplan.planning.proof import Replay
 from gpuplan.planning.traffic import TrafficSummary
-from gpuplan.report import ahead_words, bill_words, calculators
+from gpuplan.report import ahead_words, bill_words, calculators, simulated
 from gpuplan.report import decision_words as words
 from gpuplan.report.layout import Text, paragraph, sentence, table
+from gpuplan.simulation.calibration import Calibration
+from gpuplan.simulation.predict import Prediction
 
 _MOST_ROWS = 6
 _BARS = "▁▂▃▄▅▆▇█"
@@ -29,6 +32,9 @@ def text(result: Result) -> Text:
     writers: dict[type[Result], Callable[[Any], Text]] = {
         Decision: _decision,
         Goodput: _goodput,
+        Calibration: simulated.calibration_text,
+        Prediction: simulated.prediction_text,
+        Replay: simulated.replay_text,
         Breakeven: _breakeven,
         TrafficSummary: _traffic,
         Peak: calculators.peak_text,
@@ -47,7 +53,8 @@ def _decision(decision: Decision) -> Text:
     if decision.options:
         body += ["", *table(words.option_rows(decision))]
     notes = _first([paragraph(note, "", "  ") for note in bill_words.notes(decision)], _MOST_ROWS)
-    notes += [paragraph(line, "", "  ") for line in ahead_words.lines(decision)]
+    lines = filter(None, [simulated.proof_line(decision), *ahead_words.lines(decision)])
+    notes += [paragraph(line, "", "  ") for line in lines]
     body += ["", *notes] * bool(notes)
     body += ["", *_first(table(words.config_rows(decision), left=(0, 1, 3)), 2 * _MOST_ROWS)]
     if decision.rejected:

@@ -9,13 +9,13 @@ from gpuplan.core.loadtest import Step
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source, UnrecognisedError
-from gpuplan.readers.loadtests import guidellm, plain, vllm
+from gpuplan.readers.loadtests import calibration, guidellm, plain, vllm
 from gpuplan.readers.records import json_records, json_start
 from gpuplan.readers.table import open_table
 
 # Each takes one JSON object or named row, and returns None if it is not in its format.
 Format = Callable[[Mapping[str, Any], str], list[Step] | None]
-FORMATS: tuple[Format, ...] = (guidellm.read, vllm.read)
+FORMATS: tuple[Format, ...] = (calibration.read, guidellm.read, vllm.read)
 
 
 def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]]:

@@ -111,6 +111,8 @@ def _step(benchmark: object, file: str) -> Step:
         failed=amount(inside(counts, "errored"), "errored requests"),  # `incomplete` did not fail
         prompt_tokens=summary("prompt_token_count", "mean") or None,
         output_tokens=summary("output_token_count", "mean") or None,
+        spreads=_spreads(inside(benchmark, "metrics")),
+        time_limited=cut_off > 0,
         recorded_s=_latencies(inside(benchmark, "metrics")),
         setup=setup({"model": model, "dataset": data}),
         sweep=run,
@@ -132,6 +134,18 @@ def _latencies(metrics: object) -> dict[tuple[Metric, Statistic], float]:
             if (value_s := latency_s(value, name, per_second)) is not None:
                 recorded_s[metric, statistic] = value_s
     return recorded_s
+
+
+def _spreads(metrics: object) -> tuple[float, float] | None:
+    """Those of even draws with the same 10th and 90th percentiles."""
+    spreads = []
+    for name in ("prompt_token_count", "output_token_count"):
+        listed = inside(metrics, name, "successful", "percentiles")
+        low, high = (amount(inside(listed, key), f"{name} {key}") for key in ("p10", "p90"))
+        if not low or not high:
+            return None
+        spreads.append(min(abs(high - low) / (high + low) / 0.8, 0.95))
+    return spreads[0], spreads[1]
 
 
 def _embedded(cell: object) -> Any:

@@ -1,8 +1,8 @@
 """Queries over a traffic file's rows, with an exact error for the first bad one."""
 
 import csv
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
@@ -27,18 +27,21 @@ class Scanner:
 
     connection: duckdb.DuckDBPyConnection
     scratch: Path
+    stored: Mapping[int, str] = field(default_factory=dict)  # by a file's id: its checked rows
 
-    def query(self, file: TrafficFile, select: str) -> dict[str, Floats]:
+    def query(self, file: TrafficFile, select: str, into: str | None = None) -> dict[str, Floats]:
         """`select` must return a column `bad`. Nulls come back as NaN."""
+        if id(file) in self.stored:
+            return self._fetch(f"WITH rows AS ({self.stored[id(file)]}) {select}")
         try:
             if relation := self._in_place(file):
-                result = self._run(file, relation, select, in_place=True)
+                result = self._run(file, relation, select, in_place=True, into=into)
                 if not result["bad"].any():
                     return result
         except (duckdb.Error, UnicodeError):
             pass
         relation = self._copy(file)
-        result = self._run(file, relation, select)
+        result = self._run(file, relation, select, into=into)
         if result["bad"].any():
             raise InputError(self._first_bad(file, relation, int(result["bad"].sum())))
         return result
@@ -53,9 +56,22 @@ class Scanner:
         ]
 
     def _run(
-        self, file: TrafficFile, relation: str, select: str, in_place: bool = False
+        self,
+        file: TrafficFile,
+        relation: str,
+        select: str,
+        in_place: bool = False,
+        into: str | None = None,
     ) -> dict[str, Floats]:
-        result = self.connection.execute(_rows_sql(file, relation, in_place) + select).fetchnumpy()
+        sql = _rows_sql(file, relation, in_place) + select
+        if into is not None:
+            sql = (
+                f"CREATE OR REPLACE TABLE {into} AS {sql}; SELECT count_if(bad) AS bad FROM {into}"
+            )
+        return self._fetch(sql)
+
+    def _fetch(self, sql: str) -> dict[str, Floats]:
+        result = self.connection.execute(sql).fetchnumpy()
         return {
             name: np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
             for name, values in result.items()

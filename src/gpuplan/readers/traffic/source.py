@@ -15,6 +15,7 @@ from gpuplan.readers.traffic.intervals import Intervals, read_intervals
 from gpuplan.readers.traffic.log import read_log
 from gpuplan.readers.traffic.options import TrafficOptions, option
 from gpuplan.readers.traffic.partial import gap_warnings
+from gpuplan.readers.traffic.requests import RequestLog
 from gpuplan.readers.traffic.sanity import check_lengths
 from gpuplan.readers.traffic.scanner import Scanner
 from gpuplan.readers.traffic.series import read_series
@@ -68,8 +69,13 @@ class TrafficSource:
         )
         return problem if self.layout == "demand_series" else f"{problem}, or set {_SHAPE_HINT}"
 
-    def read(self, bucket_s: float, grid: Grid | None = None) -> Traffic:
-        """`grid` is where described traffic lies; by default, a week from time zero."""
+    def read(
+        self, bucket_s: float, grid: Grid | None = None, log: RequestLog | None = None
+    ) -> Traffic:
+        """`grid` is where described traffic lies; by default, a week from time zero.
+
+        `log` is filled with a request log's rows.
+        """
         options = self.options
         if not self.files:
             return describe(options, grid or Grid.covering(0, WEEK_S - 1e-3, bucket_s, False))
@@ -77,7 +83,9 @@ class TrafficSource:
         warnings = [notice for each in self.files for notice in each.table.notices()]
         if self.intervals is None:
             with connect(options.time_zone or "UTC") as database:
-                traffic = read_log(Scanner(*database), self.files, bucket_s, options)
+                scanner = Scanner(*database)
+                scanner = scanner if log is None else log.fill(scanner, self.files)
+                traffic = read_log(scanner, self.files, bucket_s, options)
             warnings += file.clock.warnings
         else:
             with located(str(file.table.source)):

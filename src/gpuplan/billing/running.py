@@ -1,0 +1,51 @@
+"""The replicas that take requests at each moment: those needed, and those that idle GPUs hold."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuplan.billing.autoscaler import warm_replicas
+from gpuplan.billing.schedule import Schedule, Serving
+from gpuplan.billing.timeline import Timeline
+from gpuplan.core.fleet import Problem
+from gpuplan.core.load import Floats
+
+
+def running_replicas(problem: Problem, schedule: Schedule) -> dict[tuple[str, str], Timeline]:
+    """By pool and config."""
+    found: dict[tuple[str, str], Timeline] = {}
+    for part, replicas in _by_part(problem, schedule):
+        key = part.pool.name, part.config.name
+        found[key] = found[key].plus(replicas) if key in found else replicas
+    return found
+
+
+def _by_part(problem: Problem, schedule: Schedule) -> Iterator[tuple[Serving, Timeline]]:
+    usable: dict[str, Floats | float] = {}  # by type: fixed GPUs that neither serve nor stand by
+    for gpu in {problem.offer(name).gpu for name in schedule.fixed_gpus}:
+        paid = sum(n for name, n in schedule.fixed_gpus.items() if problem.offer(name).gpu == gpu)
+        busy = sum(p.gpus for p in schedule.serving if p.offer.fixed and p.offer.gpu == gpu)
+        usable[gpu] = problem.usable_gpus(gpu, paid) - busy
+    for offer in problem.offers:
+        parts = [part for part in schedule.serving if part.offer.name == offer.name]
+        if not parts:
+            continue
+        if problem.autoscales(offer):
+            yield from ((p, schedule.scaling[offer.name].ready[p.pool.name]) for p in parts)
+            continue
+        if offer.kind == "serverless":
+            for part in parts:
+                warm = warm_replicas(part, len(parts), problem.bucket_s)
+                yield part, warm.lowest(offer.startup_delay_s)
+            continue
+        busy = np.sum([part.gpus for part in parts], axis=0)
+        if offer.fixed:
+            idle = np.minimum(schedule.fixed_gpus[offer.name] - busy, usable[offer.gpu])
+        else:
+            idle = schedule.elastic_gpus[offer.name] - busy
+        for part in parts:  # pools share idle GPUs as they share the busy ones
+            size = part.config.gpus_per_replica
+            more = np.floor(idle * (part.gpus.sum() / busy.sum()) / size + 1e-9)
+            if offer.fixed:
+                usable[offer.gpu] = usable[offer.gpu] - more * size
+            yield part, Timeline.of_buckets(part.replicas + more, problem.bucket_s)

@@ -1,0 +1,28 @@
+"""A progress bar for long work, shown only to someone who is watching."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_PATIENCE_S = 1.0
+_WIDTH = 30
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share that is done."""
+    started_s, shown = time.monotonic(), False
+
+    def show(share: float) -> None:
+        nonlocal shown
+        if sys.stderr.isatty() and time.monotonic() - started_s > _PATIENCE_S:
+            shown, share = True, min(max(share, 0), 1)
+            bar = "#" * round(share * _WIDTH)
+            print(f"\r{label} [{bar:{_WIDTH}}] {share:4.0%}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if shown:
+            print(f"\r{'':{len(label) + _WIDTH + 8}}\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,189 @@
+"""Replay the chosen fleet, and find the smallest burst factor that makes it pass."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuplan.core.errors import InputError
+from gpuplan.core.results import Notice, about
+from gpuplan.core.units import money, percent
+from gpuplan.planning.case import Case
+from gpuplan.planning.choose import Choice, choose
+from gpuplan.planning.proof import PoolProof, attainment
+from gpuplan.planning.sizing import Sizing, size
+from gpuplan.planning.stage import Stage, on_fleet, own_buckets, rules_assumption
+from gpuplan.simulation.calibration import model_doubts
+from gpuplan.simulation.replay import Tally, out_of_reach
+
+MOST_BURST = 8.0  # times the plan's own factor
+_FIRST_STEP = 1.3
+_CLOSE = 1.02
+_MOST_ROUNDS = 10
+
+
+@dataclass
+class Proved:
+    case: Case
+    sizing: Sizing
+    choice: Choice
+    proofs: dict[str, PoolProof] = field(default_factory=dict)
+    warnings: list[Notice] = field(default_factory=list)
+    assumptions: list[Notice] = field(default_factory=list)
+
+
+def prove(case: Case, sizing: Sizing, choice: Choice, series: bool = True) -> Proved:
+    """Logs come first, and their factors are applied. A series only gives advice."""
+    proved = Proved(case, sizing, choice)
+    for synthetic in (False, True)[: 1 + series]:
+        names = [
+            workload.name
+            for workload in case.workloads
+            if (workload.log is None) == synthetic
+            and any(candidate.calibrate for candidate in workload.candidates)
+            and any(pool.name == workload.name for pool in sizing.problem.pools)
+        ]
+        if names and choice.best is not None and choice.best.schedule.serving:
+            _Search(proved, synthetic).run(names)
+    if any(proof.passed is not None for proof in proved.proofs.values()):
+        proved.assumptions.append(rules_assumption(case.rules))
+    return proved
+
+
+class _Search:
+    def __init__(self, proved: Proved, synthetic: bool) -> None:
+        self._proved, self._synthetic = proved, synthetic
+        self._tallies: dict[str, Tally] = {}
+
+    def run(self, names: Sequence[str]) -> None:
+        proved = self._proved
+        start = replace(proved)
+        stages = dict(self._trusted(names))
+        first = {name: self._tally(stage) for name, stage in stages.items()}
+        hopeless = {
+            name: out_of_reach(
+                stage.requests(), [m.engine for m in stage.models.values()], stage.setting
+            )
+            for name, stage in stages.items()
+            if first[name].reasons
+        }
+        stated = {w.name: w.burst_factor for w in proved.case.workloads}
+        factors, found = self._bisect({n: stated[n] for n in hopeless if not hopeless[n]})
+        extra = None
+        if found is not None and found.choice.best and start.choice.best:
+            extra = found.choice.best.monthly_cost - start.choice.best.monthly_cost
+            if not self._synthetic:
+                proved.case, proved.sizing, proved.choice = found.case, found.sizing, found.choice
+        for name, stage in stages.items():
+            last = self._on(proved, name) or first[name]
+            reason = "; ".join(last.reasons) or None
+            proved.proofs[name] = PoolProof(
+                passed=not last.reasons,
+                reason=reason,
+                synthetic=self._synthetic,
+                slo_attainment=attainment([last]),
+                unburst_slo_attainment=attainment([first[name]]),
+                burst_factor=factors.get(name),
+                burst_monthly_cost=extra if name in factors else None,
+            )
+            proved.assumptions += stage.assumptions()
+            for config, model in stage.models.items():
+                proved.warnings += about(f"{name}.{config}", model_doubts(model))
+            if reason:
+                proved.warnings.insert(0, self._failure(name, hopeless.get(name)))
+
+    def _trusted(self, names: Sequence[str]) -> Iterator[tuple[str, Stage]]:
+        for name in names:
+            try:
+                stage = self._stage(self._proved, name)
+                doubt = stage.distrust
+            except InputError as error:
+                doubt = Notice("not_replayed", f"{name}: {error}")
+            if doubt is None:
+                yield name, stage
+                continue
+            reason = doubt.message.partition(": ")[2]
+            self._proved.proofs[name] = PoolProof(None, reason, self._synthetic, *[None] * 4)
+            self._proved.warnings.append(Notice(doubt.code, f"{doubt.message} (so no replay)"))
+
+    def _bisect(self, stated: Mapping[str, float]) -> tuple[dict[str, float], Proved | None]:
+        """All pools at once. Gives the factors of the last round in which all that can, pass."""
+        low, high = dict(stated), dict.fromkeys(stated, math.inf)
+        passing: dict[str, float] = {}
+        for _ in range(_MOST_ROUNDS):
+            tried = {name: _next_factor(stated[name], low[name], high[name]) for name in stated}
+            if not (open_ := {name: factor for name, factor in tried.items() if factor}):
+                break
+            trial = self._with(passing | open_)
+            for name, factor in open_.items():
+                tally = self._on(trial, name)
+                if tally is None or not tally.reasons:  # past a cap, or enough
+                    high[name] = factor
+                    passing |= {name: factor} if tally else {}
+                else:
+                    low[name] = factor
+        return passing, self._with(passing) if passing else None
+
+    def _with(self, factors: Mapping[str, float]) -> Proved:
+        case = self._proved.case
+        workloads = [
+            replace(w, burst_factor=factors.get(w.name, w.burst_factor)) for w in case.workloads
+        ]
+        sizing = size(case := replace(case, workloads=tuple(workloads)))
+        return Proved(case, sizing, choose(sizing.problem))
+
+    def _on(self, proved: Proved, name: str) -> Tally | None:
+        """None if there is no fleet, or none that can be replayed with trust."""
+        try:
+            stage = self._stage(proved, name)
+        except InputError:
+            return None
+        return None if stage.distrust else self._tally(stage)
+
+    def _stage(self, proved: Proved, name: str) -> Stage:
+        if (best := proved.choice.best) is None:
+            raise InputError("no fleet serves it")
+        workload = next(each for each in proved.case.workloads if each.name == name)
+        stage = on_fleet(proved.case, proved.sizing, best.schedule, workload)
+        if not self._synthetic:
+            return stage
+        needed = np.zeros_like(stage.factors)
+        needed[own_buckets(proved.sizing, workload)] = (
+            proved.sizing.problem.pool(name).configs[0].replicas
+        )
+        return stage.busiest_hour(needed)
+
+    def _tally(self, stage: Stage) -> Tally:
+        if (key := stage.key) not in self._tallies:
+            self._tallies[key] = stage.run()
+        return self._tallies[key]
+
+    def _failure(self, name: str, hopeless: str | None) -> Notice:
+        proof = self._proved.proofs[name]
+        if hopeless:
+            message = (
+                f"{hopeless}, so more GPUs cannot help; loosen the target or use a faster config"
+            )
+            return Notice("more_gpus_cannot_help", f"{name}: {message}")
+        what = "its busiest hour, with synthetic arrivals," if self._synthetic else "its replay"
+        fix = f"no burst factor up to {MOST_BURST:g} that the offers allow mends that"
+        if proof.burst_factor and self._synthetic:
+            cost = money(proof.burst_monthly_cost or 0, self._proved.case.currency)
+            fix = f"a burst_factor of {proof.burst_factor:g} would pass, for {cost} more a month"
+        return Notice(
+            "bursts_need_margin" if self._synthetic else "replay_fails",
+            f"{name}: {what} meets the objective for {percent(proof.slo_attainment or 0)} of "
+            f"requests ({proof.reason}); {fix}",
+        )
+
+
+def _next_factor(stated: float, low: float, high: float) -> float | None:
+    """In hundredths, so that it can be written into a plan. None when the search is over."""
+    if high == math.inf:
+        factor = min(low * max(_FIRST_STEP, low / stated), stated * MOST_BURST)
+    elif high > low * _CLOSE:
+        factor = math.sqrt(low * high)
+    else:
+        return None
+    return factor if low < (factor := round(factor, 2)) < high else None

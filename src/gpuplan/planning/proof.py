@@ -1,0 +1,156 @@
+"""The answer to `replay`, and what `decide` says of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from gpuplan.core.load import Grid
+from gpuplan.core.loadtest import Metric, Slo
+from gpuplan.core.results import NOT_IN_JSON, Basis, Result
+from gpuplan.simulation import records
+from gpuplan.simulation.replay import METRICS, Group, Tally, percentile_s
+
+_WORST_WINDOWS = 5
+
+
+@dataclass(frozen=True)
+class Latencies:
+    """Of the requests that completed."""
+
+    mean: float | None
+    p50: float | None
+    p90: float | None
+    p99: float | None
+    max: float | None
+
+
+@dataclass(frozen=True)
+class Window:
+    """One bucket. Its queue and cache are the worst that a request found on arriving."""
+
+    start_s: float
+    requests: int
+    slo_attainment: float
+    replicas: int
+    peak_queue: int
+    peak_cache_share: float
+
+
+@dataclass(frozen=True)
+class PoolReplay:
+    passed: bool
+    reasons: tuple[str, ...]
+    slo: Slo
+    synthetic: bool  # its arrivals
+    trusted: bool  # the fit is good, and the traffic is near the tests
+    configs: tuple[str, ...]
+    requests: int
+    completed: int
+    cancelled: int
+    lost: int
+    refused: int
+    slo_attainment: float | None
+    ttft_s: Latencies
+    tpot_s: Latencies
+    e2e_s: Latencies
+    average_replicas: float
+    preemptions: int
+    peak_queue: int
+    peak_cache_share: float
+    worst_windows: tuple[Window, ...]
+    buckets: tuple[Window, ...] = field(repr=False)  # those with requests
+    grid: Grid = field(metadata=NOT_IN_JSON, repr=False)
+
+
+@dataclass(frozen=True)
+class Replay(Result):
+    """The traffic, request by request, on a fleet."""
+
+    kind: ClassVar[str] = "replay"
+    basis: Basis
+    passed: bool
+    requests: int
+    completed: int
+    slo_attainment: float | None
+    ttft_s: Latencies
+    tpot_s: Latencies
+    e2e_s: Latencies
+    pools: Mapping[str, PoolReplay]
+
+    @property
+    def why_no_answer(self) -> str | None:
+        failed = [f"{name}: {'; '.join(p.reasons)}" for name, p in self.pools.items() if p.reasons]
+        return f"The replay fails. {'. '.join(failed)}." if failed else None
+
+
+@dataclass(frozen=True)
+class PoolProof:
+    """Of the best option."""
+
+    passed: bool | None  # None where it was not replayed
+    reason: str | None  # why it was not, or why it fails
+    synthetic: bool  # only the busiest hour, with synthetic arrivals
+    slo_attainment: float | None
+    unburst_slo_attainment: float | None  # at the plan's own burst factor
+    burst_factor: float | None  # the smallest found that passes; applied unless synthetic
+    burst_monthly_cost: float | None  # what that adds, for all pools of its sort together
+
+
+def latencies(tally: Tally, metric: Metric) -> Latencies:
+    total = tally.latencies[METRICS.index(metric)]
+    if not total["count"]:
+        return Latencies(None, None, None, None, None)
+    p50, p90, p99 = (percentile_s(tally, metric, percentile) for percentile in (50, 90, 99))
+    return Latencies(
+        float(total["total_s"] / total["count"]), p50, p90, p99, float(total["most_s"])
+    )
+
+
+def attainment(tallies: Sequence[Tally]) -> float | None:
+    requests = sum(int(tally.buckets["requests"].sum()) for tally in tallies)
+    return sum(int(t.buckets["met"].sum()) for t in tallies) / requests if requests else None
+
+
+def pool_replay(
+    tally: Tally, groups: Mapping[str, Group], grid: Grid, slo: Slo, synthetic: bool, trusted: bool
+) -> PoolReplay:
+    middles_s = grid.starts_s + grid.bucket_s / 2
+    replicas = np.sum(
+        [g.counts[np.searchsorted(g.times_s[1:], middles_s, "right")] for g in groups.values()],
+        axis=0,
+    )
+    windows = [
+        Window(start_s, requests, met / requests, count, queue, cache)
+        for start_s, count, (cache, requests, met, queue) in zip(
+            grid.starts_s.tolist(), replicas.tolist(), tally.buckets.tolist(), strict=True
+        )
+        if requests
+    ]
+    missing = [window for window in windows if window.slo_attainment < 1]
+    missing.sort(key=lambda window: window.requests * (window.slo_attainment - 1))
+    return PoolReplay(
+        passed=not tally.reasons,
+        reasons=tally.reasons,
+        slo=slo,
+        synthetic=synthetic,
+        trusted=trusted,
+        configs=tuple(groups),
+        requests=int(tally.statuses.sum()),
+        completed=int(tally.statuses[records.COMPLETED]),
+        cancelled=int(tally.statuses[records.CANCELLED]),
+        lost=int(tally.statuses[records.LOST]),
+        refused=int(tally.statuses[records.REFUSED]),
+        slo_attainment=attainment([tally]),
+        ttft_s=latencies(tally, "ttft"),
+        tpot_s=latencies(tally, "tpot"),
+        e2e_s=latencies(tally, "e2e"),
+        average_replicas=tally.mean_replicas,
+        preemptions=tally.preemptions,
+        peak_queue=int(tally.buckets["peak_queue"].max()),
+        peak_cache_share=float(tally.buckets["peak_cache_share"].max()),
+        worst_windows=tuple(missing[:_WORST_WINDOWS]),
+        buckets=tuple(windows),
+        grid=grid,
+    )

@@ -1,0 +1,120 @@
+"""`replay`: the traffic on the chosen fleet, or on so many replicas."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpuplan.core.errors import InputError, located, suggest
+from gpuplan.core.results import Notice, about
+from gpuplan.planning.bursts import prove
+from gpuplan.planning.case import Case, Workload
+from gpuplan.planning.choose import choose
+from gpuplan.planning.proof import Replay, attainment, latencies, pool_replay
+from gpuplan.planning.rejections import nearest_miss
+from gpuplan.planning.sizing import size
+from gpuplan.planning.stage import Stage, on_fleet, on_replicas, rules_assumption
+from gpuplan.simulation.calibration import model_doubts
+from gpuplan.simulation.replay import out_of_reach, together
+
+_RESTART_S = 300.0  # where no offer states a start-up delay
+
+
+def replay(case: Case, replicas: int | None, config: str | None, failures: Sequence[str]) -> Replay:
+    stages, warnings, assumptions = _stages(case, replicas, config)
+    restart_s = max((offer.startup_delay_s for offer in case.offers), default=0) or _RESTART_S
+    pools, tallies = {}, []
+    for stage in stages:
+        name, setting = stage.workload.name, stage.setting
+        with located("--fail"):
+            down_s = tuple((t, t + restart_s) for t in sorted(map(setting.grid.time_s, failures)))
+        stage = replace(stage, setting=replace(setting, failures_s=down_s))
+        tallies.append(stage.run())
+        pools[name] = pool_replay(
+            tallies[-1],
+            stage.groups,
+            setting.grid,
+            setting.slo,
+            stage.synthetic,
+            not stage.distrust,
+        )
+        assumptions += stage.assumptions()
+        warnings += _doubts(stage, failed=bool(tallies[-1].reasons))
+    if failures:
+        message = (
+            f"Each pool's first replica fails, loses its requests, and is back in {restart_s:g} s."
+        )
+        assumptions.append(Notice("failure", message))
+    total = together(tallies)
+    return Replay(
+        basis="simulated",
+        passed=all(pool.passed for pool in pools.values()),
+        requests=sum(pool.requests for pool in pools.values()),
+        completed=sum(pool.completed for pool in pools.values()),
+        slo_attainment=attainment(tallies),
+        ttft_s=latencies(total, "ttft"),
+        tpot_s=latencies(total, "tpot"),
+        e2e_s=latencies(total, "e2e"),
+        pools=pools,
+        assumptions=(*case.assumptions, rules_assumption(case.rules), *assumptions),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _stages(
+    case: Case, replicas: int | None, config: str | None
+) -> tuple[list[Stage], list[Notice], list[Notice]]:
+    known = [each.name for workload in case.workloads for each in workload.candidates]
+    if config is not None and (replicas is None or config not in known):
+        fix = "add --replicas" if replicas is None else suggest(config, known)
+        raise InputError(f"--config: names the config of --replicas; {fix}")
+    assumptions, proved = [], None
+    if replicas is None:
+        sizing = size(case)
+        if (choice := choose(sizing.problem)).best is None:
+            why = sizing.rejected[0].reason if sizing.rejected else nearest_miss(sizing.problem)
+            raise InputError(f"there is no fleet to replay, as {why}; or give --replicas")
+        proved = prove(case, sizing, choice, series=False)
+        assumptions = [
+            Notice(
+                "burst_factor",
+                f"{name}: The fleet is sized at a burst factor of {p.burst_factor:g}.",
+            )
+            for name, p in proved.proofs.items()
+            if p.burst_factor
+        ]
+    stages, skipped = [], []
+    for workload in case.workloads:
+        try:
+            if proved is not None and proved.choice.best is not None:
+                stages.append(
+                    on_fleet(proved.case, proved.sizing, proved.choice.best.schedule, workload)
+                )
+            else:
+                stages.append(on_replicas(case, workload, _config(workload, config), replicas or 0))
+        except InputError as error:
+            skipped.append(f"pools.{workload.name}: {error}")
+    if not stages:
+        raise InputError(*skipped)
+    return stages, [Notice("not_replayed", reason) for reason in skipped], assumptions
+
+
+def _config(workload: Workload, asked: str | None) -> str:
+    """The one asked for, or else the first with load tests."""
+    names = [each.name for each in sorted(workload.candidates, key=lambda c: not c.calibrate)]
+    if asked is not None and asked not in names:
+        raise InputError(f"has no config {asked}")
+    return asked or names[0]
+
+
+def _doubts(stage: Stage, failed: bool) -> Iterator[Notice]:
+    workload = stage.workload
+    if stage.distrust is not None:
+        yield stage.distrust
+    for config, model in stage.models.items():
+        yield from about(f"{workload.name}.{config}", model_doubts(model))
+    engines = [model.engine for model in stage.models.values()]
+    if failed and (why := out_of_reach(stage.requests(), engines, stage.setting)):
+        yield Notice("more_gpus_cannot_help", f"{workload.name}: {why}, so more GPUs cannot help")
+    if stage.synthetic:
+        message = "the traffic is not a request log, so its arrivals are synthetic"
+        yield Notice("synthetic_arrivals", f"{workload.name}: {message}")
+    yield from about(workload.name, workload.traffic.warnings)

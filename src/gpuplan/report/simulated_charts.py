@@ -1,0 +1,104 @@
+"""Measured against predicted, and a replay over time."""
+
+from collections.abc import Sequence
+
+from gpuplan.core.units import HOUR_S
+from gpuplan.planning.proof import PoolReplay
+from gpuplan.report.vega import (
+    ACCENT,
+    ALERT,
+    FULL_WIDTH,
+    HALF_WIDTH,
+    MUTED,
+    Spec,
+    draw,
+    layer,
+    legend,
+    marker,
+    quantity,
+)
+from gpuplan.simulation.calibration import Check
+
+_MOST_POINTS = 900
+_TITLES = {"tpot": "TPOT, ms", "ttft": "TTFT, ms", "e2e": "end to end, ms"}
+
+
+def check_charts(checks: Sequence[Check]) -> list[str]:
+    metrics = dict.fromkeys(check.metric for check in checks)
+    return [_check_chart([c for c in checks if c.metric == metric]) for metric in metrics]
+
+
+def _check_chart(checks: Sequence[Check]) -> str:
+    title = _TITLES.get(checks[0].metric, "top throughput, req/s")
+    scale = 1000 if checks[0].metric in _TITLES else 1
+    rows: list[Spec] = [
+        {
+            "x": c.measured * scale,
+            "y": max(c.predicted * scale, 1e-6),
+            "kind": "p99" if c.statistic == "p99" else "Typical",
+        }
+        for c in checks
+    ]
+    values = [row[axis] for row in rows for axis in "xy"]
+    ends = [min(values) / 1.2, max(values) * 1.2]
+    log = {"scale": {"type": "log", "domain": ends, "nice": False}, "axis": {"tickCount": 5}}
+    x, y = quantity("x", f"Measured {title}", **log), quantity("y", f"Predicted {title}", **log)
+    kinds = {
+        k: c
+        for k, c in {"Typical": ACCENT, "p99": ALERT}.items()
+        if any(r["kind"] == k for r in rows)
+    }
+    shapes = legend("kind", {kind: "cross" if kind == "p99" else "circle" for kind in kinds})
+    return draw(
+        HALF_WIDTH,
+        layer([{"x": end, "y": end} for end in ends], {"type": "line", "color": MUTED}, x=x, y=y),
+        layer(
+            rows,
+            {"type": "point", "filled": True},
+            x=x,
+            y=y,
+            color=legend("kind", kinds),
+            shape=shapes,
+        ),
+    )
+
+
+def replay_charts(pool: PoolReplay) -> list[str]:
+    """Each point is the worst bucket of its stretch."""
+    grid, stride = pool.grid, -(-len(pool.buckets) // _MOST_POINTS) or 1
+    hours = grid.count * grid.bucket_s > 3 * HOUR_S
+    x = quantity("x", "Hours" if hours else "Minutes", scale={"zero": False, "nice": False})
+    scale = 1 / HOUR_S if hours else 1 / 60
+    if grid.dated:
+        x, scale = (
+            {"field": "x", "type": "temporal", "title": "UTC", "scale": {"type": "utc"}},
+            1000,
+        )
+    stretches = [pool.buckets[i : i + stride] for i in range(0, len(pool.buckets), stride)]
+    charts = []
+    for name, title, worst, form in (
+        ("slo_attainment", "Within the objective", min, "~%"),
+        ("replicas", "Replicas", min, "d"),
+        ("peak_queue", "Longest queue", max, "d"),
+        ("peak_cache_share", "Cache in use", max, "~%"),
+    ):
+        rows = [
+            {"x": s[0].start_s * scale, "y": worst(getattr(w, name) for w in s)} for s in stretches
+        ]
+        rows += (
+            [rows[-1] | {"x": (pool.buckets[-1].start_s + grid.bucket_s) * scale}] if rows else []
+        )
+        axis = {"format": form, "tickCount": 4} | ({"tickMinStep": 1} if form == "d" else {})
+        y = quantity("y", title, axis=axis, scale={"zero": name != "slo_attainment"})
+        layers = [
+            layer(
+                rows,
+                {"type": "line", "interpolate": "step-after", "color": ACCENT, "strokeWidth": 1.2},
+                x=x,
+                y=y,
+            )
+        ]
+        if name == "slo_attainment":
+            layers += marker("y", y, pool.slo.percentile / 100, f"p{pool.slo.percentile:g}")
+        charts.append(draw(FULL_WIDTH, *layers, height=110))
+    return charts

@@ -1,0 +1,1 @@
+"""A serving engine, its fit to load tests, and the replay of traffic on it."""

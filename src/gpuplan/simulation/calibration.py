@@ -1,0 +1,181 @@
+"""A model of one replica from its load tests, and how far it can be trusted."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, median
+from typing import Any, ClassVar, Literal
+
+from gpuplan.core.engine import NO_CACHE_LIMIT, Engine, FitErrors, LimitBasis, ReplicaModel
+from gpuplan.core.errors import InputError
+from gpuplan.core.loadtest import Metric, Statistic, Step
+from gpuplan.core.results import Notice, Result
+from gpuplan.core.units import listed, percent, plural
+from gpuplan.simulation.evidence import (
+    Observation,
+    limits,
+    observations,
+    usual_engine,
+    with_overheads,
+)
+from gpuplan.simulation.fitting import fit
+from gpuplan.simulation.trials import Outcome
+
+_FEWEST_STEPS = 3
+_POOR = {"tpot": 0.15, "ttft": 0.35, "e2e": 0.15, "top_throughput": 0.15}  # mean errors past these
+_LOOSE_TAIL = 0.3
+_FAR, _FAR_FROM_ONE = 2.0, 1.5  # times the tested lengths
+
+
+@dataclass(frozen=True)
+class Check:
+    """A measured figure, and its prediction by a fit that had not seen it."""
+
+    metric: str
+    statistic: str
+    prompt_tokens: float
+    output_tokens: float
+    measured: float  # seconds, or requests a second
+    predicted: float
+
+
+@dataclass(frozen=True)
+class Calibration(Result):
+    """Saved as JSON, it is accepted wherever load tests are."""
+
+    kind: ClassVar[str] = "calibration"
+    trusted: bool
+    model: ReplicaModel
+    checks: tuple[Check, ...]
+    steps: tuple[Mapping[str, Any], ...] = field(repr=False)
+
+
+def calibrate(
+    steps: Sequence[Step], roofline: Engine | None = None, stated: Mapping[str, int] | None = None
+) -> tuple[ReplicaModel, list[Check]]:
+    seen, stated = observations(steps), stated or {}
+    if not seen:
+        raise InputError(
+            "no load step has its token lengths, a TPOT or end-to-end time, and under 5% of "
+            "errors; add prompt_tokens, output_tokens and tpot_mean_ms"
+        )
+    prior = usual_engine(seen) if roofline is None else with_overheads(roofline)
+    fitted = fit(seen, prior, 1.0 if roofline is None else 0.6, stated)
+    found = checks(seen, fitted.left_out)
+    full = any(each.saturated for each in seen)
+    inferred: dict[str, LimitBasis] = {
+        "batch_tokens": "inferred" if full else "default",
+        "max_sequences": "default" if limits(seen).sequences_guessed else "inferred",
+        "cache_tokens": "inferred",
+    }
+    if fitted.engine.cache_tokens == prior.cache_tokens:
+        inferred["cache_tokens"] = "default" if roofline is None else "roofline"
+    by_mix = [
+        [each.trial.lengths for each in seen if each.mix == mix]
+        for mix in sorted({e.mix for e in seen})
+    ]
+    lengths = [each.trial.lengths for each in seen]
+    model = ReplicaModel(
+        engine=fitted.engine,
+        limits=inferred | dict.fromkeys(stated, "stated"),
+        errors=errors(found, "mix" if fitted.by_mix else "step", len(seen)),
+        mixes=tuple(
+            (median(n.prompt_tokens for n in mix), median(n.output_tokens for n in mix))
+            for mix in by_mix
+        ),
+        spreads=(
+            median(n.prompt_spread for n in lengths),
+            median(n.output_spread for n in lengths),
+        ),
+    )
+    return model, found
+
+
+def checks(seen: Sequence[Observation], outcomes: Sequence[Outcome]) -> list[Check]:
+    """Latencies where the replica kept up, and throughput where it was flat out."""
+    found = []
+    keeping_up = any(not each.flat_out for each in seen)
+    for each, outcome in zip(seen, outcomes, strict=True):
+        lengths = each.trial.lengths.prompt_tokens, each.trial.lengths.output_tokens
+        if each.flat_out:
+            rates = each.throughput_rps, outcome.throughput_rps
+            found.append(Check("top_throughput", "mean", *lengths, *rates))
+        if each.flat_out and keeping_up:
+            continue
+        tails: list[tuple[Metric, Statistic]] = [("ttft", 99.0), ("tpot", 99.0)]
+        measured = {key: each.step.statistic_s(*key) for key in tails} | each.latencies_s
+        for (metric, statistic), value_s in measured.items():
+            name = statistic if statistic == "mean" else f"p{statistic:g}"
+            if value_s and math.isfinite(predicted_s := outcome.latency_s(metric, statistic)):
+                found.append(Check(metric, name, *lengths, value_s, predicted_s))
+    return found
+
+
+def errors(found: Sequence[Check], left_out: Literal["mix", "step"], steps: int) -> FitErrors:
+    def error(metric: str, tail: bool = False) -> float | None:
+        own = [check for check in found if check.metric == metric]
+        tails = [check for check in own if check.statistic == "p99"]
+        chosen = tails if tail else [check for check in own if check not in tails] or tails
+        return fmean(abs(c.predicted / c.measured - 1) for c in chosen) if chosen else None
+
+    typical = {metric: error(metric) for metric in _POOR}
+    tails = {f"{metric}_p99": error(metric, tail=True) for metric in ("tpot", "ttft")}
+    return FitErrors(left_out, steps, **typical, **tails)
+
+
+def poor_fit(model: ReplicaModel) -> str | None:
+    found = model.errors
+    if found.steps < _FEWEST_STEPS:
+        return f"the fit rests on {plural(found.steps, 'load step')}; test at least {_FEWEST_STEPS}"
+    if found.ttft is None:
+        return "the load tests have no TTFT, so nothing fixes the cost of a prompt; record it"
+    poor = [
+        f"{percent(error)} for {name.upper() if len(name) < 5 else 'top throughput'}"
+        for name, most in _POOR.items()
+        if (error := getattr(found, name)) is not None and error > most
+    ]
+    return f"the fit is poor, with a mean error of {listed(poor)}" if poor else None
+
+
+def far_from_tests(model: ReplicaModel, prompt_tokens: float, output_tokens: float) -> str | None:
+    most = _FAR if len(model.mixes) > 1 else _FAR_FROM_ONE
+    asked = {"prompts": prompt_tokens, "outputs": output_tokens}
+    for (name, length), tested in zip(asked.items(), zip(*model.mixes, strict=True), strict=True):
+        if not min(tested) / most <= max(length, 1) <= max(tested) * most:
+            span = " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (min(tested), max(tested))))
+            return (
+                f"{name} of {length:,.0f} tokens are far outside the {span} tested; test at "
+                f"{prompt_tokens:,.0f} in / {output_tokens:,.0f} out"
+            )
+    return None
+
+
+def model_doubts(model: ReplicaModel) -> Iterator[Notice]:
+    if reason := poor_fit(model):
+        yield Notice("poor_fit", reason)
+    elif (tail := max(model.errors.ttft_p99 or 0, model.errors.tpot_p99 or 0)) > _LOOSE_TAIL:
+        message = f"the fit misses p99 latency by {percent(tail)} on average; trust no narrow pass"
+        yield Notice("loose_tails", message)
+    if model.engine.cache_tokens == NO_CACHE_LIMIT:
+        yield Notice(
+            "limits_unknown",
+            "no step filled the replica, so its cache is taken as unlimited and heavy loads may "
+            "be flattered; test an overload, or state cache_tokens",
+        )
+
+
+def model_assumption(model: ReplicaModel) -> Notice:
+    engine, found = model.engine, model.errors
+    cache = (
+        "no limit" if engine.cache_tokens == NO_CACHE_LIMIT else f"{engine.cache_tokens:,} tokens"
+    )
+    named = {"TPOT": found.tpot, "TTFT": found.ttft, "p99 TTFT": found.ttft_p99}
+    shares = [f"{percent(error)} for {name}" for name, error in named.items() if error is not None]
+    return Notice(
+        "engine",
+        f"A replica batches as vLLM does: {engine.batch_tokens:,} tokens a step "
+        f"({model.limits['batch_tokens']}), {engine.max_sequences:,} sequences "
+        f"({model.limits['max_sequences']}), and a cache of {cache} "
+        f"({model.limits['cache_tokens']}). On a left-out {found.left_out}, its mean error is "
+        f"{listed(shares) or 'not known'}.",
+    )

@@ -1,0 +1,219 @@
+"""What load tests say about an engine: steps to imitate, its limits, and a first guess."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuplan.capacity.judge import overloaded
+from gpuplan.capacity.sweeps import by_mix
+from gpuplan.core.engine import NO_CACHE_LIMIT, Engine
+from gpuplan.core.load import Floats
+from gpuplan.core.loadtest import Metric, Statistic, Step
+from gpuplan.simulation.trials import Lengths, Trial
+
+_USUAL_SPREAD = 0.5  # for lengths that vary by an amount that the file does not give
+_MOST_ERRORS = 0.05  # a step with more failures says little about speed
+_LIVES = 12  # a long step is imitated for this many requests' lives
+_FEWEST_REQUESTS, _MOST_REQUESTS = 300, 8000
+_USUAL_SEQUENCE_LIMITS = (16, 32, 64, 128, 256, 512, 1024)
+
+
+@dataclass(frozen=True)
+class Observation:
+    step: Step
+    mix: int
+    trial: Trial
+    latencies_s: dict[tuple[Metric, Statistic], float]  # those to fit
+    running: float  # sequences in the batch, by Little's law
+    saturated: bool  # requests queued for a place in the batch
+
+    @property
+    def tpot_s(self) -> float:
+        lengths = self.trial.lengths
+        return self.running / self.step.throughput_rps / max(lengths.output_tokens - 1, 1)
+
+    @property
+    def context_tokens(self) -> float:
+        """Held by a running sequence, on average. Long outputs run for longer, and weigh more."""
+        lengths = self.trial.lengths
+        return (
+            lengths.prompt_tokens + lengths.output_tokens * (1 + lengths.output_spread**2 / 3) / 2
+        )
+
+    @property
+    def throughput_rps(self) -> float:
+        """What the trial should give: a steady one lacks the real step's filling up or draining."""
+        rate_rps, duration_s = self.step.throughput_rps, self.step.duration_s
+        if not self.trial.steady or duration_s is None:
+            return rate_rps
+        return rate_rps / (1 - min(self.running / rate_rps / duration_s / 2, 0.25))
+
+    @property
+    def flat_out(self) -> bool:
+        return self.saturated or (self.step.offered_rps == math.inf and self.step.time_limited)
+
+    @property
+    def throughput_is_its_own(self) -> bool:
+        """Set by the engine, and not by the rate offered."""
+        return self.step.open_rps is None or self.saturated
+
+
+def observations(steps: Sequence[Step]) -> list[Observation]:
+    usable = [
+        step
+        for step in steps
+        if step.prompt_tokens and step.output_tokens and step.throughput_rps > 0
+        if (step.error_rate or 0) <= _MOST_ERRORS and _decode_s(step)
+    ]
+    return [each for mix, sweep in enumerate(by_mix(usable)) for each in _of_sweep(mix, sweep)]
+
+
+def _of_sweep(mix: int, sweep: Sequence[Step]) -> Iterator[Observation]:
+    usual_output = median(step.output_tokens or 0 for step in sweep)
+    least_ttft_s = min(filter(None, (_some_s(step, "ttft") for step in sweep)), default=math.inf)
+    even = [
+        len({step.prompt_tokens for step in sweep}) == 1,
+        len({s.output_tokens for s in sweep}) == 1,
+    ]
+    for step in sweep:
+        assert step.prompt_tokens and step.output_tokens
+        spreads = step.spreads or [0.0 if same else _USUAL_SPREAD for same in even]
+        # The requests that beat a time limit are the shorter ones.
+        output_tokens = usual_output if step.time_limited else step.output_tokens
+        lengths = Lengths(step.prompt_tokens, output_tokens, *spreads)
+        decode_s, ttft_s = _decode_s(step), _some_s(step, "ttft") or 0.0
+        running = step.throughput_rps * decode_s
+        saturated = overloaded(step) or ttft_s > max(20 * least_ttft_s, decode_s / 10)
+        yield Observation(
+            step, mix, _trial(step, lengths, running), _to_fit(step), running, saturated
+        )
+
+
+def _some_s(step: Step, metric: Metric) -> float | None:
+    tail = step.at_least(metric, 50)
+    return step.typical_s(metric) or (tail[1] if tail else None)
+
+
+def _decode_s(step: Step) -> float:
+    tpot_s = _some_s(step, "tpot") or step.statistic_s("itl", "mean")
+    if tpot_s:
+        return tpot_s * max((step.output_tokens or 0) - 1, 1)
+    return max((_some_s(step, "e2e") or 0) - (_some_s(step, "ttft") or 0), 0)
+
+
+def _to_fit(step: Step) -> dict[tuple[Metric, Statistic], float]:
+    """One figure for each latency: the mean, or else the lowest percentile from the median up."""
+    found: dict[tuple[Metric, Statistic], float] = {}
+    metrics: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
+    for metric in metrics:
+        mean_s = step.statistic_s(metric, "mean")
+        if metric == "tpot":
+            mean_s = mean_s or step.statistic_s("itl", "mean")
+        if metric == "e2e" and len(found) == 2:
+            break
+        if mean_s:
+            found[metric, "mean"] = mean_s
+        elif tail := step.at_least(metric, 50):
+            found[metric, tail[0]] = tail[1]
+    return found
+
+
+def _trial(step: Step, lengths: Lengths, running: float) -> Trial:
+    cap, rate_rps = step.concurrency or 0, step.offered_rps or math.inf
+    sent = step.completed or step.throughput_rps * (step.duration_s or 0) or math.inf
+    cut_off_s = (step.duration_s or math.inf) if step.time_limited else math.inf
+    if cut_off_s < math.inf:
+        sent = rate_rps * cut_off_s if step.open_rps else 1.3 * sent + cap
+    trial = Trial(lengths, 0, rate_rps, step.spacing != "constant", cap)
+    enough = min(
+        max(_LIVES * max(running, cap), _FEWEST_REQUESTS * (1 + 2 * trial.poisson)), _MOST_REQUESTS
+    )
+    # An overload's waits depend on how long it lasted, so it is imitated at its own length.
+    lasting = not cap and (step.arrival == "burst" or overloaded(step))
+    if sent <= (_MOST_REQUESTS if lasting else enough):
+        return replace(trial, requests=max(round(sent), 1), cut_off_s=cut_off_s)
+    return replace(trial, requests=round(enough), steady=True)
+
+
+class Limits(NamedTuple):
+    sequences: int
+    cache_tokens: int
+    sequences_guessed: bool
+
+
+def limits(seen: Sequence[Observation]) -> Limits:
+    """The sequence limit and the cache's tokens, from the batches of overloaded steps.
+
+    One mix cannot tell the two apart, and then both are taken to bind, which is the safe side.
+    """
+    full: dict[int, list[Observation]] = {}
+    for each in seen:
+        step, life_s = each.step, each.running / each.step.throughput_rps
+        if each.saturated and (step.duration_s or math.inf) > 4 * life_s:
+            full.setdefault(each.mix, []).append(each)
+    most_running = max(each.running for each in seen)
+    usual = [limit for limit in _USUAL_SEQUENCE_LIMITS if limit >= 0.97 * most_running]
+    if seen_full := any(e.running > 0.9 * most_running for group in full.values() for e in group):
+        sequences = usual[0] if usual and usual[0] < 1.12 * most_running else most_running
+    else:
+        sequences = max(usual[0], Engine.max_sequences) if usual else 1.1 * most_running
+    held = [median(each.running * each.context_tokens for each in group) for group in full.values()]
+    if not held:
+        return Limits(math.ceil(sequences), NO_CACHE_LIMIT, not seen_full)
+    longest = max(2 * (o.trial.lengths.prompt_tokens + o.trial.lengths.output_tokens) for o in seen)
+    return Limits(math.ceil(sequences), math.ceil(max(*held, longest)), not seen_full)
+
+
+def usual_engine(seen: Sequence[Observation]) -> Engine:
+    """A prior for when the hardware is not known: common proportions, at the speeds seen."""
+    step_s = 0.9 * min(each.tpot_s for each in seen)
+    per_token = [
+        max(ttft_s - step_s, ttft_s / 4) / each.trial.lengths.prompt_tokens
+        for each in seen
+        if (ttft_s := _some_s(each.step, "ttft"))
+    ]
+    # Prompts cannot take up more than all of the time, whatever a queue does to TTFT.
+    most_s = min(0.6 / e.step.throughput_rps / e.trial.lengths.prompt_tokens for e in seen)
+    prefill_s = min(0.8 * min(per_token, default=step_s / 200), most_s)
+    return with_overheads(
+        Engine(step_s, 0, prefill_s, prefill_s / 25_000, 1.5 * prefill_s, step_s / 120_000)
+    )
+
+
+def with_overheads(engine: Engine) -> Engine:
+    """With the parts that no roofline gives at their usual sizes."""
+    return replace(
+        engine,
+        prefill_step_s=engine.step_s / 20,
+        crowd_s=engine.sequence_s / 2000,
+        offset_s=0.005,
+        offset_token_s=2e-6,
+        offset_output_s=3e-7,
+        offset_sequence_s=5e-5,
+    )
+
+
+def step_terms(seen: Sequence[Observation]) -> Floats:
+    """What a mean step held in each observation, in the order of `STEP_WEIGHTS`."""
+    rows = []
+    for each in seen:
+        lengths, batch = each.trial.lengths, max(each.running, 1.0)
+        prompts = each.step.throughput_rps * each.tpot_s * (each.step.concurrency != 1)
+        pairs = lengths.prompt_tokens**2 * (1 + lengths.prompt_spread**2 / 3) / 2
+        tokens = prompts * lengths.prompt_tokens
+        rows.append(
+            [
+                1,
+                min(prompts, 1),
+                tokens,
+                prompts * pairs,
+                batch,
+                batch * each.context_tokens,
+                batch**2,
+            ]
+        )
+    return np.array(rows)

@@ -1,0 +1,196 @@
+"""Fitting an engine to load tests, by running them on it.
+
+The parameters are logarithms, so they stay positive and a prior is a distance. Errors are
+relative, and a wild one counts for little.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuplan.core.engine import NO_CACHE_LIMIT, OFFSETS, STEP_WEIGHTS, Engine
+from gpuplan.core.load import Floats, Mask
+from gpuplan.simulation.evidence import Observation, limits, step_terms
+from gpuplan.simulation.trials import Outcome, run_trial
+
+_NOISE = 0.05  # a relative error of this size is ordinary
+_WEIGHTS = {"ttft": 0.6, "tpot": 1.0, "e2e": 1.0, "throughput": 1.5}
+_NUDGE = 0.02  # of a step's time: large enough to stand out from the noise of whole requests
+_ROUNDS, _FEW_STEPS = 6, 40  # with more steps than that the first guess is close, and one will do
+_BATCH_TOKENS = (8192, 2048)  # vLLM's defaults on large GPUs, and on the rest
+
+
+@dataclass(frozen=True)
+class Fit:
+    engine: Engine
+    left_out: list[Outcome]  # for each observation, from an engine that was fitted without it
+    by_mix: bool  # whole mixes were left out, and not single steps
+
+
+def fit(seen: Sequence[Observation], prior: Engine, doubt: float, stated: Mapping[str, int]) -> Fit:
+    """`doubt` is how far off the prior may be, as the logarithm of a factor."""
+    sequences, cache_tokens, _ = limits(seen)
+    if cache_tokens == NO_CACHE_LIMIT:
+        cache_tokens = prior.cache_tokens
+    known = {"max_sequences": sequences, "cache_tokens": cache_tokens} | dict(stated)
+    free_cache = "cache_tokens" not in stated and cache_tokens != prior.cache_tokens
+    problem = _Problem(seen, replace(prior, **known), doubt, free_cache)
+    point = problem.first_guess()
+    if "batch_tokens" not in stated and any(each.saturated for each in seen):
+        tried = [
+            replace(problem, base=replace(problem.base, batch_tokens=n)) for n in _BATCH_TOKENS
+        ]
+        problem = min(tried, key=lambda each: each.loss(point, each.errors(point)[0]))
+    errors, outcomes = problem.errors(point)
+    for _ in range(1 if len(seen) > _FEW_STEPS else _ROUNDS):
+        slopes = problem.slopes(point, errors, outcomes)
+        for _ in range(2):  # the slopes serve for a second step
+            step = problem.solve(point, errors, slopes) - point
+            for share in (1.0, 0.3):
+                moved = point + share * step
+                new_errors, new_outcomes = problem.errors(moved)
+                if problem.loss(moved, new_errors) < problem.loss(point, errors):
+                    slopes = slopes * np.exp(moved - point)
+                    point, errors, outcomes = moved, new_errors, new_outcomes
+                    break
+            else:
+                break
+    by_mix = len({each.mix for each in seen}) > 2
+    groups = np.array([each.mix if by_mix else index for index, each in enumerate(seen)])
+    engines = {
+        group: problem.engine(problem.solve(point, errors, slopes, groups[problem.owners] != group))
+        for group in set(groups.tolist())
+    }
+    left_out = [
+        run_trial(engines[g], each.trial) for g, each in zip(groups.tolist(), seen, strict=True)
+    ]
+    return Fit(problem.engine(point), left_out, by_mix)
+
+
+@dataclass(frozen=True)
+class _Problem:
+    seen: Sequence[Observation]
+    base: Engine  # the prior, with its limits
+    doubt: float
+    free_cache: bool
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*STEP_WEIGHTS, *OFFSETS, *["cache_tokens"] * self.free_cache)
+
+    @property
+    def owners(self) -> list[int]:
+        """For each error, its observation."""
+        return [index for index, each in enumerate(self.seen) for _ in _kinds(each)]
+
+    def engine(self, point: Floats) -> Engine:
+        values = {
+            name: getattr(self.base, name) * math.exp(x)
+            for name, x in zip(self.names, point, strict=True)
+        }
+        return replace(
+            self.base,
+            **values | {"cache_tokens": round(values.get("cache_tokens", self.base.cache_tokens))},
+        )
+
+    def errors(self, point: Floats) -> tuple[Floats, list[Outcome]]:
+        engine = self.engine(point)
+        outcomes = [run_trial(engine, each.trial) for each in self.seen]
+        ratios = []
+        for each, outcome in zip(self.seen, outcomes, strict=True):
+            ratios += [
+                outcome.latency_s(*key) / value_s for key, value_s in each.latencies_s.items()
+            ]
+            ratios += [outcome.throughput_rps / each.throughput_rps] * each.throughput_is_its_own
+        return np.log(np.nan_to_num(ratios, nan=1e3).clip(1e-3, 1e3)) * self._weights(), outcomes
+
+    def loss(self, point: Floats, errors: Floats) -> float:
+        return float(np.log1p((errors / _NOISE) ** 2).sum() + ((point / self._doubts()) ** 2).sum())
+
+    def first_guess(self) -> Floats:
+        """TPOT is the mean step's time, which is linear in what that step held."""
+        weights = np.array([getattr(self.base, name) for name in STEP_WEIGHTS])
+        shares = step_terms(self.seen) * weights / [[each.tpot_s] for each in self.seen]
+        point = np.zeros(len(self.names))
+        for _ in range(8):
+            parts = shares * np.exp(point[: len(weights)])
+            slopes = np.zeros((len(parts), len(point)))
+            slopes[:, : len(weights)] = parts / parts.sum(axis=1, keepdims=True)
+            point = self.solve(point, np.log(parts.sum(axis=1)), slopes)
+        return point
+
+    def slopes(self, point: Floats, errors: Floats, outcomes: Sequence[Outcome]) -> Floats:
+        engine, columns = self.engine(point), []
+        parts = step_terms(self.seen) * [getattr(engine, name) for name in STEP_WEIGHTS]
+        most_shares = dict(
+            zip(STEP_WEIGHTS, (parts.T / parts.sum(axis=1)).max(axis=1), strict=True)
+        )
+        for index, name in enumerate(self.names):
+            if name in OFFSETS:
+                columns.append(self._offset_slopes(engine, name, outcomes))
+                continue
+            factor = 1 + min(_NUDGE / max(most_shares.get(name, 0.4), 1e-9), 3)
+            nudged = point + math.log(factor) * (np.arange(len(point)) == index)
+            columns.append((self.errors(nudged)[0] - errors) / (factor - 1))
+        return np.column_stack(columns)
+
+    def solve(
+        self, point: Floats, errors: Floats, slopes: Floats, kept: Mask | bool = True
+    ) -> Floats:
+        """The best point if errors were linear in the parameters themselves."""
+        moved, doubts = point.copy(), self._doubts()
+        for _ in range(12):
+            factors = np.exp(moved - point)
+            now, local = errors + slopes @ (factors - 1), slopes * factors
+            # An error that moves wildly with the parameters, as near saturation, is not linear.
+            weights = np.where(
+                kept, 1 / (_NOISE**2 + now**2 + (_NUDGE * slopes.sum(axis=1)) ** 2), 0
+            )
+            curvature = local.T @ (local * weights[:, None]) + np.diag(doubts**-2)
+            pull = local.T @ (weights * now) + moved / doubts**2
+            moved -= np.linalg.solve(curvature, pull).clip(-0.5, 0.5)
+        return moved
+
+    def _doubts(self) -> Floats:
+        special = dict.fromkeys((*OFFSETS, "prefill_step_s", "crowd_s"), 1.5) | {
+            "cache_tokens": 0.1
+        }
+        return np.array([special.get(name, self.doubt) for name in self.names])
+
+    def _weights(self) -> Floats:
+        return np.array([weight for each in self.seen for weight in _kinds(each)])
+
+    def _offset_slopes(self, engine: Engine, name: str, outcomes: Sequence[Outcome]) -> Floats:
+        """An offset only adds to latency, so its slopes need no run."""
+        slopes = []
+        for each, outcome in zip(self.seen, outcomes, strict=True):
+            times = {
+                "offset_s": 1.0,
+                "offset_token_s": each.trial.lengths.prompt_tokens,
+                "offset_output_s": each.trial.lengths.output_tokens,
+            }
+            added_s = getattr(engine, name) * times.get(
+                name, outcome.ended["beside"].mean() if len(outcome.ended) else 0
+            )
+            slopes += [
+                added_s / outcome.latency_s(*key) if key[0] != "tpot" else 0.0
+                for key in each.latencies_s
+            ]
+            slopes += [0.0] * each.throughput_is_its_own
+        return np.asarray(np.nan_to_num(slopes) * self._weights())
+
+
+def _kinds(each: Observation) -> list[float]:
+    """The weights of an observation's errors. A tail is noisier, as is a shortened overload."""
+    weights = [
+        _WEIGHTS[metric]
+        * (1 if statistic in ("mean", 50) else 0.5)
+        * (
+            metric == "tpot"
+            or not (each.saturated and each.trial.steady and not each.trial.concurrency)
+        )
+        for metric, statistic in each.latencies_s
+    ]
+    return weights + [_WEIGHTS["throughput"]] * each.throughput_is_its_own

@@ -1,0 +1,181 @@
+"""One replica in steady state, at loads and lengths that need not have been tested."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from gpuplan.core.engine import Engine, ReplicaModel
+from gpuplan.core.errors import InputError
+from gpuplan.core.loadtest import Metric, Slo
+from gpuplan.core.results import NOT_IN_JSON, Basis, Notice, Result
+from gpuplan.simulation.calibration import (
+    Check,
+    far_from_tests,
+    model_assumption,
+    model_doubts,
+    poor_fit,
+)
+from gpuplan.simulation.trials import Lengths, Outcome, Trial, run_trial
+
+_REQUESTS = 20_000
+_STABLE = 0.995  # of the top throughput
+_LEAST_DOUBT = 0.04
+_METRICS: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
+
+
+@dataclass(frozen=True)
+class Latency:
+    mean: float
+    p50: float
+    p99: float
+    mean_low: float
+    mean_high: float
+
+
+@dataclass(frozen=True)
+class Point:
+    offered_rps: float | None
+    concurrency: int | None
+    stable: bool  # if not, latencies grow for as long as the load lasts
+    passed: bool
+    throughput_rps: float
+    ttft_s: Latency
+    tpot_s: Latency
+    e2e_s: Latency
+
+
+@dataclass(frozen=True)
+class Prediction(Result):
+    """What one replica would do."""
+
+    kind: ClassVar[str] = "prediction"
+    basis: Basis
+    trusted: bool
+    slo: Slo
+    arrival: Literal["poisson", "constant"]
+    prompt_tokens: float
+    output_tokens: float
+    goodput_rps: float | None  # None if no load meets the objective
+    goodput_low_rps: float | None
+    goodput_high_rps: float | None
+    top_throughput_rps: float
+    points: tuple[Point, ...]
+    model: ReplicaModel
+    checks: tuple[Check, ...] = field(metadata=NOT_IN_JSON, repr=False)
+
+    @property
+    def why_no_answer(self) -> str | None:
+        if self.goodput_rps is None and not self.points:
+            return "No load meets the objective: even a request on its own misses it."
+        return None
+
+
+def predict(
+    model: ReplicaModel,
+    checks: Sequence[Check],
+    mix: tuple[float, float],
+    slo: Slo,
+    arrival: Literal["poisson", "constant"],
+    rates_rps: Sequence[float],
+    concurrencies: Sequence[int],
+) -> Prediction:
+    lengths, far = Lengths(*mix, *model.spreads), far_from_tests(model, *mix)
+    if (
+        sum(n * (1 + s) for n, s in zip(mix, model.spreads, strict=True))
+        >= model.engine.cache_tokens
+    ):
+        raise InputError(
+            f"requests this long do not fit the cache of {model.engine.cache_tokens:,} tokens; "
+            "shorten them"
+        )
+    found = model.errors
+    # Left-out steps of one mix say little about other mixes.
+    widen = 3 if far else 2 if found.left_out == "step" and mix not in model.mixes else 1
+    step_doubt = 1 + 1.5 * widen * max(found.tpot or 0, found.top_throughput or 0, _LEAST_DOUBT)
+    offset_doubt = 1 + 4 * widen * max(found.ttft or 1, _LEAST_DOUBT)
+    middle, quick, slow = (
+        _Replica(model.engine.slowed(step_doubt**way, offset_doubt**way), lengths, slo, arrival)
+        for way in (0, -1, 1)
+    )
+    loads = [(rate, 0) for rate in rates_rps] + [(math.inf, count) for count in concurrencies]
+    points = tuple(_point(middle, quick, slow, *load) for load in loads)
+    warnings = [*model_doubts(model), *([Notice("far_from_tests", far)] if far else [])]
+    if not all(point.stable for point in points):
+        message = "a rate above the top throughput has no steady latency: it grows with the run"
+        warnings.append(Notice("overloaded", message))
+    spread = f"{model.spreads[0]:.0%} and {model.spreads[1]:.0%}"
+    note = f"Prompts and outputs vary evenly by {spread} either way, as in the load tests."
+    return Prediction(
+        basis="simulated",
+        trusted=not far and not poor_fit(model),
+        slo=slo,
+        arrival=arrival,
+        prompt_tokens=mix[0],
+        output_tokens=mix[1],
+        goodput_rps=middle.goodput_rps(),
+        goodput_low_rps=slow.goodput_rps(),
+        goodput_high_rps=quick.goodput_rps(),
+        top_throughput_rps=middle.top_rps,
+        points=points,
+        model=model,
+        checks=tuple(checks),
+        assumptions=(model_assumption(model), Notice("lengths", note)),
+        warnings=tuple(warnings),
+    )
+
+
+class _Replica:
+    def __init__(self, engine: Engine, lengths: Lengths, slo: Slo, arrival: str) -> None:
+        self._engine, self._slo = engine, slo
+        self._trial = Trial(lengths, _REQUESTS, poisson=arrival == "poisson", steady=True)
+        self.top_rps = self.run(math.inf, 2 * engine.max_sequences).throughput_rps
+
+    def run(self, rate_rps: float, concurrency: int = 0) -> Outcome:
+        requests = max(_REQUESTS, 20 * concurrency)
+        trial = replace(self._trial, rate_rps=rate_rps, concurrency=concurrency, requests=requests)
+        return run_trial(self._engine, trial, self._slo.itl_s or math.inf)
+
+    def meets(self, outcome: Outcome) -> bool:
+        slo = self._slo
+        return outcome.slow_gap_share <= 1 - slo.percentile / 100 and all(
+            outcome.latency_s(metric, slo.percentile) <= target_s
+            for metric, target_s in slo.targets_s.items()
+            if metric != "itl"
+        )
+
+    def goodput_rps(self) -> float | None:
+        low_rps, high_rps = self.top_rps / 1000, self.top_rps * _STABLE
+        if self.meets(self.run(high_rps)):
+            return high_rps
+        if not self.meets(self.run(low_rps)):
+            return None
+        while high_rps > 1.005 * low_rps:
+            rate_rps = math.sqrt(low_rps * high_rps)
+            low_rps, high_rps = (
+                (rate_rps, high_rps) if self.meets(self.run(rate_rps)) else (low_rps, rate_rps)
+            )
+        return low_rps
+
+
+def _point(
+    middle: _Replica, quick: _Replica, slow: _Replica, rate_rps: float, concurrency: int
+) -> Point:
+    outcomes = [each.run(rate_rps, concurrency) for each in (middle, quick, slow)]
+    stable = bool(concurrency) or rate_rps <= middle.top_rps * _STABLE
+
+    def latency(metric: Metric) -> Latency:
+        means = np.array([outcome.latency_s(metric, "mean") for outcome in outcomes]).tolist()
+        tails = (outcomes[0].latency_s(metric, percentile) for percentile in (50, 99))
+        return Latency(means[0], next(tails), next(tails), min(means), max(means))
+
+    return Point(
+        None if concurrency else rate_rps,
+        concurrency or None,
+        stable,
+        stable and middle.meets(outcomes[0]),
+        outcomes[0].throughput_rps if concurrency else min(rate_rps, middle.top_rps),
+        *map(latency, _METRICS),
+    )
