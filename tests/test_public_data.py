@@ -94,6 +94,18 @@ def test_azure_replay_needs_five_replicas_and_decide_ends_with_a_fleet_that_pass
     assert gpuplan.decide(plan).replay["chat"].slo_attainment == chosen.slo_attainment
 
 
+def test_a_left_out_mix_is_predicted_from_the_others(shared):
+    sweeps = sorted((shared / "data/loadtests/guidellm").iterdir())
+    others = [sweep for sweep in sweeps if not sweep.name.endswith("_1024x256")]
+    lengths = {"prompt_tokens": 1024, "output_tokens": 256}
+    found = gpuplan.predict(others, rate=[10.08, 100], arrival="constant", **lengths)
+    steady, flat_out = found.points
+    # Measured: 11.0 ms and 43.0 ms at that rate, and 19.59 req/s flat out.
+    assert steady.tpot_s.mean == pytest.approx(0.0110, rel=0.07)
+    assert steady.ttft_s.mean == pytest.approx(0.0430, rel=0.09)
+    assert flat_out.throughput_rps == pytest.approx(19.59, rel=0.05)
+
+
 def test_burstgpt(shared):
     decision, costs, configs = decided(shared, "burstgpt")
     found = (

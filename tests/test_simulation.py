@@ -102,6 +102,28 @@ def test_predicted_goodput_is_where_the_objective_is_lost(tests):
     assert gpuplan.predict(tests, ttft="10ms").why_no_answer
 
 
+def test_tails_that_the_engine_lacks_are_not_wished_away(plan, write):
+    rows = [list(measure(rate, 200, 20)) for rate in (2, 6, 10, 30)]
+    for row in rows[:3]:
+        row[9] *= 3
+    write("tests.csv", table(HEADER, rows))
+    (point,) = gpuplan.predict("tests.csv", rate=6, ttft="200ms").points
+    assert (point.passed, point.ttft_s.p99) == (False, pytest.approx(rows[1][9], rel=0.15))
+    plan(steady(5))
+    hasty = {"slo.ttft": "100ms"}
+    assert "narrow_pass" in codes(gpuplan.replay("plan.yaml", replicas=1, overrides=hasty))
+
+
+def test_requests_that_overflow_to_an_api_are_said_to_be_left_out(plan):
+    api = {"kind": "api", "price_per_million_input_tokens": 5, "price_per_million_output_tokens": 5}
+    plan(steady(20), {"buy": BUY | {"max_gpus": 1}, "api": api | {"overflow": True}})
+    found = gpuplan.replay("plan.yaml")
+    assert (found.requests, "requests_left_out" in codes(found)) == (
+        pytest.approx(1800, rel=0.02),
+        True,
+    )
+
+
 def test_a_question_far_from_the_tests_is_said_to_be(tests):
     found = gpuplan.predict(tests, prompt_tokens=2000, output_tokens=20)
     assert (found.trusted, "far_from_tests" in codes(found)) == (False, True)
@@ -245,6 +267,8 @@ def test_failures_timeouts_and_cache_hits(plan):
     failed = gpuplan.replay("plan.yaml", replicas=1, fail="60.1s").pools["chat"]
     assert failed.lost in (2, 3)  # five a second, for half a second each
     assert (failed.ttft_s.max > 29, failed.worst_windows[0].start_s) == (True, 60)
+    both = gpuplan.replay("plan.yaml", replicas=2, fail=["60s", "70s"])
+    assert both.ttft_s.max == pytest.approx(20, abs=0.5)  # from 70 s until the first is back
     hasty = gpuplan.replay("plan.yaml", replicas=1, overrides={"replay.timeout": "100ms"})
     assert (hasty.completed, hasty.pools["chat"].cancelled) == (0, 900)
     cached = gpuplan.replay(

@@ -105,6 +105,8 @@ class ReplicaModel:
     errors: FitErrors
     mixes: tuple[tuple[float, float], ...]  # prompt and output tokens
     spreads: tuple[float, float]  # of those lengths either way, as shares of them
+    # Measured p99 over simulated, for TTFT and TPOT: real servers stall as the engine does not.
+    tail_factors: tuple[float, float]
 
     def __post_init__(self) -> None:
         if (
@@ -113,3 +115,10 @@ class ReplicaModel:
             or not all(0 <= s < 1 for s in self.spreads)
         ):
             raise ValueError("not a whole model")
+        if not all(1 <= factor < math.inf for factor in self.tail_factors):
+            raise ValueError("not a tail factor")
+
+    def tail_factor(self, metric: str, percentile: float) -> float:
+        """1 at the median, and in full from the 99th percentile on."""
+        factor = self.tail_factors[metric != "ttft"]
+        return 1 + (factor - 1) * min(max(math.log(50 / max(100 - percentile, 1), 50), 0), 1)

@@ -198,6 +198,11 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if share == 0 or abs(share) >= 0.001 else f"{figure(share * 100)}%"
 
 
+def attained(share: float | None) -> str:
+    """Never rounded up to a figure that was not reached."""
+    return "none" if share is None else f"{int(share * 1000 + 1e-9) / 10:.1f}%"
+
+
 def duration(seconds: float) -> str:
     for size_s, name in ((YEAR_S, "year"), (DAY_S, "day")):
         if seconds >= size_s:

@@ -7,6 +7,13 @@ from dataclasses import dataclass, field
 from gpuplan.core.fleet import Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import WEEK_S, listed, percent, plural
+from gpuplan.planning.ahead_results import (
+    Backtest,
+    Horizon,
+    ScenarioResult,
+    Sensitivity,
+    Uncertainty,
+)
 from gpuplan.planning.backtest import backtest
 from gpuplan.planning.case import Case, Outlook
 from gpuplan.planning.choose import SIDE_WORK, Choice, choose
@@ -14,7 +21,6 @@ from gpuplan.planning.draws import MOST_RUNS, uncertainty
 from gpuplan.planning.flips import sensitivities
 from gpuplan.planning.horizon import Course, best_course, horizon
 from gpuplan.planning.ledger import Ledger, in_month, level
-from gpuplan.planning.outlook import Backtest, Horizon, ScenarioResult, Sensitivity, Uncertainty
 from gpuplan.planning.rejections import nearest_miss
 from gpuplan.planning.scenarios import run_scenarios
 from gpuplan.planning.sizing import Sizing

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuplan.core.fleet import Problem
 from gpuplan.core.units import DAY_S, WEEK_S, duration
+from gpuplan.planning.ahead_results import Backtest, Trial
 from gpuplan.planning.choose import SIDE_WORK, choose
-from gpuplan.planning.outlook import Backtest, Trial
 from gpuplan.planning.rerun import rerun, unmet_share
 from gpuplan.planning.search import Priced
 from gpuplan.planning.sizing import Sizing

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice, about
-from gpuplan.core.units import money, percent
+from gpuplan.core.units import attained, money
 from gpuplan.planning.case import Case
 from gpuplan.planning.choose import Choice, choose
 from gpuplan.planning.proof import PoolProof, attainment
@@ -90,6 +90,7 @@ class _Search:
             proved.assumptions += stage.assumptions()
             for config, model in stage.models.items():
                 proved.warnings += about(f"{name}.{config}", model_doubts(model))
+            proved.warnings += stage.narrow_pass(last)
             if reason:
                 proved.warnings.insert(0, self._failure(name, hopeless.get(name)))
 
@@ -162,18 +163,24 @@ class _Search:
     def _failure(self, name: str, hopeless: str | None) -> Notice:
         proof = self._proved.proofs[name]
         if hopeless:
-            message = (
-                f"{hopeless}, so more GPUs cannot help; loosen the target or use a faster config"
+            return Notice(
+                "more_gpus_cannot_help",
+                f"{name}: {hopeless}, so more GPUs cannot help it pass, and none are added; loosen "
+                f"the target or use a faster config, and run again ("
+                f"{attained(proof.slo_attainment)} are on target now, and more GPUs may be needed "
+                "then)",
             )
-            return Notice("more_gpus_cannot_help", f"{name}: {message}")
         what = "its busiest hour, with synthetic arrivals," if self._synthetic else "its replay"
         fix = f"no burst factor up to {MOST_BURST:g} that the offers allow mends that"
         if proof.burst_factor and self._synthetic:
             cost = money(proof.burst_monthly_cost or 0, self._proved.case.currency)
             fix = f"a burst_factor of {proof.burst_factor:g} would pass, for {cost} more a month"
+        elif hosted := [o for o in self._proved.choice.options if o.strategy == "api"]:
+            cost = money(hosted[0].monthly_cost, self._proved.case.currency)
+            fix += f", but the hosted API alone would take it all for {cost} a month"
         return Notice(
             "bursts_need_margin" if self._synthetic else "replay_fails",
-            f"{name}: {what} meets the objective for {percent(proof.slo_attainment or 0)} of "
+            f"{name}: {what} meets the objective for {attained(proof.slo_attainment)} of "
             f"requests ({proof.reason}); {fix}",
         )
 

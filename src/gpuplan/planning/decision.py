@@ -13,7 +13,13 @@ from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
 from gpuplan.hardware.roofline import Ceilings
-from gpuplan.planning.outlook import Backtest, Horizon, ScenarioResult, Sensitivity, Uncertainty
+from gpuplan.planning.ahead_results import (
+    Backtest,
+    Horizon,
+    ScenarioResult,
+    Sensitivity,
+    Uncertainty,
+)
 from gpuplan.planning.proof import PoolProof
 from gpuplan.planning.search import Strategy
 

@@ -10,11 +10,11 @@ from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Schedule, summed
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats
+from gpuplan.planning.ahead_results import Percentiles, Uncertainty
 from gpuplan.planning.case import Case, Key, Range
 from gpuplan.planning.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.horizon import Course
 from gpuplan.planning.ledger import Ledger
-from gpuplan.planning.outlook import Percentiles, Uncertainty
 from gpuplan.planning.rerun import rerun
 from gpuplan.planning.search import Priced
 from gpuplan.planning.sizing import Sizing

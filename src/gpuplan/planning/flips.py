@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 from gpuplan.core.results import Notice
 from gpuplan.core.units import MAX_GPUS, listed
+from gpuplan.planning.ahead_results import Flip, Outline, Sensitivity
 from gpuplan.planning.case import Case, Key, Outlook
 from gpuplan.planning.choose import Choice, choose
 from gpuplan.planning.horizon import Course, best_course
 from gpuplan.planning.ledger import Ledger
-from gpuplan.planning.outlook import Flip, Outline, Sensitivity
 from gpuplan.planning.rerun import outline
 from gpuplan.planning.sizing import Sizing
 from gpuplan.planning.varied import varied, varied_outlook

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuplan.core.errors import InputError, located, suggest
 from gpuplan.core.results import Notice, about
+from gpuplan.core.units import percent
 from gpuplan.planning.bursts import prove
 from gpuplan.planning.case import Case, Workload
 from gpuplan.planning.choose import choose
@@ -13,7 +14,7 @@ from gpuplan.planning.rejections import nearest_miss
 from gpuplan.planning.sizing import size
 from gpuplan.planning.stage import Stage, on_fleet, on_replicas, rules_assumption
 from gpuplan.simulation.calibration import model_doubts
-from gpuplan.simulation.replay import out_of_reach, together
+from gpuplan.simulation.replay import Tally, out_of_reach, together
 
 _RESTART_S = 300.0  # where no offer states a start-up delay
 
@@ -37,11 +38,9 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
             not stage.distrust,
         )
         assumptions += stage.assumptions()
-        warnings += _doubts(stage, failed=bool(tallies[-1].reasons))
+        warnings += _doubts(stage, tallies[-1])
     if failures:
-        message = (
-            f"Each pool's first replica fails, loses its requests, and is back in {restart_s:g} s."
-        )
+        message = f"A failure loses each pool a replica for {restart_s:g} s, and its requests."
         assumptions.append(Notice("failure", message))
     total = together(tallies)
     return Replay(
@@ -105,15 +104,26 @@ def _config(workload: Workload, asked: str | None) -> str:
     return asked or names[0]
 
 
-def _doubts(stage: Stage, failed: bool) -> Iterator[Notice]:
+def _doubts(stage: Stage, tally: Tally) -> Iterator[Notice]:
     workload = stage.workload
     if stage.distrust is not None:
         yield stage.distrust
     for config, model in stage.models.items():
         yield from about(f"{workload.name}.{config}", model_doubts(model))
     engines = [model.engine for model in stage.models.values()]
-    if failed and (why := out_of_reach(stage.requests(), engines, stage.setting)):
-        yield Notice("more_gpus_cannot_help", f"{workload.name}: {why}, so more GPUs cannot help")
+    if tally.reasons and (why := out_of_reach(stage.requests(), engines, stage.setting)):
+        yield Notice(
+            "more_gpus_cannot_help", f"{workload.name}: {why}, so more GPUs cannot help it pass"
+        )
+    yield from stage.narrow_pass(tally)
+    load = workload.traffic.load
+    requests = load.columns["requests"] * load.observed
+    if (share := 1 - requests @ stage.factors / workload.traffic_factor / requests.sum()) > 1e-9:
+        yield Notice(
+            "requests_left_out",
+            f"{workload.name}: {percent(share)} of its requests are not replayed: they go to a "
+            "hosted API, lie in a spike that is left out, or come when another pool has no data",
+        )
     if stage.synthetic:
         message = "the traffic is not a request log, so its arrivals are synthetic"
         yield Notice("synthetic_arrivals", f"{workload.name}: {message}")

@@ -2,8 +2,8 @@
 
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Fleet, Problem
+from gpuplan.planning.ahead_results import Outline
 from gpuplan.planning.hosted import all_hosted
-from gpuplan.planning.outlook import Outline
 from gpuplan.planning.rentals import all_choices, with_rentals
 from gpuplan.planning.search import Priced
 

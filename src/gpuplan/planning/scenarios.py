@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuplan.core.fleet import DEFAULT_SCENARIOS, Problem, Scenario
+from gpuplan.planning.ahead_results import ScenarioResult
 from gpuplan.planning.choose import SIDE_WORK, Choice, choose
-from gpuplan.planning.outlook import ScenarioResult
 from gpuplan.planning.rerun import outline, rerun, unmet_share
 
 

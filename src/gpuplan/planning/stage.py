@@ -11,7 +11,7 @@ from gpuplan.billing.schedule import Schedule
 from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.load import Floats, Ints
-from gpuplan.core.loadtest import Slo
+from gpuplan.core.loadtest import METRIC_LABELS, Slo
 from gpuplan.core.results import Notice, about, fingerprint
 from gpuplan.core.traffic import Requests
 from gpuplan.core.units import HOUR_S, duration, percent
@@ -20,8 +20,9 @@ from gpuplan.planning.sizing import Sizing
 from gpuplan.simulation import arrivals
 from gpuplan.simulation.calibration import far_from_tests, model_assumption, poor_fit
 from gpuplan.simulation.cluster import Rules
-from gpuplan.simulation.replay import Group, Setting, Tally, run
+from gpuplan.simulation.replay import Group, Setting, Tally, percentile_s, run
 
+_NOTABLE_TAIL = 1.1
 _MOST_IN_AN_HOUR = 300_000  # requests; a busier hour is cut down to its busiest buckets
 
 
@@ -75,6 +76,22 @@ class Stage:
         start_s = (grid.first + first) * grid.bucket_s
         span_s = start_s, start_s + count * grid.bucket_s
         return replace(self, factors=factors, setting=replace(self.setting, span_s=span_s))
+
+    def narrow_pass(self, tally: Tally) -> Iterator[Notice]:
+        """Whether a pass would hold if tails were as far above the simulated as the tests' were."""
+        slo = self.setting.slo
+        for metric, target_s in slo.targets_s.items() if not tally.reasons else ():
+            factor = max(
+                model.tail_factor(metric, slo.percentile) for model in self.models.values()
+            )
+            value_s = 0 if metric == "itl" else percentile_s(tally, metric, slo.percentile) or 0
+            if factor > _NOTABLE_TAIL and value_s * factor > target_s:
+                yield Notice(
+                    "narrow_pass",
+                    f"{self.workload.name}: the load tests' tails were {factor:.2f} times the "
+                    f"simulated, which would take p{slo.percentile:g} {METRIC_LABELS[metric]} from "
+                    f"{duration(value_s)} past its target; add margin",
+                )
 
     def assumptions(self) -> Iterator[Notice]:
         name = self.workload.name

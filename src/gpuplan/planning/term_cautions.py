@@ -80,8 +80,8 @@ def _in_use(problem: Problem, offer: Offer, terms: Renting, peak_gpus: int) -> I
         yield Notice(
             "cold_starts",
             f"{percent(terms.cold_start_share)} of requests wait up to "
-            f"{duration(offer.startup_delay_s)} for a cold start, past a p99 latency objective; "
-            "raise warm_minimum_gpus or idle_timeout",
+            f"{duration(offer.startup_delay_s)} for a cold start, past a p99 latency objective, if "
+            "all the load that is sized for comes; raise warm_minimum_gpus or idle_timeout",
         )
     if (spot := offer.interruptions) is None:
         return

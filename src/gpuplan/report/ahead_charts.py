@@ -2,8 +2,8 @@
 
 import itertools
 
+from gpuplan.planning.ahead_results import Horizon
 from gpuplan.planning.decision import Decision
-from gpuplan.planning.outlook import Horizon
 from gpuplan.report import ahead_words as words
 from gpuplan.report.vega import (
     ACCENT,

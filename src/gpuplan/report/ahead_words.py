@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 
 from gpuplan.core.units import MONTH_S, duration, figure, listed, money, percent, plural, term
-from gpuplan.planning.decision import Decision
-from gpuplan.planning.outlook import (
+from gpuplan.planning.ahead_results import (
     Action,
     Backtest,
     Flip,
@@ -16,6 +15,7 @@ from gpuplan.planning.outlook import (
     Trial,
     Uncertainty,
 )
+from gpuplan.planning.decision import Decision
 
 _STRATEGIES = {"elastic": "renting", "fixed": "all fixed", "api": "the API", "none": "no fleet"}
 _PRICES = {"node_price": "node price", "upfront_per_node": "upfront part"}

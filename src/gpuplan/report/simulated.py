@@ -2,7 +2,7 @@
 
 from gpuplan.capacity.mix import mix_label
 from gpuplan.core.engine import NO_CACHE_LIMIT, ReplicaModel
-from gpuplan.core.units import duration, figure, listed, moment, money, percent, plural
+from gpuplan.core.units import attained, duration, figure, listed, moment, money, percent, plural
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.proof import PoolProof, PoolReplay, Replay
 from gpuplan.report.layout import Text, paragraph, table
@@ -83,16 +83,16 @@ def prediction_grounds(result: Prediction) -> str:
 
 def point_rows(result: Prediction) -> list[list[str]]:
     def cells(latency: Latency) -> list[str]:
-        span = f"{duration(latency.mean_low)} to {duration(latency.mean_high)}"
-        return [f"{duration(latency.mean)} ({span})", duration(latency.p99)]
+        low, high = (figure(1000 * end_s) for end_s in (latency.mean_low, latency.mean_high))
+        return [f"{figure(1000 * latency.mean)} ({low} to {high})", figure(1000 * latency.p99)]
 
-    return [["Load", "Req/s", "Mean TTFT", "p99", "Mean TPOT", "p99", "Verdict"]] + [
+    return [["Load", "Req/s", "Mean TTFT, ms", "p99", "Mean TPOT, ms", "p99", "Verdict"]] + [
         [
             f"{p.concurrency} in flight" if p.concurrency else f"{p.offered_rps:g} req/s",
             figure(p.throughput_rps),
             *(cells(p.ttft_s) if p.stable else ["grows", "grows"]),
             *cells(p.tpot_s),
-            "pass" if p.passed else "FAIL",
+            "pass" if p.passed else f"FAIL: {p.reasons[0]}",
         ]
         for p in result.points
     ]
@@ -107,16 +107,14 @@ def prediction_text(result: Prediction) -> Text:
 def replay_headline(result: Replay) -> str:
     kind = "synthetic " * any(pool.synthetic for pool in result.pools.values())
     doubt = "" if all(pool.trusted for pool in result.pools.values()) else ", on a doubtful model"
+    codes = {warning.code for warning in result.warnings}
+    doubt += ", too narrowly to trust" * (result.passed and "narrow_pass" in codes)
+    doubt += ", on part of the traffic" * bool(codes & {"not_replayed", "requests_left_out"})
     return (
         f"The replay {'passes' if result.passed else 'FAILS'}{doubt}: "
-        f"{share(result.slo_attainment)} of {plural(result.requests, kind + 'request')} meet the "
-        "objective."
+        f"{attained(result.slo_attainment)} of {plural(result.requests, kind + 'request')} "
+        "met the objective."
     )
-
-
-def share(attained: float | None) -> str:
-    """Never rounded up to a figure that was not reached."""
-    return "none" if attained is None else f"{int(attained * 1000 + 1e-9) / 10:.1f}%"
 
 
 def pool_summary(name: str, pool: PoolReplay) -> str:
@@ -153,7 +151,7 @@ def window_rows(pool: PoolReplay) -> list[list[str]]:
         [
             moment(window.start_s, pool.grid.dated),
             f"{window.requests:,}",
-            share(window.slo_attainment),
+            attained(window.slo_attainment),
             f"{window.replicas:,}",
             f"{window.peak_queue:,}",
             f"{window.peak_cache_share:.0%}",
@@ -188,11 +186,11 @@ def proof_line(decision: Decision) -> str | None:
 def _proof(proof: PoolProof, currency: str) -> str:
     text = "passes" if proof.passed else "FAILS"
     text += " its busiest hour of synthetic arrivals" * proof.synthetic
-    text += f", with {share(proof.slo_attainment)} of requests on target"
+    text += f", with {attained(proof.slo_attainment)} of requests on target"
     if proof.burst_factor is None or proof.synthetic:
         return text
     return (
         f"{text}, at a burst factor of {proof.burst_factor:g} that costs "
         f"{money(proof.burst_monthly_cost or 0, currency)} a month (without it, "
-        f"{share(proof.unburst_slo_attainment)})"
+        f"{attained(proof.unburst_slo_attainment)})"
     )

@@ -67,7 +67,12 @@ def replay_charts(pool: PoolReplay) -> list[str]:
     """Each point is the worst bucket of its stretch."""
     grid, stride = pool.grid, -(-len(pool.buckets) // _MOST_POINTS) or 1
     hours = grid.count * grid.bucket_s > 3 * HOUR_S
-    x = quantity("x", "Hours" if hours else "Minutes", scale={"zero": False, "nice": False})
+    x = quantity(
+        "x",
+        "Hours" if hours else "Minutes",
+        scale={"zero": False, "nice": False},
+        axis={"tickCount": 8},
+    )
     scale = 1 / HOUR_S if hours else 1 / 60
     if grid.dated:
         x, scale = (
@@ -88,7 +93,9 @@ def replay_charts(pool: PoolReplay) -> list[str]:
         rows += (
             [rows[-1] | {"x": (pool.buckets[-1].start_s + grid.bucket_s) * scale}] if rows else []
         )
-        axis = {"format": form, "tickCount": 4} | ({"tickMinStep": 1} if form == "d" else {})
+        axis = {"format": form, "tickCount": 4, "minExtent": 44} | (
+            {"tickMinStep": 1} if form == "d" else {}
+        )
         y = quantity("y", title, axis=axis, scale={"zero": name != "slo_attainment"})
         layers = [
             layer(

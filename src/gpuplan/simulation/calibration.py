@@ -59,9 +59,12 @@ def calibrate(
             "no load step has its token lengths, a TPOT or end-to-end time, and under 5% of "
             "errors; add prompt_tokens, output_tokens and tpot_mean_ms"
         )
+    longest = max(o.trial.lengths.prompt_tokens + o.trial.lengths.output_tokens for o in seen)
+    if stated.get("cache_tokens", math.inf) < longest:
+        raise InputError(f"cache_tokens is less than a tested request of {longest:,.0f}; raise it")
     prior = usual_engine(seen) if roofline is None else with_overheads(roofline)
     fitted = fit(seen, prior, 1.0 if roofline is None else 0.6, stated)
-    found = checks(seen, fitted.left_out)
+    found = checks(seen, fitted.left_out) if len(seen) > 1 else []
     full = any(each.saturated for each in seen)
     inferred: dict[str, LimitBasis] = {
         "batch_tokens": "inferred" if full else "default",
@@ -79,6 +82,7 @@ def calibrate(
         engine=fitted.engine,
         limits=inferred | dict.fromkeys(stated, "stated"),
         errors=errors(found, "mix" if fitted.by_mix else "step", len(seen)),
+        tail_factors=(_tail_factor(found, "ttft"), _tail_factor(found, "tpot")),
         mixes=tuple(
             (median(n.prompt_tokens for n in mix), median(n.output_tokens for n in mix))
             for mix in by_mix
@@ -89,6 +93,11 @@ def calibrate(
         ),
     )
     return model, found
+
+
+def _tail_factor(found: Sequence[Check], metric: str) -> float:
+    tails = (c for c in found if (c.metric, c.statistic) == (metric, "p99") and c.predicted)
+    return max(median([check.measured / check.predicted for check in tails] or [1.0]), 1.0)
 
 
 def checks(seen: Sequence[Observation], outcomes: Sequence[Outcome]) -> list[Check]:
@@ -154,7 +163,7 @@ def model_doubts(model: ReplicaModel) -> Iterator[Notice]:
     if reason := poor_fit(model):
         yield Notice("poor_fit", reason)
     elif (tail := max(model.errors.ttft_p99 or 0, model.errors.tpot_p99 or 0)) > _LOOSE_TAIL:
-        message = f"the fit misses p99 latency by {percent(tail)} on average; trust no narrow pass"
+        message = f"the fit misses the tests' p99 latency by {percent(tail)} on average"
         yield Notice("loose_tails", message)
     if model.engine.cache_tokens == NO_CACHE_LIMIT:
         yield Notice(

@@ -183,14 +183,10 @@ class _Problem:
 
 
 def _kinds(each: Observation) -> list[float]:
-    """The weights of an observation's errors. A tail is noisier, as is a shortened overload."""
+    """Each error's weight. A tail is noisier, and a shortened overload's waits say nothing."""
+    shortened = each.saturated and each.trial.steady and not each.trial.concurrency
     weights = [
-        _WEIGHTS[metric]
-        * (1 if statistic in ("mean", 50) else 0.5)
-        * (
-            metric == "tpot"
-            or not (each.saturated and each.trial.steady and not each.trial.concurrency)
-        )
-        for metric, statistic in each.latencies_s
+        0.0 if shortened and metric != "tpot" else _WEIGHTS[metric] / (1 + (at not in ("mean", 50)))
+        for metric, at in each.latencies_s
     ]
     return weights + [_WEIGHTS["throughput"]] * each.throughput_is_its_own

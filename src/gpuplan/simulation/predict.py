@@ -1,7 +1,7 @@
 """One replica in steady state, at loads and lengths that need not have been tested."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from gpuplan.core.engine import Engine, ReplicaModel
 from gpuplan.core.errors import InputError
-from gpuplan.core.loadtest import Metric, Slo
+from gpuplan.core.loadtest import METRIC_LABELS, Metric, Slo
 from gpuplan.core.results import NOT_IN_JSON, Basis, Notice, Result
+from gpuplan.core.units import duration, percent
 from gpuplan.simulation.calibration import (
     Check,
     far_from_tests,
@@ -41,6 +42,7 @@ class Point:
     concurrency: int | None
     stable: bool  # if not, latencies grow for as long as the load lasts
     passed: bool
+    reasons: tuple[str, ...]
     throughput_rps: float
     ttft_s: Latency
     tpot_s: Latency
@@ -97,7 +99,9 @@ def predict(
     step_doubt = 1 + 1.5 * widen * max(found.tpot or 0, found.top_throughput or 0, _LEAST_DOUBT)
     offset_doubt = 1 + 4 * widen * max(found.ttft or 1, _LEAST_DOUBT)
     middle, quick, slow = (
-        _Replica(model.engine.slowed(step_doubt**way, offset_doubt**way), lengths, slo, arrival)
+        _Replica(
+            model, model.engine.slowed(step_doubt**way, offset_doubt**way), lengths, slo, arrival
+        )
         for way in (0, -1, 1)
     )
     loads = [(rate, 0) for rate in rates_rps] + [(math.inf, count) for count in concurrencies]
@@ -108,6 +112,14 @@ def predict(
         warnings.append(Notice("overloaded", message))
     spread = f"{model.spreads[0]:.0%} and {model.spreads[1]:.0%}"
     note = f"Prompts and outputs vary evenly by {spread} either way, as in the load tests."
+    ttft_factor, tpot_factor = model.tail_factors
+    tails = (
+        f"Simulated p99 TTFT is multiplied by {ttft_factor:.2f}, and p99 TPOT and end-to-end time "
+        f"by {tpot_factor:.2f}, which is how far the load tests' lie above them."
+    )
+    if slo.itl_s is not None:
+        message = "gaps between tokens are simulated, and were not checked against the load tests"
+        warnings.append(Notice("itl_unchecked", message))
     return Prediction(
         basis="simulated",
         trusted=not far and not poor_fit(model),
@@ -122,14 +134,16 @@ def predict(
         points=points,
         model=model,
         checks=tuple(checks),
-        assumptions=(model_assumption(model), Notice("lengths", note)),
+        assumptions=(model_assumption(model), Notice("lengths", note), Notice("tails", tails)),
         warnings=tuple(warnings),
     )
 
 
 class _Replica:
-    def __init__(self, engine: Engine, lengths: Lengths, slo: Slo, arrival: str) -> None:
-        self._engine, self._slo = engine, slo
+    def __init__(
+        self, model: ReplicaModel, engine: Engine, lengths: Lengths, slo: Slo, arrival: str
+    ) -> None:
+        self._model, self._engine, self._slo = model, engine, slo
         self._trial = Trial(lengths, _REQUESTS, poisson=arrival == "poisson", steady=True)
         self.top_rps = self.run(math.inf, 2 * engine.max_sequences).throughput_rps
 
@@ -138,13 +152,20 @@ class _Replica:
         trial = replace(self._trial, rate_rps=rate_rps, concurrency=concurrency, requests=requests)
         return run_trial(self._engine, trial, self._slo.itl_s or math.inf)
 
+    def percentile_s(self, outcome: Outcome, metric: Metric, percentile: float) -> float:
+        return outcome.latency_s(metric, percentile) * self._model.tail_factor(metric, percentile)
+
+    def misses(self, outcome: Outcome) -> Iterator[str]:
+        percentile = self._slo.percentile
+        for metric, target_s in self._slo.targets_s.items():
+            if metric == "itl":
+                if outcome.slow_gap_share > 1 - percentile / 100:
+                    yield f"{percent(outcome.slow_gap_share)} of gaps are over {duration(target_s)}"
+            elif (value_s := self.percentile_s(outcome, metric, percentile)) > target_s:
+                yield f"p{percentile:g} {METRIC_LABELS[metric]} {duration(value_s)}"
+
     def meets(self, outcome: Outcome) -> bool:
-        slo = self._slo
-        return outcome.slow_gap_share <= 1 - slo.percentile / 100 and all(
-            outcome.latency_s(metric, slo.percentile) <= target_s
-            for metric, target_s in slo.targets_s.items()
-            if metric != "itl"
-        )
+        return not any(self.misses(outcome))
 
     def goodput_rps(self) -> float | None:
         low_rps, high_rps = self.top_rps / 1000, self.top_rps * _STABLE
@@ -165,17 +186,19 @@ def _point(
 ) -> Point:
     outcomes = [each.run(rate_rps, concurrency) for each in (middle, quick, slow)]
     stable = bool(concurrency) or rate_rps <= middle.top_rps * _STABLE
+    reasons = tuple(middle.misses(outcomes[0])) if stable else ("the queue grows",)
 
     def latency(metric: Metric) -> Latency:
         means = np.array([outcome.latency_s(metric, "mean") for outcome in outcomes]).tolist()
-        tails = (outcomes[0].latency_s(metric, percentile) for percentile in (50, 99))
+        tails = (middle.percentile_s(outcomes[0], metric, percentile) for percentile in (50, 99))
         return Latency(means[0], next(tails), next(tails), min(means), max(means))
 
     return Point(
         None if concurrency else rate_rps,
         concurrency or None,
         stable,
-        stable and middle.meets(outcomes[0]),
+        not reasons,
+        reasons,
         outcomes[0].throughput_rps if concurrency else min(rate_rps, middle.top_rps),
         *map(latency, _METRICS),
     )

@@ -46,7 +46,7 @@ class Setting:
     grid: Grid
     span_s: tuple[float, float]  # of the arrivals
     usual: tuple[float, float]  # prompt and output tokens
-    # When the first replica fails, and when it is back.
+    # When a replica that is up fails, and when it is back.
     failures_s: tuple[tuple[float, float], ...] = ()
 
 
@@ -104,7 +104,9 @@ def run(requests: Iterable[Requests], groups: Sequence[Group], setting: Setting)
     return replace(
         tally,
         preemptions=cluster.count("preemptions"),
-        mean_replicas=float(replica_s.sum()) / (end_s - start_s) if end_s > start_s else 0.0,
+        mean_replicas=float(replica_s.sum()) / (end_s - start_s)
+        if end_s > start_s
+        else float(sum(g.counts[0] for g in groups)),
         reasons=tuple(reasons),
     )
 
@@ -185,11 +187,14 @@ def _cluster(groups: Sequence[Group], setting: Setting) -> Cluster:
         count = max(int(group.counts.max()), 1)
         engines += [group.engine] * count
         shares += [1 / float(group.engine.least_work_s(prompt, output)[0])] * count
+    down_until_s = [-math.inf] * len(engines)
     for fail_s, back_s in setting.failures_s:
-        on = [kind == records.ON for time_s, n, kind in changes if n == 0 and time_s <= back_s][-1:]
-        changes = [c for c in changes if c[1] != 0 or not fail_s <= c[0] <= back_s]
-        changes += [(fail_s, 0, records.FAIL), *[(back_s, 0, records.ON)] * any(on)]
-        changes.sort(key=lambda change: change[0])
+        failed = next((n for n, until_s in enumerate(down_until_s) if until_s <= fail_s), 0)
+        own = sorted((c for c in changes if c[1] == failed and c[0] <= back_s), key=lambda c: c[0])
+        wanted_back = bool(own) and own[-1][2] != records.OFF
+        changes = [c for c in changes if c[1] != failed or not fail_s <= c[0] <= back_s]
+        changes += [(fail_s, failed, records.FAIL), *[(back_s, failed, records.ON)] * wanted_back]
+        down_until_s[failed] = back_s
     changes.sort(key=lambda change: change[0])
     rules = replace(setting.rules, slow_gap_s=setting.slo.itl_s or math.inf)
     return Cluster(engines, rules, changes, shares)
