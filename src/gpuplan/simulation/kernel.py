@@ -9,12 +9,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
-from gpuplan.simulation.records import CANCELLED, COMPLETED, FAIL, LOST, NONE, ON, REFUSED
+from gpuplan.simulation import records
+from gpuplan.simulation.records import FAIL, NONE, ON, REFUSED
 
 Record = Any  # numba's view of one of `records`, or an array of them
 
-_NEVER = 2**62
+# For a plain integer, numba would compile the function that takes it once for each value.
+_NEVER, COMPLETED, CANCELLED, LOST = cast(
+    list[int], list(np.array([2**62, records.COMPLETED, records.CANCELLED, records.LOST]))
+)
 # Nothing here allocates, and counting references to arrays would take most of the time.
 _UNCOUNTED: dict[str, Any] = {"_nrt": False}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
