@@ -291,3 +291,12 @@ def test_commitments_give_the_cash_due_now_and_what_is_still_owed(decide, demand
     held, new = decide(demand([3, 3]), {"signed": offer}).best.commitments
     assert (held.due_now, held.total_cost) == pytest.approx((0, 3 * 730 * 6))
     assert (new.due_now, new.total_cost) == pytest.approx((2 * 8760, 2 * 4 * 8760))
+
+
+def test_an_api_is_still_priced_where_no_config_meets_the_objective(decide, tokens, write):
+    write("tests.csv", table("offered_rps,throughput_rps,ttft_p99_ms", [(1, 1, 900)]))
+    pools = tokens([1000, 1000])
+    pools["chat"]["configs"] = {"h100": {"gpu": "H100", "load_tests": "tests.csv"}}
+    decision = decide(pools, {"cloud": CLOUD, "api": API}, slo={"ttft": "100ms"}, horizon="1y")
+    assert (hourly(decision), decision.horizon) == ({"api": 2}, None)
+    assert "api_only" in codes(decision)

@@ -46,7 +46,13 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         miss = f"{first.name}: {first.reason}"
     elif best is None:
         miss = nearest_miss(problem)
-    elif not unserved:
+    elif unserved:
+        message = (
+            f"no config can serve {unserved.name}, so only a hosted API is priced; scenarios, the "
+            "horizon and ranges are not worked out"
+        )
+        warnings.append(Notice("api_only", message))
+    else:
         rejected += rejections(problem, choice, case.currency)
         warnings += bracket_flips(sizing, choice.options[0], case.currency)
         if choice.gap:
