@@ -61,11 +61,9 @@ def look_ahead(case: Case, sizing: Sizing, choice: Choice) -> Ahead:
 def _disagreement(problem: Problem, choice: Choice, course: Course | None) -> Iterator[Notice]:
     if course is None or course.account.short_month is not None:
         return
-    fixed_gpus, now = choice.options[0].fleet.fixed_gpus, Counter[str]()
-    for lot in course.lots:
-        now[lot.offer] += lot.gpus * (lot.ordered == 0)
-    if +now != Counter(fixed_gpus) - Counter(problem.least_gpus):
-        order = listed([f"{gpus:,} from {name}" for name, gpus in (+now).items()]) or "nothing"
+    now = course.first_order
+    if now != Counter(choice.options[0].fleet.fixed_gpus) - Counter(problem.least_gpus):
+        order = listed([f"{gpus:,} from {name}" for name, gpus in now.items()]) or "nothing"
         yield Notice(
             "horizon_differs",
             f"the first line is for today's traffic and prices; if you believe the horizon's "

@@ -17,6 +17,11 @@ class Outline:
     peak_elastic_gpus: Mapping[str, int]
     hosted_apis: tuple[str, ...]
 
+    def __str__(self) -> str:
+        parts = [f"{gpus:,} {name}" for name, gpus in self.fixed_gpus.items()]
+        parts += [f"up to {gpus:,} {name}" for name, gpus in self.peak_elastic_gpus.items()]
+        return " + ".join([*parts, *self.hosted_apis])
+
 
 @dataclass(frozen=True)
 class ScenarioResult:

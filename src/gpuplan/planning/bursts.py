@@ -7,15 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuplan.core.errors import InputError
-from gpuplan.core.results import Notice, about
+from gpuplan.core.results import Notice
 from gpuplan.core.units import attained, money
 from gpuplan.planning.case import Case
 from gpuplan.planning.choose import Choice, choose
 from gpuplan.planning.proof import PoolProof, attainment
 from gpuplan.planning.sizing import Sizing, size
 from gpuplan.planning.stage import Stage, on_fleet, own_buckets, rules_assumption
-from gpuplan.simulation.calibration import model_doubts
-from gpuplan.simulation.replay import Tally, out_of_reach
+from gpuplan.simulation.replay import Tally
 
 MOST_BURST = 8.0  # times the plan's own factor
 _FIRST_STEP = 1.3
@@ -58,21 +57,14 @@ class _Search:
 
     def run(self, names: Sequence[str]) -> None:
         proved = self._proved
-        start = replace(proved)
         stages = dict(self._trusted(names))
         first = {name: self._tally(stage) for name, stage in stages.items()}
-        hopeless = {
-            name: out_of_reach(
-                stage.requests(), [m.engine for m in stage.models.values()], stage.setting
-            )
-            for name, stage in stages.items()
-            if first[name].reasons
-        }
+        hopeless = {name: stages[name].why_out_of_reach() for name in first if first[name].reasons}
         stated = {w.name: w.burst_factor for w in proved.case.workloads}
         factors, found = self._bisect({n: stated[n] for n in hopeless if not hopeless[n]})
         extra = None
-        if found is not None and found.choice.best and start.choice.best:
-            extra = found.choice.best.monthly_cost - start.choice.best.monthly_cost
+        if found is not None and found.choice.best and proved.choice.best:
+            extra = found.choice.best.monthly_cost - proved.choice.best.monthly_cost
             if not self._synthetic:
                 proved.case, proved.sizing, proved.choice = found.case, found.sizing, found.choice
         for name, stage in stages.items():
@@ -88,8 +80,7 @@ class _Search:
                 burst_monthly_cost=extra if name in factors else None,
             )
             proved.assumptions += stage.assumptions()
-            for config, model in stage.models.items():
-                proved.warnings += about(f"{name}.{config}", model_doubts(model))
+            proved.warnings += stage.doubts()
             proved.warnings += stage.narrow_pass(last)
             if reason:
                 proved.warnings.insert(0, self._failure(name, hopeless.get(name)))
@@ -109,7 +100,7 @@ class _Search:
             self._proved.warnings.append(Notice(doubt.code, f"{doubt.message} (so no replay)"))
 
     def _bisect(self, stated: Mapping[str, float]) -> tuple[dict[str, float], Proved | None]:
-        """All pools at once. Gives the factors of the last round in which all that can, pass."""
+        """All pools at once. Gives each one's lowest factor that passed, and the fleet for them."""
         low, high = dict(stated), dict.fromkeys(stated, math.inf)
         passing: dict[str, float] = {}
         for _ in range(_MOST_ROUNDS):

@@ -108,7 +108,7 @@ def _of_course(course: Course) -> _Answer:
     """Over a horizon, the answer is what is bought or signed now."""
     if course.account.short_month is not None:
         return _Answer(None, None)
-    now = {lot.offer: lot.gpus for lot in course.lots if lot.ordered == 0}
+    now = course.first_order
     return _Answer(frozenset(now), Outline(None, now, {}, ()))
 
 

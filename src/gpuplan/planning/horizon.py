@@ -36,6 +36,15 @@ class Course:
     account: Account
     work: float
 
+    @property
+    def first_order(self) -> dict[str, int]:
+        """By offer, the GPUs that are ordered now."""
+        gpus: dict[str, int] = {}
+        for lot in self.lots:
+            if lot.ordered == 0:
+                gpus[lot.offer] = gpus.get(lot.offer, 0) + lot.gpus
+        return gpus
+
 
 def best_course(ledger: Ledger) -> Course:
     problem, outlook = ledger.problem, ledger.outlook

@@ -30,10 +30,12 @@ def all_hosted(problem: Problem) -> Priced | None:
     return Priced.of(problem, Fleet(problem.least_gpus, rentals), schedule)
 
 
-def _by_cost_of_use(problem: Problem, pool: Pool) -> list[Hosted]:
-    def cost(part: Hosted) -> float:
-        lines = bill(Schedule(hosted=(part,), weights=problem.weights), ()).lines
-        return sum(line.cost for line in lines if line.unit != "month")
+def cost_of_use(problem: Problem, part: Hosted) -> float:
+    """What a pool's traffic costs on an API a month, apart from monthly fees."""
+    lines = bill(Schedule(hosted=(part,), weights=problem.weights), ()).lines
+    return sum(line.cost for line in lines if line.unit != "month")
 
+
+def _by_cost_of_use(problem: Problem, pool: Pool) -> list[Hosted]:
     parts = [Hosted(pool, api, np.ones_like(pool.rates.tokens)) for api in problem.apis_for(pool)]
-    return sorted(parts, key=cost)
+    return sorted(parts, key=lambda part: cost_of_use(problem, part))

@@ -17,6 +17,7 @@ from gpuplan.planning.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.decision import Rejected
 from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.rentals import all_choices, assign
+from gpuplan.planning.rerun import outline
 from gpuplan.planning.search import Priced, useful_nodes
 
 
@@ -150,9 +151,6 @@ def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> st
     with_it = next((option for option in options if offer.name in option.offers), None)
     if with_it is None:
         return "adding it saves nothing" if options else nearest_miss(narrowed)
-    held = [f"{gpus:,} {name}" for name, gpus in with_it.fleet.fixed_gpus.items()]
-    held += [f"up to {gpus:,} {name}" for name, gpus in with_it.schedule.peak_elastic_gpus.items()]
-    held += dict.fromkeys(part.api.name for part in with_it.schedule.hosted)
     at_cap = with_it.schedule.peak_elastic_gpus.get(offer.name) == offer.cap_gpus
     alone = "; its quota must cover the peak, as a pool rents from only one offer" * at_cap
-    return f"{' + '.join(held)} would cost {_against(with_it, best, currency)}{alone}"
+    return f"{outline(with_it)} would cost {_against(with_it, best, currency)}{alone}"

@@ -13,8 +13,7 @@ from gpuplan.planning.proof import Replay, attainment, latencies, pool_replay
 from gpuplan.planning.rejections import nearest_miss
 from gpuplan.planning.sizing import size
 from gpuplan.planning.stage import Stage, on_fleet, on_replicas, rules_assumption
-from gpuplan.simulation.calibration import model_doubts
-from gpuplan.simulation.replay import Tally, out_of_reach, together
+from gpuplan.simulation.replay import Tally, together
 
 _RESTART_S = 300.0  # where no offer states a start-up delay
 
@@ -108,10 +107,8 @@ def _doubts(stage: Stage, tally: Tally) -> Iterator[Notice]:
     workload = stage.workload
     if stage.distrust is not None:
         yield stage.distrust
-    for config, model in stage.models.items():
-        yield from about(f"{workload.name}.{config}", model_doubts(model))
-    engines = [model.engine for model in stage.models.values()]
-    if tally.reasons and (why := out_of_reach(stage.requests(), engines, stage.setting)):
+    yield from stage.doubts()
+    if tally.reasons and (why := stage.why_out_of_reach()):
         yield Notice(
             "more_gpus_cannot_help", f"{workload.name}: {why}, so more GPUs cannot help it pass"
         )

@@ -23,14 +23,16 @@ def _run(problem: Problem, choice: Choice, scenario: Scenario) -> ScenarioResult
     for each in [failure for failure in failures if failure.gpu in held] or failures[:1]:
         changed = problem.under(each)
         priced = rerun(changed, chosen)
-        runs.append((unmet_share(changed, priced.schedule), priced.monthly_cost, each, changed))
-    unmet, cost, worst, changed = max(runs, key=lambda run: run[:2])
+        runs.append(
+            (unmet_share(changed, priced.schedule), priced.monthly_cost, each, changed, priced)
+        )
+    unmet, cost, worst, changed, priced = max(runs, key=lambda run: run[:2])
     if problem.required or replace(scenario, name="") != Scenario(""):
         # The defaults run unasked, so they must not multiply a large plan's time.
         choice = choose(changed, SIDE_WORK if scenario.name in DEFAULT_SCENARIOS else None)
     suited = choice.best
     if not unmet and (suited is None or cost < suited.monthly_cost * (1 - 1e-9)):
-        suited = rerun(changed, chosen)  # the search was cut short
+        suited = priced  # the search was cut short
     return ScenarioResult(
         traffic_factor=scenario.traffic_factor,
         pools=scenario.pools,

@@ -18,9 +18,9 @@ from gpuplan.core.units import HOUR_S, duration, percent
 from gpuplan.planning.case import Case, Workload
 from gpuplan.planning.sizing import Sizing
 from gpuplan.simulation import arrivals
-from gpuplan.simulation.calibration import far_from_tests, model_assumption, poor_fit
+from gpuplan.simulation.calibration import far_from_tests, model_assumption, model_doubts, poor_fit
 from gpuplan.simulation.cluster import Rules
-from gpuplan.simulation.replay import Group, Setting, Tally, percentile_s, run
+from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, percentile_s, run
 
 _NOTABLE_TAIL = 1.1
 _MOST_IN_AN_HOUR = 300_000  # requests; a busier hour is cut down to its busiest buckets
@@ -76,6 +76,14 @@ class Stage:
         start_s = (grid.first + first) * grid.bucket_s
         span_s = start_s, start_s + count * grid.bucket_s
         return replace(self, factors=factors, setting=replace(self.setting, span_s=span_s))
+
+    def why_out_of_reach(self) -> str | None:
+        engines = [model.engine for model in self.models.values()]
+        return out_of_reach(self.requests(), engines, self.setting)
+
+    def doubts(self) -> Iterator[Notice]:
+        for config, model in self.models.items():
+            yield from about(f"{self.workload.name}.{config}", model_doubts(model))
 
     def narrow_pass(self, tally: Tally) -> Iterator[Notice]:
         """Whether a pass would hold if tails were as far above the simulated as the tests' were."""

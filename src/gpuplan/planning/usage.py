@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Pool, Problem
 from gpuplan.core.load import Floats, mean
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.planning.decision import Usage
+from gpuplan.planning.hosted import cost_of_use
 from gpuplan.planning.search import Priced
 
 # Money that serves, idles and stands by; then the GPUs that stand by.
@@ -50,10 +50,7 @@ def _amounts(problem: Problem, priced: Priced) -> Iterator[tuple[Floats, Mapping
                 part.share * part.pool.rates.requests
             )
     for hosted in schedule.hosted:
-        lines = bill(Schedule(hosted=(hosted,), weights=problem.weights), ()).lines
-        requests[hosted.api.name][hosted.pool.name] = sum(
-            x.cost for x in lines if x.unit != "month"
-        )
+        requests[hosted.api.name][hosted.pool.name] = cost_of_use(problem, hosted)
     for (name, per_request), cost in costs.items():
         if per_request or any(api.name == name for api in problem.apis):
             yield cost * _SERVING, requests[name]

@@ -69,11 +69,7 @@ def scenario_rows(decision: Decision) -> list[list[str]]:
 
 
 def fleet(outline: Outline | None) -> str:
-    if outline is None:
-        return "no fleet is enough"
-    parts = [f"{gpus:,} {name}" for name, gpus in outline.fixed_gpus.items()]
-    parts += [f"up to {gpus:,} {name}" for name, gpus in outline.peak_elastic_gpus.items()]
-    return " + ".join([*parts, *outline.hosted_apis]) or "nothing bought"
+    return "no fleet is enough" if outline is None else str(outline) or "nothing bought"
 
 
 def horizon(decision: Decision) -> str | None:
