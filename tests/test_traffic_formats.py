@@ -206,7 +206,7 @@ BROKEN = [
     (zstandard.compress(LONG.encode())[:-40], "damaged or cut short"),
     (b"PAR1 and no more", "damaged or cut short"),
     (zipped(a=CLEAN, b=CLEAN), "holds several files"),
-    (b"\x89PNG\r\n\x1a\n\x00\x00", "not a text or Parquet file"),
+    (b"\x89PNG\r\n\x1a\n\x00\x00", "not a text, Parquet or workbook file"),
     ("", "the file is empty"),
     (HEADER + "\n", "no rows of data"),
     ("0,5,1\n1,5,1\n", "add a header row"),

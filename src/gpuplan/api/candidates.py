@@ -1,13 +1,15 @@
 """A plan's configs, with what each can sustain: tested, stated or estimated."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+from gpuplan.api.running import Running
 from gpuplan.api.simulate import fitted_model
-from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, StatedGoodput
+from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, Observed, StatedGoodput
 from gpuplan.capacity.doubts import size_doubts
 from gpuplan.capacity.mix import judge_mixes
+from gpuplan.capacity.observed import observe
 from gpuplan.capacity.on_hardware import OnHardware
 from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, Problems
@@ -26,7 +28,8 @@ from gpuplan.readers.model_config import read_model
 
 
 class Candidates:
-    def __init__(self, plan: Plan, document: Document, catalog: Catalog) -> None:
+    def __init__(self, plan: Plan, document: Document, catalog: Catalog, running: Running) -> None:
+        self._running = running
         self._plan, self._document, self._catalog = plan, document, catalog
         self._read_once = cache(read_load_tests)  # pools often share one set of tests
         self._models: dict[object, ReplicaModel] = {}
@@ -39,7 +42,7 @@ class Candidates:
         return self._names.get(gpu_key(self._catalog, name), name)
 
     def of_pool(
-        self, name: str, traffics: Mapping[str, Traffic], problems: Problems
+        self, name: str, traffic: Traffic | None, problems: Problems
     ) -> tuple[Candidate, ...]:
         pool, model = self._plan.pools[name], None
         if pool.gpu is not None:
@@ -49,13 +52,14 @@ class Candidates:
                 model = read_model(self._catalog, pool.model, self._document.path.parent)
         found = []
         for label, config in pool.configs.items():
-            key = "load_tests" if config.load_tests else "gpu"
+            key = "load_tests" if config.load_tests else "metrics" if config.metrics else "gpu"
             with problems.at(self._document.place("pools", name, "configs", label, key)):
                 capacity, warnings = self._known(pool, config, model)
+                hit_share = self._hit_share(capacity, traffic)
+                if capacity is None and (serving := self._running.servings.get((name, label))):
+                    capacity = Observed(observe(serving, self._plan.slo_of(pool) or Slo()))
                 if model is not None:
-                    capacity = self._on_hardware(
-                        pool, config, model, traffics.get(name), capacity, warnings
-                    )
+                    capacity = self._on_hardware(pool, config, model, traffic, capacity, warnings)
                 if capacity is not None:  # else the model could not be read, which is reported
                     gpu = self.gpu_name(config.gpu)
                     found.append(
@@ -66,9 +70,18 @@ class Candidates:
                             capacity,
                             (*warnings,),
                             self._calibrate(config, capacity),
+                            hit_share,
                         )
                     )
         return tuple(found)
+
+    def _hit_share(self, capacity: Capacity | None, traffic: Traffic | None) -> float:
+        if (stated := self._plan.replay.prefix_cache_hit_rate) is not None:
+            return stated
+        if not isinstance(capacity, LoadTested) or traffic is None:
+            return 0.0
+        misses = (1 - (traffic.load.cache_hit_rate or 0)) / (1 - capacity.hit_rate(traffic.load))
+        return max(1 - misses, 0.0)
 
     def _calibrate(
         self, config: ConfigSpec, capacity: Capacity
@@ -108,7 +121,7 @@ class Candidates:
                 if model and find_model(self._catalog, tested).parameters != model.parameters:
                     message = f"the tests are of {tested}, but the pool's model is {model.name}"
                     warnings.append(Notice("tests_of_other_model", message))
-        return LoadTested(mixes), warnings
+        return LoadTested(mixes, config.tested_cache_hit_rate), warnings
 
     def _on_hardware(
         self,

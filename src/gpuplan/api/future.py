@@ -29,6 +29,7 @@ def scenarios(
     offers: Sequence[Offer],
     candidates: Mapping[str, Sequence[Candidate]],
     gpu_name: Callable[[str], str],
+    entries: Mapping[str, str],
 ) -> tuple[Scenario, ...]:
     """The three defaults, as far as the plan does not change them, and then its own."""
     sizes = [offer.gpus_per_node for offer in offers if offer.fixed]
@@ -41,7 +42,8 @@ def scenarios(
     }
     for name, spec in plan.scenarios.items():
         given = spec.model_dump(exclude_unset=True)
-        given |= {"pools": tuple(spec.pools)} if spec.pools is not None else {}
+        if spec.pools is not None:
+            given["pools"] = tuple(pool for pool in entries if entries[pool] in spec.pools)
         given |= {"gpu": gpu_name(spec.gpu)} if spec.gpu is not None else {}
         found[name] = replace(found.get(name, Scenario(name)), **given)
     return tuple(found.values())
@@ -57,7 +59,9 @@ def outlook(plan: Plan) -> Outlook | None:
     return Outlook(spec.length, spec.traffic_growth, spec.rent_change, rate)
 
 
-def doubts(plan: Plan, document: Document, gpu_name: Callable[[str], str]) -> Doubts:
+def doubts(
+    plan: Plan, document: Document, gpu_name: Callable[[str], str], entries: Mapping[str, str]
+) -> Doubts:
     gpu_name = functools.cache(gpu_name)
 
     def offers_with(values: Mapping[Key, float]) -> Offers:
@@ -69,7 +73,7 @@ def doubts(plan: Plan, document: Document, gpu_name: Callable[[str], str]) -> Do
     ranges = {key: Range(*ends) for key, ends in document.ranges.items()}
     spec = plan.uncertainty
     return Doubts(
-        dict(_main_prices(plan)), offers_with, ranges, spec.draws, spec.seed, spec.thorough
+        dict(_main_prices(plan)), offers_with, ranges, spec.draws, spec.seed, spec.thorough, entries
     )
 
 

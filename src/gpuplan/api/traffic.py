@@ -1,6 +1,6 @@
 """`traffic`: what a log or series holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
@@ -22,6 +22,9 @@ def traffic(
     *,
     bucket: Duration | None = None,
     columns: Mapping[str, str] | None = None,
+    where: Mapping[str, str | Sequence[str]] | None = None,
+    exclude: Mapping[str, str | Sequence[str]] | None = None,
+    split_by: str | None = None,
     time_unit: str | None = None,
     time_zone: str | None = None,
     date_order: str | None = None,
@@ -32,6 +35,7 @@ def traffic(
     requests_per_day: Number | None = None,
     prompt_tokens: Number | None = None,
     output_tokens: Number | None = None,
+    cache_hit_rate: Number | None = None,
 ) -> TrafficSummary:
     """The size and shape of a request log or series, or of traffic described without files."""
     spec = read_options(_Options, locals() | {"files": path_list(files)})
@@ -39,7 +43,9 @@ def traffic(
     # A finer bucket would report a peak that the series never recorded.
     finest_s = 0.0 if spec.shape else source.finest_bucket_s
     bucket_s = max(spec.bucket or default_bucket_s([source]), finest_s)
-    summary = read_from(summarise_traffic(source.read(bucket_s)), spec.files)
+    parts = source.parts(spec.bucket) if spec.split_by else {}
+    traffics = {name: part.read(bucket_s) for name, part in parts.items()}
+    summary = read_from(summarise_traffic(source.read(bucket_s), traffics), spec.files)
     if spec.bucket and bucket_s > spec.bucket:
         message = f"the series steps by {duration(bucket_s)}, so that is the bucket"
         return replace(summary, warnings=(Notice("bucket_below_step", message), *summary.warnings))

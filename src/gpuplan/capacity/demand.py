@@ -1,14 +1,15 @@
 """From load to replicas."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from gpuplan.capacity.doubts import doubts
+from gpuplan.capacity.doubts import doubts, of_method
 from gpuplan.capacity.goodput import MixResult, mix_result
 from gpuplan.capacity.mix import Mix, mix_label
+from gpuplan.capacity.observed import Observation
 from gpuplan.capacity.sweeps import SAME_MIX, length_ratio
 from gpuplan.capacity.work_model import WorkModel
 from gpuplan.core.errors import InputError
@@ -61,6 +62,14 @@ class StatedGoodput:
 @dataclass(frozen=True)
 class LoadTested:
     mixes: Sequence[Mix]
+    stated_hit_rate: float | None = None  # of the prefix cache, during the tests
+
+    def hit_rate(self, load: Load) -> float:
+        """The hits that the tests enjoyed. If that is in doubt, the traffic's get no credit."""
+        if self.stated_hit_rate is not None:
+            return self.stated_hit_rate
+        warm = any("warm_prefix_cache" in dict(of_method(mix)) for mix in self.mixes)
+        return min(load.cache_hit_rate or 0.0, 0.999) if warm else 0.0
 
     def demand(self, load: Load) -> Demand:
         by_nearness = sorted(
@@ -86,6 +95,7 @@ class LoadTested:
         rates_rps = [mix.goodput_rps or 0.0 for mix in used]
         highs_rps = [mix.goodput_high_rps or mix.goodput_rps or 0.0 for mix in used]
         basis: Basis = "measured"
+        assumptions: tuple[Notice, ...] = ()
         if not all(known) or not sized:
             lacking = "the traffic lacks" if sized else "the load tests lack"
             message = f"{lacking} token lengths, so requests are taken to be like those tested"
@@ -93,13 +103,50 @@ class LoadTested:
         if sized and any(known):
             load = load.with_lengths(used[0].prompt_tokens, used[0].output_tokens)
             lengths = [(mix.prompt_tokens or 0.0, mix.output_tokens or 0.0) for mix in used]
-            replicas, fewest = (_by_tokens(load, lengths, r) for r in (rates_rps, highs_rps))
+            work, assumptions = _less_cache_hits(load, self.hit_rate(load))
+            replicas, fewest = (_by_tokens(work, lengths, r) for r in (rates_rps, highs_rps))
             warnings += _beyond_the_tests(load, lengths, replicas)
             basis = "measured" if _as_tested(load, lengths, rates_rps, replicas) else "scaled"
         else:
             replicas, fewest = (_by_requests(load, rps[0]) for rps in (rates_rps, highs_rps))
         bracketed = any(mix.goodput_high_rps for mix in used)
-        return Demand(basis, replicas, fewest if bracketed else None, None, results, (*warnings,))
+        high = fewest if bracketed else None
+        return Demand(basis, replicas, high, None, results, (*warnings,), assumptions)
+
+
+@dataclass(frozen=True)
+class Observed:
+    observation: Observation
+
+    def demand(self, load: Load) -> Demand:
+        seen = self.observation
+        # Where either side has no record of hits, the service is taken to enjoy the same as it did.
+        hit_rate = load.cache_hit_rate and (seen.hit_rate or load.cache_hit_rate)
+        found = LoadTested([seen.mix], min(hit_rate or 0.0, 0.999)).demand(load)
+        of_lengths = ("lengths_unknown", "outside_tested_mixes")
+        return replace(
+            found,
+            basis="observed",
+            rejection=found.rejection
+            and f"no replica met the objective for long; the nearest is {seen.mix.nearest_miss()}",
+            warnings=(*seen.warnings, *(w for w in found.warnings if w.code in of_lengths)),
+            assumptions=seen.assumptions,
+        )
+
+
+def _less_cache_hits(load: Load, tested_rate: float) -> tuple[Load, tuple[Notice, ...]]:
+    """Prompts that would take the same prefill at the tests' hit rate. Context is held in full."""
+    if load.cached_tokens is None and not tested_rate:
+        return load, ()
+    computed = load.columns["prompt_tokens"] - load.columns.get("cached_tokens", 0)
+    message = (
+        f"Prefill is sized for a cache hit rate of {percent(load.cache_hit_rate or 0)} in the "
+        f"traffic, against {percent(tested_rate)} in the load tests; set tested_cache_hit_rate if "
+        "theirs was another."
+    )
+    return replace(load, prompt_tokens=computed / (1 - tested_rate)), (
+        Notice("cache_credit", message),
+    )
 
 
 def _rejection(by_nearness: Sequence[Mix]) -> str | None:

@@ -33,7 +33,10 @@ class OnHardware:
             return Demand(basis, None, rejection=rejection, assumptions=assumptions)
         demand = self._estimate(load) if self.known is None else self.known.demand(load)
         warnings = (*memory_doubts(replica, context), *demand.warnings)
-        return self._with_ceiling(load, replace(demand, assumptions=assumptions, warnings=warnings))
+        return self._with_ceiling(
+            load,
+            replace(demand, assumptions=(*assumptions, *demand.assumptions), warnings=warnings),
+        )
 
     def _with_ceiling(self, load: Load, demand: Demand) -> Demand:
         """Hold each tested mix to its own ceiling, and a stated figure to the traffic's."""

@@ -57,9 +57,18 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Name a column: timestamp, requests, rps, prompt_tokens, output_tokens or gpus.",
+        help="Name a column: timestamp, requests, rps, prompt_tokens, gpus and so on.",
         rich_help_panel=_READING,
     ),
+]
+Where = Annotated[
+    list[str] | None, value("COLUMN=VALUE", "Keep only such rows. Repeatable.", "Choosing rows")
+]
+Exclude = Annotated[
+    list[str] | None, value("COLUMN=VALUE", "Leave such rows out. Repeatable.", "Choosing rows")
+]
+SplitBy = Annotated[
+    str | None, value("COLUMN", "Also show each model or tenant by itself.", "Choosing rows")
 ]
 TimeUnit = Annotated[
     str | None, value("UNIT", "Of numeric times: ns, us, ms, s, m, h, d or excel.", _READING)
@@ -83,15 +92,19 @@ GapAfter = Annotated[
 # Flags that are repeated as NAME=VALUE: the argument's name, the flag, and an example.
 PAIRS = {
     "columns": ("--column", "needs a role, like timestamp={}"),
+    "where": ("--where", "needs a column, like model={}"),
+    "exclude": ("--exclude", "needs a column, like model={}"),
     "overrides": ("--set", "needs a value, like {}=3.9"),
 }
 
 
-def as_mapping(argument: str, pairs: list[str] | None) -> dict[str, str]:
-    (flag, hint), mapping = PAIRS[argument], {}
+def as_mapping(argument: str, pairs: list[str] | None) -> dict[str, Any]:
+    (flag, hint), mapping = PAIRS[argument], dict[str, Any]()
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         if not equals:
             raise InputError(f"{flag}: {shown(pair)} {hint.format(pair)}")
-        mapping[name] = value
+        mapping[name] = (
+            [*mapping.get(name, []), value] if flag in ("--where", "--exclude") else value
+        )
     return mapping

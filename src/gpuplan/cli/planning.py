@@ -72,6 +72,9 @@ def traffic(
     bucket: Annotated[
         str | None, value("DURATION", "Bucket width. Default 5m, or the series' step if longer.")
     ] = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
+    split_by: options.SplitBy = None,
     columns: options.Columns = None,
     time_unit: options.TimeUnit = None,
     time_zone: options.TimeZone = None,
@@ -87,11 +90,39 @@ def traffic(
     ] = None,
     prompt_tokens: Annotated[str | None, value("N", "Mean per request.", _DESCRIBING)] = None,
     output_tokens: Annotated[str | None, value("N", "Mean per request.", _DESCRIBING)] = None,
+    cache_hit_rate: Annotated[
+        str | None, value("SHARE", "Of prompt tokens, those cached.", _DESCRIBING)
+    ] = None,
     format: options.SeriesFormat = None,
     output: options.Output = None,
 ) -> None:
     """Show what a request log or series holds: rates, peaks, token lengths and gaps."""
     answer(gpuplan.traffic, (*PLAIN, "csv"), locals())
+
+
+def diagnose(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Serving metrics: a row per replica and interval."),
+    ],
+    ttft: options.Ttft = None,
+    tpot: options.Tpot = None,
+    itl: options.Itl = None,
+    e2e: options.E2e = None,
+    percentile: options.Percentile = "99",
+    error_rate: options.ErrorRate = "1%",
+    where: options.Where = None,
+    exclude: options.Exclude = None,
+    columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
+    time_zone: options.TimeZone = None,
+    date_order: options.DateOrder = None,
+    step: options.Step = None,
+    format: options.Format = None,
+    output: options.Output = None,
+) -> None:
+    """Find what limits a running service, before you resize it."""
+    answer(gpuplan.diagnose, PLAIN, locals())
 
 
 def goodput(

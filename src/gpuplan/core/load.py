@@ -89,11 +89,12 @@ class Load:
     prompt_tokens: Floats | None = None
     output_tokens: Floats | None = None
     residency: Floats | None = None
+    cached_tokens: Floats | None = None  # of the prompt tokens, those found in a prefix cache
     gpus: Floats | None = None
 
     @property
     def columns(self) -> dict[str, Floats]:
-        names = ("requests", "prompt_tokens", "output_tokens", "residency", "gpus")
+        names = ("requests", "prompt_tokens", "output_tokens", "residency", "cached_tokens", "gpus")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def scaled(self, factor: float | Floats) -> "Load":
@@ -118,6 +119,13 @@ class Load:
             for tokens in (self.prompt_tokens, self.output_tokens)
         )
         return prompt, output
+
+    @property
+    def cache_hit_rate(self) -> float | None:
+        if self.cached_tokens is None or self.prompt_tokens is None:
+            return None
+        cached, prompts = (t[self.observed].sum() for t in (self.cached_tokens, self.prompt_tokens))
+        return float(cached / prompts) if prompts else None
 
     def goodput_rps(self, replicas: Floats) -> float | None:
         """The requests a second for each replica that these replicas per bucket amount to."""

@@ -45,6 +45,7 @@ class Traffic:
     peak_bucket_requests: float | None
     basis: Basis = "measured"
     step_s: float | None = None
+    kept_share: float = 1.0  # of the rows, those that the filters leave
     gaps: tuple[Gap, ...] = ()
     lengths: Mapping[str, Spread] = field(default_factory=dict)
     assumptions: tuple[Notice, ...] = ()

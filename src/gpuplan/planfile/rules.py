@@ -24,7 +24,7 @@ def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
     for name, scenario in entries(plan, "scenarios").items():
         yield from _of_scenario(("scenarios", name), scenario, plan, catalog)
     if isinstance(plan.get("current"), dict):
-        yield from _of_current(plan["current"], offers)
+        yield from _of_current(plan["current"], offers, entries(plan, "pools"))
 
 
 def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
@@ -52,14 +52,14 @@ def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
 
 def _of_config(key: Key, config: Raw, has_model: bool, has_slo: bool) -> Iterator[Fault]:
     given = config.keys() & {"load_tests", "goodput_rps"}
-    if len(given) == 2 or not (given or has_model):
+    if len(given) == 2 or not (given or has_model or "metrics" in config):
         yield (
             key,
             "needs either load_tests or goodput_rps"
-            + ", or the pool's model for an estimate" * (not given),
+            + ", or serving metrics, or the pool's model for an estimate" * (not given),
         )
     elif "goodput_rps" not in given and not has_slo:
-        subject = "load tests are judged" if given else "an estimate is made"
+        subject = "load tests are judged" if given else "goodput is found"
         yield key, f"{subject} against an slo; add one, like slo: {{ttft: 2s, tpot: 50ms}}"
     for name in LIMITS:
         if name in config and "load_tests" not in config:
@@ -67,6 +67,10 @@ def _of_config(key: Key, config: Raw, has_model: bool, has_slo: bool) -> Iterato
                 (*key, name),
                 "is for the replay, which needs load_tests; add them, or remove this",
             )
+    if "tested_cache_hit_rate" in config and "load_tests" not in config:
+        yield (*key, "tested_cache_hit_rate"), "is of load_tests; add them, or remove this"
+    if isinstance(metrics := config.get("metrics"), dict) and "files" not in metrics:
+        yield (*key, "metrics"), "needs files; add them"
     for name in ("weights", "kv_cache", "memory_utilization"):
         if name in config and not has_model:
             yield (*key, name), "needs the pool's model; add that, or remove this"
@@ -115,9 +119,19 @@ def _of_scenario(key: Key, scenario: Raw, plan: Raw, catalog: Catalog) -> Iterat
         yield (*key, "gpu"), f"no offer has it; {suggest(gpu, sold)}"
 
 
-def _of_current(current: Raw, offers: dict[str, Raw]) -> Iterator[Fault]:
-    if ("monthly_cost" in current) == bool(current.get("gpus") or "elastic" in current):
-        yield ("current",), "needs either monthly_cost or a fleet (gpus, elastic), and not both"
+def _of_current(current: Raw, offers: dict[str, Raw], pools: dict[str, Raw]) -> Iterator[Fault]:
+    fleet = bool(current.get("gpus") or "elastic" in current)
+    if ("monthly_cost" in current) + fleet + ("offer" in current) != 1:
+        yield ("current",), "needs either monthly_cost, a fleet (gpus, elastic) or offer; give one"
+    if isinstance(offer := current.get("offer"), str) and offers:
+        if offer not in offers or kind_of(offers[offer]) == "api":
+            yield ("current", "offer"), f"is not an offer of GPUs; {suggest(offer, offers)}"
+        for name, pool in pools.items():
+            if not any("metrics" in config for config in entries(pool, "configs").values()):
+                yield (
+                    ("current", "offer"),
+                    f"counts replicas in metrics, which {name} lacks; add them",
+                )
     held = list(entries(current, "gpus"))
     for name in held:
         if offers and name not in offers:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -37,6 +37,7 @@ from gpuplan.planfile.values import (
     Size,
     Tokens,
     UsedShare,
+    Values,
     as_list,
     choice,
 )
@@ -69,6 +70,12 @@ def _burst_factor(value: object) -> float:
     return factor
 
 
+def _below_all(share: float) -> float:
+    if share > 0.99:
+        raise InputError("such tests say nothing of prefill; run them again with new prompts")
+    return share
+
+
 def _as_traffic(value: object) -> object:
     return value if isinstance(value, dict) else {"files": value}
 
@@ -86,24 +93,37 @@ class SloSpec(Model):
         return Slo(self.ttft, self.tpot, self.itl, self.e2e, self.percentile, self.error_rate)
 
 
-class TrafficSpec(Model):
+class TableSpec(Model):
+    """Files whose rows have times."""
+
     files: Files = []
     columns: dict[Annotated[str, BeforeValidator(choice(ROLES))], Label] = {}
+    where: dict[Label, Values] = {}
+    exclude: dict[Label, Values] = {}
     time_unit: Annotated[str, BeforeValidator(choice(TIME_UNITS))] | None = None
     time_zone: Annotated[str, BeforeValidator(units.parse_time_zone)] | None = None
     date_order: Annotated[str, BeforeValidator(choice(DATE_ORDERS))] | None = None
     step: DurationS | None = None
+
+    @property
+    def options(self) -> TrafficOptions:
+        same = self.model_dump(include={field.name for field in fields(TrafficOptions)})
+        return TrafficOptions(step_s=self.step, **same)
+
+
+class TrafficSpec(TableSpec):
+    split_by: Label | None = None
     sum_repeats: bool = False
     gap_after: DurationS | None = None
     shape: Annotated[str, BeforeValidator(choice(SHAPES))] | None = None
     requests_per_day: Positive | None = None
     prompt_tokens: Positive | None = None
     output_tokens: Positive | None = None
+    cache_hit_rate: Share | None = None
 
     @property
     def options(self) -> TrafficOptions:
-        same = self.model_dump(include={field.name for field in fields(TrafficOptions)})
-        return TrafficOptions(step_s=self.step, gap_after_s=self.gap_after, **same)
+        return replace(super().options, gap_after_s=self.gap_after)
 
 
 class ServerSpec(Model):
@@ -132,19 +152,21 @@ class LimitsSpec(Model):
 
 class ReplaySpec(Model):
     router: Annotated[Router, BeforeValidator(choice(get_args(Router)))] = "least_loaded"
-    prefix_cache_hit_rate: Share = 0.0
+    prefix_cache_hit_rate: Share | None = None
     timeout: DurationS = math.inf
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.router, self.prefix_cache_hit_rate, self.timeout)
+        return Rules(self.router, timeout_s=self.timeout)
 
 
 class ConfigSpec(ServerSpec, LimitsSpec):
     gpu: Label
     gpus_per_replica: Size = 1
     load_tests: Files | None = None
+    tested_cache_hit_rate: Annotated[Share, AfterValidator(_below_all)] | None = None
     goodput_rps: Positive | None = None
+    metrics: Annotated[TableSpec, BeforeValidator(_as_traffic)] | None = None
 
 
 class PoolSpec(Model):
@@ -164,6 +186,7 @@ class CurrentSpec(Model):
     monthly_cost: Positive | None = None
     gpus: dict[Label, Size] = {}
     elastic: Label | None = None
+    offer: Label | None = None
 
 
 class Plan(Model):
@@ -194,3 +217,4 @@ class Plan(Model):
                 yield from spec.files
             for config in pool.configs.values():
                 yield from config.load_tests or ()
+                yield from config.metrics.files if config.metrics else ()

@@ -73,6 +73,9 @@ Tokens = Annotated[int, BeforeValidator(units.parse_tokens)]
 UsedShare = Annotated[float, BeforeValidator(_used_share)]
 Currency = Annotated[str, BeforeValidator(units.parse_currency)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
+Values = Annotated[
+    list[str], BeforeValidator(lambda v: [*map(str, as_list(v))]), Field(min_length=1)
+]
 Files = Annotated[list[Source], PlainValidator(_files)]
 
 

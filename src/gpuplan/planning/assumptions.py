@@ -50,7 +50,11 @@ def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
     if problem.autoscaler is not None:
         yield _autoscaler(problem.autoscaler)
     yield Notice("even_routing", "Load spreads evenly over replicas, and their goodputs add up.")
-    if any(config.mixes for pool in sizing.pools.values() for config in pool.configs.values()):
+    if any(
+        config.mixes and config.basis != "observed"
+        for pool in sizing.pools.values()
+        for config in pool.configs.values()
+    ):
         yield Notice(
             "low_end", "Load tests ran on one replica; the low end of each bracket is used."
         )

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from gpuplan.capacity.demand import Capacity
 from gpuplan.core.engine import ReplicaModel
-from gpuplan.core.fleet import Autoscaler, Headroom, Scenario
+from gpuplan.core.fleet import Autoscaler, Headroom, Problem, Scenario
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Requests, Traffic
+from gpuplan.planning.findings import Finding
 from gpuplan.simulation.cluster import Rules
 
 
@@ -23,6 +24,7 @@ class Candidate:
     capacity: Capacity
     warnings: tuple[Notice, ...] = ()
     calibrate: Callable[[], ReplicaModel] | None = None  # where it has load tests; fits once
+    hit_share: float = 0.0  # of each prompt, what is cached beyond what its load tests enjoyed
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Today:
     monthly_cost: float | None = None
     gpus: Mapping[str, int] = field(default_factory=dict)  # by offer, paid every hour
     elastic: str | None = None  # the offer that takes the rest
+    seen: Problem | None = None  # in place of the plan's load: the GPUs that metrics show
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Doubts:
     draws: int
     seed: int
     thorough: bool  # seek every flip value, however long that takes
+    entries: Mapping[str, str]  # by pool: the plan's name for it, which differs if it was split
 
 
 @dataclass(frozen=True)
@@ -106,5 +110,6 @@ class Case:
     spikes: tuple[Spike, ...] = ()
     outlook: Outlook | None = None
     rules: Rules = field(default_factory=Rules)
+    findings: Mapping[str, tuple[Finding, ...]] = field(default_factory=dict)  # by pool
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()

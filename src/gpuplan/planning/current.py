@@ -20,7 +20,7 @@ def compare_today(
     lines: tuple[Line, ...] = ()
     if cost is None:
         # GPUs kept round the clock are fixed in effect, whatever their offer; spares serve too.
-        problem = replace(problem, headroom=Headroom())
+        problem = replace(today.seen or problem, headroom=Headroom())
         apis = tuple(replace(api, overflow=True) for api in problem.apis)
         choices = {
             pool: [rental for rental in rentals if rental.offer == today.elastic]
@@ -34,7 +34,7 @@ def compare_today(
             schedule = with_rentals(lax, schedule.fixed_gpus, choices)
         billed = bill(schedule, problem.offers)
         cost, lines = billed.cost, billed.lines
-        if unmet:
+        if unmet and today.seen is None:
             short = float(np.any(list((schedule.unmet or unmet).values()), axis=0).mean())
             message = (
                 f"today's fleet is too small, or scales too late, in {percent(short)} of the "

@@ -75,6 +75,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         nearest_miss=miss or ahead.miss,
         current=current,
         replay=proved.proofs,
+        findings=case.findings,
         scenarios=ahead.scenarios,
         horizon=ahead.horizon,
         sensitivities=ahead.sensitivities,
@@ -100,6 +101,11 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         curves=curves(sizing, choice),
         assumptions=(*assumptions(case, sizing), *proved.assumptions, *ahead.assumptions),
         warnings=(
+            *(
+                Notice(finding.code, f"{pool}: {finding.message} {finding.next_check}")
+                for pool, findings in case.findings.items()
+                for finding in findings
+            ),
             *proved.warnings,
             *ahead.warnings,
             *warnings,

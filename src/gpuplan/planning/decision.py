@@ -20,6 +20,7 @@ from gpuplan.planning.ahead_results import (
     Sensitivity,
     Uncertainty,
 )
+from gpuplan.planning.findings import Finding
 from gpuplan.planning.proof import PoolProof
 from gpuplan.planning.search import Strategy
 
@@ -228,6 +229,7 @@ class Decision(Result):
     nearest_miss: str | None
     current: Current | None
     replay: Mapping[str, PoolProof]  # by pool
+    findings: Mapping[str, tuple[Finding, ...]]  # by pool, from its serving metrics
     scenarios: Mapping[str, ScenarioResult]
     horizon: Horizon | None
     sensitivities: tuple[Sensitivity, ...]

@@ -115,6 +115,8 @@ class Stage:
                 "Requests are the log's own. Times rounded to 0.1 s or more are spread at random "
                 "within their tick, and a traffic factor thins requests or repeats them."
             )
+        cached = percent(self.setting.rules.hit_share)
+        message += f" Beyond the load tests' own cache hits, {cached} of each prompt is cached."
         yield from about(name, [Notice("arrivals", message)])
 
 
@@ -124,9 +126,9 @@ def rules_assumption(rules: Rules) -> Notice:
     )
     return Notice(
         "replay",
-        f"In a replay the router is {rules.router.replace('_', ' ')}, {percent(rules.hit_share)} "
-        f"of each prompt is cached, and clients {patience}. Idle GPUs that are paid for hold "
-        "replicas too, a replica that is removed drains, and spot nodes are not interrupted.",
+        f"In a replay the router is {rules.router.replace('_', ' ')}, and clients {patience}. "
+        "Idle GPUs that are paid for hold replicas too, a replica that is removed drains, and spot "
+        "nodes are not interrupted.",
     )
 
 
@@ -190,5 +192,8 @@ def _stage(
         tested[0][1] if output_tokens is None else output_tokens,
     )
     span_s = traffic.start_s, traffic.start_s + traffic.span_s
-    setting = Setting(workload.slo or Slo(), case.rules, traffic.load.grid, span_s, usual)
+    rules = replace(
+        case.rules, hit_share=min(c.hit_share for c in workload.candidates if c.name in models)
+    )
+    setting = Setting(workload.slo or Slo(), rules, traffic.load.grid, span_s, usual)
     return Stage(workload, models, groups, factors, setting)

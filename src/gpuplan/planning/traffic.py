@@ -1,11 +1,24 @@
 """The answer to `traffic`: how much there is, and its shape."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import ClassVar
 
 from gpuplan.core.load import Load
 from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Gap, Layout, Spread, Traffic
+
+
+@dataclass(frozen=True)
+class Part:
+    """One model or tenant."""
+
+    requests: float | None
+    prompt_tokens: float | None
+    output_tokens: float | None
+    mean_rps: float | None
+    peak_rps: float | None
+    coverage: float
 
 
 @dataclass(frozen=True)
@@ -18,6 +31,10 @@ class TrafficSummary(Result):
     requests: float | None
     prompt_tokens: float | None
     output_tokens: float | None
+    cached_tokens: float | None
+    cache_hit_rate: float | None
+    failed: float | None
+    cancelled: float | None
     dated: bool  # whether times count from 1970 or from the trace's own zero
     start_s: float
     span_s: float
@@ -34,10 +51,11 @@ class TrafficSummary(Result):
     peak_to_mean: float | None
     prompt_tokens_per_request: Spread
     output_tokens_per_request: Spread
+    parts: Mapping[str, Part]
     load: Load = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
 
-def summarise_traffic(traffic: Traffic) -> TrafficSummary:
+def summarise_traffic(traffic: Traffic, parts: Mapping[str, Traffic]) -> TrafficSummary:
     load = traffic.load
     in_gpus = load.gpus is not None
     level = load.columns["gpus"] if in_gpus else load.columns["requests"] / load.grid.bucket_s
@@ -50,6 +68,10 @@ def summarise_traffic(traffic: Traffic) -> TrafficSummary:
         requests=_count(traffic.totals.get("requests")),
         prompt_tokens=_count(traffic.totals.get("prompt_tokens")),
         output_tokens=_count(traffic.totals.get("output_tokens")),
+        cached_tokens=_count(traffic.totals.get("cached_tokens")),
+        cache_hit_rate=load.cache_hit_rate,
+        failed=_count(traffic.totals.get("failed")),
+        cancelled=_count(traffic.totals.get("cancelled")),
         dated=load.grid.dated,
         start_s=traffic.start_s,
         span_s=traffic.span_s,
@@ -66,10 +88,15 @@ def summarise_traffic(traffic: Traffic) -> TrafficSummary:
         peak_to_mean=peak / mean if mean else None,
         prompt_tokens_per_request=traffic.lengths.get("prompt_tokens", Spread(prompt_mean)),
         output_tokens_per_request=traffic.lengths.get("output_tokens", Spread(output_mean)),
+        parts={name: _part(summarise_traffic(part, {})) for name, part in parts.items()},
         load=load,
         assumptions=traffic.assumptions,
         warnings=traffic.warnings,
     )
+
+
+def _part(summary: TrafficSummary) -> Part:
+    return Part(*(getattr(summary, each.name) for each in fields(Part)))
 
 
 def _count(value: float | None) -> float | None:

@@ -9,7 +9,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,8 @@ _MAGIC = {
     b"PK\x03\x04": "zip",
 }
 _DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"}
+_DATA_SUFFIXES |= {".log", ".out", ".xlsx", ".xls", ".ods"}
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstandard.ZstdError)
 
 
@@ -39,15 +41,29 @@ class UnrecognisedError(InputError):
 class Source:
     path: Path
     from_folder: bool = False  # found beside others, not named by the user
+    sheet: str | None = None
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self.path) if self.sheet is None else f"{self.path}#{self.sheet}"
+
+    @cached_property
+    def _start(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(8)
+
+    @cached_property
+    def is_workbook(self) -> bool:
+        with suppress(*_DAMAGED, NotImplementedError, ValueError):
+            if self._start.startswith(b"PK"):
+                with zipfile.ZipFile(self.path) as archive:
+                    return not {"[Content_Types].xml", "mimetype"}.isdisjoint(archive.namelist())
+            return self._start.startswith(_OLD_WORKBOOK)
+        return False
 
     @cached_property
     def compression(self) -> str | None:
-        with self.path.open("rb") as file:
-            start = file.read(8)
-        return next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
+        found = (name for magic, name in _MAGIC.items() if self._start.startswith(magic))
+        return None if self.is_workbook else next(found, None)
 
     @cached_property
     def head(self) -> bytes:
@@ -95,8 +111,6 @@ class Source:
         if self.compression == "zip":
             archive = zipfile.ZipFile(file)
             names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-            if "[Content_Types].xml" in names or "mimetype" in names:
-                raise InputError(f"{self}: workbooks are not read; save the sheet as CSV")
             if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
                 raise InputError(f"{self}: holds several files or needs a password; unpack it")
             return archive.open(names[0])
@@ -133,12 +147,12 @@ class _ZstdFrames(io.RawIOBase):
 
 def find(patterns: Iterable[str | Path], base: Path = Path()) -> list[Source]:
     """The files that some names, globs and folders stand for, each once."""
-    sources: dict[Path, Source] = {}
+    sources: dict[object, Source] = {}
     problems: list[str] = []
     for pattern in patterns:
         try:
             for source in _matches(str(pattern), base):
-                sources.setdefault(source.path.resolve(), source)
+                sources.setdefault((source.path.resolve(), source.sheet), source)
         except InputError as error:
             problems += error.problems
         except (OSError, ValueError, RuntimeError) as error:
@@ -152,6 +166,8 @@ def _matches(pattern: str, base: Path) -> list[Source]:
     named = base / Path(pattern).expanduser()
     if named.exists():
         paths = [named]
+    elif (book := Path(str(named).rpartition("#")[0])).is_file() and Source(book).is_workbook:
+        return [Source(book, sheet=pattern.rpartition("#")[2])]
     else:
         matches = glob.glob(str(Path(pattern).expanduser()), root_dir=base, recursive=True)  # noqa: PTH207
         paths = [base / match for match in sorted(matches)]
@@ -168,11 +184,11 @@ def _matches(pattern: str, base: Path) -> list[Source]:
     if not paths:
         raise InputError(f"{named}: no such file; check the name and its folder")
     if not sources:
-        raise InputError(f"{named}: holds no CSV, JSON or Parquet file; name the files themselves")
+        raise InputError(f"{named}: holds no table, JSON or text file; name the files themselves")
     return sources
 
 
 def _is_data(file: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+    hidden = any(part.startswith((".", "~$")) for part in file.relative_to(folder).parts)
     suffixes = {suffix.lower() for suffix in file.suffixes}
     return file.is_file() and not hidden and not suffixes.isdisjoint(_DATA_SUFFIXES)

@@ -29,6 +29,12 @@ def plain(cell: str, decimal_mark: str) -> str:
     return re.sub(rf"[^-+\deE{decimal_mark}]", "", text).replace(",", ".")
 
 
+def share(cell: str, decimal_mark: str) -> str:
+    """As `plain`, with a percentage as its fraction."""
+    number = plain(cell.removesuffix("%").strip(), decimal_mark)
+    return f"{number}e-2" if cell.endswith("%") else number
+
+
 def decimal_mark(table: Table, columns: Sequence[int], counts: Sequence[int] = ()) -> str:
     """The table's decimal mark, from the first cell that can be read only one way.
 
@@ -40,7 +46,7 @@ def decimal_mark(table: Table, columns: Sequence[int], counts: Sequence[int] = (
     unmarked = set()
     for line, cells in table.rows():
         for column in columns:
-            text = unicodedata.normalize("NFKC", cells[column])
+            text = unicodedata.normalize("NFKC", cells[column]).rstrip("% ")
             if _EITHER_WAY.fullmatch(text):
                 doubtful.setdefault(column, (line, text))
             elif "." in text or "," in text:

@@ -3,14 +3,15 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice
-from gpuplan.readers.files import Source
+from gpuplan.core.units import listed
+from gpuplan.readers.files import Source, UnrecognisedError
 from gpuplan.readers.records import json_records, json_start
 
 Row = tuple[int, list[str]]  # its line (in Parquet, its row number) and its cells
@@ -28,13 +29,17 @@ csv.field_size_limit(1 << 24)  # a log may hold whole prompts
 @dataclass(frozen=True)
 class Table:
     source: Source
-    format: Literal["csv", "json", "parquet"]
+    format: Literal["csv", "json", "parquet", "sheet"]
     header: tuple[str, ...]
     delimiter: str = ","
     above: tuple[str, ...] = ()  # the lines above the header
+    made: Callable[[], Iterator[Row]] | None = None  # rows that are not the file's as they stand
+    remarks: tuple[Notice, ...] = ()
+    sparse: bool = False  # a time has a row for each part that was busy, and for no other
+    matched: bool = False  # its headers are already our own, so the user's names are spent
 
     def where(self, line: int) -> str:
-        return f"{self.source}, {'row' if self.format == 'parquet' else 'line'} {line}"
+        return f"{self.source}, {'line' if self.format in ('csv', 'json') else 'row'} {line}"
 
     @cached_property
     def sample(self) -> list[list[str]]:
@@ -42,6 +47,8 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """Every row that holds data, as wide as the header."""
+        if self.made is not None:
+            return self.made()
         if self.format == "csv":
             return self._csv_rows()
         if self.format == "parquet":
@@ -55,8 +62,11 @@ class Table:
 
     def notices(self) -> list[Notice]:
         if any("synthetic" in line.lower() for line in self.above):
-            return [Notice("synthetic_data", f"{self.source.path.name} is synthetic")]
-        return []
+            return [
+                Notice("synthetic_data", f"{self.source.path.name} is synthetic"),
+                *self.remarks,
+            ]
+        return list(self.remarks)
 
     def _csv_rows(self) -> Iterator[Row]:
         width = len(self.header)
@@ -67,7 +77,7 @@ class Table:
             try:
                 for raw in reader:
                     cells = [cell.strip() for cell in raw]
-                    if self._holds_data(cells):
+                    if self.holds_data(cells):
                         if len(cells) < width or any(cells[width:]):
                             raise InputError(self._ragged(line, raw))
                         yield line, cells[:width]
@@ -75,7 +85,7 @@ class Table:
             except csv.Error as error:
                 raise InputError(f"{self.where(line)}: {error}; check its quotes") from None
 
-    def _holds_data(self, cells: list[str]) -> bool:
+    def holds_data(self, cells: list[str]) -> bool:
         first = next(filter(None, cells), None)
         if first is None or tuple(cells[: len(self.header)]) == self.header:
             return False
@@ -100,6 +110,8 @@ class Table:
 
 def open_table(source: Source, recognise: Recognise) -> Table:
     """Tell the format by content, and find the header: the row with most known names."""
+    if source.is_workbook:
+        return _open_sheet(source, recognise)
     if source.head.startswith(b"PAR1"):
         from gpuplan.readers.database import parquet_header
 
@@ -108,23 +120,53 @@ def open_table(source: Source, recognise: Recognise) -> Table:
     if not text.strip():
         raise InputError(f"{source}: the file is empty; export it again")
     if "\0" in text[:4096]:
-        raise InputError(f"{source}: not a text or Parquet file; save it as CSV or JSON")
+        raise InputError(f"{source}: not a text, Parquet or workbook file; save it as CSV or JSON")
     if json_start(source):
         records = itertools.islice(_json_rows(source), _SAMPLE_ROWS)
         return Table(source, "json", tuple({key: 0 for _, record in records for key in record}))
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     candidates = []
     for (index, line), delimiter in itertools.product(enumerate(lines), _DELIMITERS):
-        split = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        cells = [cell.strip() for cell in split]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
+        split = csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
+        if cells := _trimmed(next(split, [])):
             rank = recognise(cells), len(cells) > 1, -index, len(cells)
             candidates.append((rank, Table(source, "csv", (*cells,), delimiter, (*lines[:index],))))
     if not candidates:
         raise InputError(f"{source}: no header in the first {_HEADER_WITHIN_LINES} lines; add one")
     return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _trimmed(cells: Iterable[str]) -> list[str]:
+    kept = [cell.strip() for cell in cells]
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _open_sheet(source: Source, recognise: Recognise) -> Table:
+    from gpuplan.readers.workbook import read_sheets
+
+    sheets, best = read_sheets(source), {}
+    for name, rows in sheets.items():
+        headers = map(_trimmed, rows[:_HEADER_WITHIN_LINES])
+        ranks = [(recognise(c), len(c) > 1, -index) for index, c in enumerate(headers) if c]
+        if ranks:
+            best[name] = max(ranks)
+    if not best:
+        raise UnrecognisedError(f"{source}: its sheets are empty; export it again")
+    name = max(best, key=lambda name: best[name])
+    # A sheet of notes or of totals has a known name or two by chance.
+    rivals = [other for other in best if best[other][0] >= min(max(best[name][0], 1), 3)]
+    if len(rivals) > 1:
+        raise InputError(
+            f"{source}: the sheets {listed(rivals)} could each be the table; name the ones that "
+            f"you mean, like {source.path.name}#{name}"
+        )
+    rows, top = sheets[name], -best[name][2]
+    table = Table(source, "sheet", (*_trimmed(rows[top]),), above=(*map(" ".join, rows[:top]),))
+    numbered = enumerate((row[: len(table.header)] for row in rows[top + 1 :]), top + 2)
+    kept = [(number, cells) for number, cells in numbered if table.holds_data(cells)]
+    return replace(table, made=lambda: iter(kept))
 
 
 def words(name: str) -> list[str]:
@@ -143,12 +185,12 @@ def _json_rows(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
             yield line, _flat(row)
 
 
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    """One level of nesting becomes dotted names, as in `usage.prompt_tokens`."""
+def _flat(record: dict[str, Any], depth: int = 4) -> dict[str, Any]:
+    """Nesting becomes dotted names, as in `usage.prompt_tokens`."""
     flat = {}
     for key, value in record.items():
-        if isinstance(value, dict):
-            flat.update({f"{key}.{inner}": item for inner, item in value.items()})
+        if isinstance(value, dict) and depth:
+            flat.update({f"{key}.{inner}": item for inner, item in _flat(value, depth - 1).items()})
         else:
-            flat[key] = "[...]" if isinstance(value, list) else value
+            flat[key] = "[...]" if isinstance(value, list | dict) else value
     return flat

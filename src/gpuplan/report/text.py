@@ -16,10 +16,12 @@ from gpuplan.hardware.peak import Peak
 from gpuplan.planning.breakeven import Breakeven
 from gpuplan.planning.compare import Comparison
 from gpuplan.planning.decision import Decision
+from gpuplan.planning.diagnosis import Diagnosis
 from gpuplan.planning.proof import Replay
 from gpuplan.planning.traffic import TrafficSummary
 from gpuplan.report import ahead_words, bill_words, calculators, simulated
 from gpuplan.report import decision_words as words
+from gpuplan.report.diagnosed import diagnosis_text
 from gpuplan.report.layout import Text, paragraph, sentence, table
 from gpuplan.simulation.calibration import Calibration
 from gpuplan.simulation.predict import Prediction
@@ -32,6 +34,7 @@ def text(result: Result) -> Text:
     writers: dict[type[Result], Callable[[Any], Text]] = {
         Decision: _decision,
         Goodput: _goodput,
+        Diagnosis: diagnosis_text,
         Calibration: simulated.calibration_text,
         Prediction: simulated.prediction_text,
         Replay: simulated.replay_text,
@@ -192,6 +195,16 @@ def _traffic(summary: TrafficSummary) -> Text:
         ["Coverage", f"{percent(summary.coverage)}, {gaps}"],
         ["Shape", _sparkline(summary)],
     ]
+    if summary.cache_hit_rate is not None and summary.prompt_tokens is not None:
+        computed = figure(summary.prompt_tokens * (1 - summary.cache_hit_rate))
+        facts.append(
+            [
+                "Cached",
+                f"{percent(summary.cache_hit_rate)} of prompt tokens; {computed} were computed",
+            ]
+        )
+    for label, count in (("Failed", summary.failed), ("Cancelled", summary.cancelled)):
+        facts += [[label, plural(count, "request")]] if count else []
     body = [f"{amount} over {duration(summary.span_s)} from {start} ({layout}).", ""]
     body += table(facts, left=(0, 1))
     lengths = [
@@ -200,6 +213,16 @@ def _traffic(summary: TrafficSummary) -> Text:
     ]
     if any(set(row[1:]) != {"-"} for row in lengths):
         body += ["", *table([["Tokens", "Total", "Mean", "p50", "p90", "p99", "Max"], *lengths])]
+    if summary.parts:
+        header = ["Part", "Requests", "Prompt tokens", "Output tokens", "Mean req/s", "Peak req/s"]
+        rows = [
+            [
+                name,
+                *("-" if value is None else figure(value) for value in [*vars(part).values()][:5]),
+            ]
+            for name, part in summary.parts.items()
+        ]
+        body += ["", *table([header, *rows])]
     return Text(
         body, [paragraph(a.message) for a in summary.assumptions if a.code == "columns"][:3]
     )

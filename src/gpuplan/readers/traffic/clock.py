@@ -41,6 +41,7 @@ class Clock:
     numeric: bool
     reading: str  # how the times were understood, for the assumptions
     warnings: tuple[Notice, ...] = ()
+    local: bool = False  # dates with no offset
 
 
 def read_clock(table: Table, cells: Sequence[str], name: str, options: TrafficOptions) -> Clock:
@@ -51,7 +52,7 @@ def read_clock(table: Table, cells: Sequence[str], name: str, options: TrafficOp
         return _written(cells, options)
     if options.time_unit is None and (pattern := _compact_pattern(cells)):
         sql = f"epoch(try_strptime(timestamp::VARCHAR, '{pattern}')::TIMESTAMPTZ)"
-        return Clock(sql, True, True, _zone_reading(options))
+        return Clock(sql, True, True, _zone_reading(options), local=True)
     middle = median(numbers)
     unit = options.time_unit or next((UNIT_WORDS[w] for w in words(name) if w in UNIT_WORDS), None)
     if words(name) in (["minute"], ["hour"], ["day"]) and middle >= _EARLIEST_DATE_S:
@@ -78,7 +79,7 @@ def read_clock(table: Table, cells: Sequence[str], name: str, options: TrafficOp
     if unit == "excel":
         milliseconds = f"try_cast(({value} - {_SERIAL_1970}) * 86400000 AS BIGINT)"
         sql = f"epoch(try(epoch_ms({milliseconds}))::TIMESTAMPTZ)"
-        return Clock(sql, True, True, "spreadsheet " + _zone_reading(options))
+        return Clock(sql, True, True, "spreadsheet " + _zone_reading(options), local=True)
     unit_s = TIME_UNITS_S[unit]
     # Dividing by a whole number is exact where multiplying by its inverse is not.
     sql = f"{value} * {unit_s}" if unit_s >= 1 else f"{value} / {round(1 / unit_s)}"
@@ -122,7 +123,9 @@ def _written(cells: Sequence[str], options: TrafficOptions) -> Clock:
         # TIMESTAMPTZ, because a cast to TIMESTAMP drops an offset without a word.
         parsed = f"coalesce(epoch(try_cast(timestamp AS TIMESTAMPTZ)), {parsed})"
     # A year such as 0026 is a misreading, so it becomes NULL.
-    return Clock(f"nullif(greatest({parsed}, -1), -1)", True, False, _zone_reading(options))
+    sql = f"nullif(greatest({parsed}, -1), -1)"
+    local = not any(re.search(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d)", cell) for cell in cells)
+    return Clock(sql, True, False, _zone_reading(options), local=local)
 
 
 def _zone_reading(options: TrafficOptions) -> str:

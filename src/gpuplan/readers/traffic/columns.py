@@ -1,9 +1,12 @@
 """Which column is which, by the names that common tools use."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from gpuplan.core.errors import InputError, shown, suggest
+from gpuplan.readers.private import shown_header
 from gpuplan.readers.table import Table, words
+from gpuplan.readers.traffic.extras import HISTOGRAM
 
 _TOKENS = {"tokens", "token", "toks", "len", "length"}
 _AMOUNT = {"num", "n", "number", "of", "count", "cnt", "total", "sum"}
@@ -18,7 +21,12 @@ _NAMES = {
     "requests": {"requests", "reqs", "calls", "queries", "modelrequests", "completions"},
     "rps": {"rps", "qps", "rpm", "requestrate"},
     "gpus": {"gpus", "gpusneeded", "gpusrequired", "requiredgpus", "gpudemand", "demandgpus"},
+    "failed": {"failed", "failedrequests", "failures", "errors"},
+    "cancelled": {"cancelled", "canceled", "cancelledrequests", "aborted", "abortedrequests"},
+    "waiting": {"waiting", "requestswaiting"},
 }
+_CACHED = {"cached", "inputcached", "cachedinput", "cachedprompt", "promptcached", "cacheread"}
+_CACHED |= {"cachereadinput", "promptcachehit", "prefixcachehits", "promptdetailscached"}
 # Best first: a request counts where it arrived, so its end time is never taken.
 _TIME_WORDS = ["arrival", "arrived", "timestamp", "start", "started", "datetime", "received"]
 _TIME_WORDS += ["created", "time", "ts", "t", "date", "bucket", "minute", "hour", "day"]
@@ -41,6 +49,12 @@ UNIT_WORDS = {
 
 def role_of(name: str) -> tuple[str, int] | None:
     """What a column holds, and its rank among the names for that (lower is likelier)."""
+    if HISTOGRAM.fullmatch(name.lower()):
+        return name.lower(), 0
+    last = _split_per(name.rpartition(".")[2])[0]
+    counted = "".join(w for w in last if w not in _AMOUNT | _TOKENS | _MEAN)
+    if counted in _CACHED and (not _TOKENS.isdisjoint(last) or "hits" in last):
+        return "cached_tokens", len(name)
     parts, per = _split_per(name)
     core = [word for word in parts if word not in _AMOUNT]
     side = "".join(w for w in core if w not in _TOKENS | _MEAN | {"usage", "sequence", "seq"})
@@ -106,16 +120,18 @@ def count_known(cells: Sequence[str], named: Mapping[str, str]) -> int:
     return sum(cell.casefold() in wanted or role_of(cell[:80]) is not None for cell in cells)
 
 
+def column_index(table: Table, name: str) -> int:
+    folded = [header.strip().casefold() for header in table.header]
+    if name.strip().casefold() not in folded:
+        named = shown_header(table.header).startswith("'")
+        hint = suggest(name, table.header) if named else "add a header row"
+        raise InputError(f"{table.source}: no column {shown(name)}; {hint}")
+    return folded.index(name.strip().casefold())
+
+
 def match_columns(table: Table, named: Mapping[str, str]) -> dict[str, int]:
     """The index of the column in each role. The user's names come first."""
-    folded = [name.strip().casefold() for name in table.header]
-    chosen = {}
-    for role, name in named.items():
-        if name.strip().casefold() not in folded:
-            raise InputError(
-                f"{table.source}: no column {shown(name)}; {suggest(name, table.header)}"
-            )
-        chosen[role] = folded.index(name.strip().casefold())
+    chosen = {role: column_index(table, name) for role, name in named.items()}
     ranked: dict[str, list[tuple[int, int]]] = {}
     for index, name in enumerate(table.header):
         if (found := role_of(name)) and found[0] not in chosen and index not in chosen.values():
@@ -129,6 +145,11 @@ def match_columns(table: Table, named: Mapping[str, str]) -> dict[str, int]:
                 f"{shown(table.header[twin])} could be {role}; {naming(role)}"
             )
         chosen[role] = index
+    for role in {"failed", "cancelled", "waiting"} & chosen.keys() - named.keys():
+        if not all(
+            re.fullmatch(r"[\d.,eE+ ]*|(?i:nan|null|n/a)", r[chosen[role]]) for r in table.sample
+        ):
+            del chosen[role]  # the name is common for columns of text too
     if "requests" in chosen:
         chosen.pop("requests" if "rps" in named else "rps", None)
     return chosen

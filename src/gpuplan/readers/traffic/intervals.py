@@ -7,10 +7,12 @@ import numpy as np
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, runs
-from gpuplan.core.units import duration, listed, moment
+from gpuplan.core.units import HOUR_S, duration, listed, moment
+from gpuplan.readers.traffic.columns import is_mean
 from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.options import TrafficOptions, option
 from gpuplan.readers.traffic.scanner import Scanner
+from gpuplan.readers.traffic.selection import NothingKeptError
 
 JITTER = 0.1  # of a step: scrapes drift, and days and months differ in length
 MAX_ROWS = 20_000_000
@@ -22,41 +24,99 @@ class Intervals:
     starts_s: Floats
     step_s: float
     values: Mapping[str, Floats]  # NaN where the cell was empty
+    kept_share: float
 
 
 def read_intervals(
     scanner: Scanner, files: Sequence[TrafficFile], options: TrafficOptions, bucket_s: float | None
 ) -> Intervals:
-    roles = sorted(files[0].columns)
-    select = f"SELECT time_s, {', '.join(roles)}, bad FROM rows LIMIT {MAX_ROWS + 1}"
-    parts = [scanner.query(file, select) for file in files]
-    columns = [np.concatenate([part[name] for part in parts]) for name in ("time_s", *roles)]
-    if len(columns[0]) > MAX_ROWS:
+    starts_s, values, kept_share = _summed(scanner, files, options)
+    step_s = steady_step_s(scanner, files, starts_s, options.step_s, bucket_s)
+    return Intervals(starts_s, step_s, values, kept_share)
+
+
+def read_rows(scanner: Scanner, files: Sequence[TrafficFile], *more: str) -> dict[str, Floats]:
+    """Every row, by time and then part. A column that a file lacks is NaN there."""
+    roles = sorted({role for file in files for role in file.columns})
+    parts = []
+    for file in files:
+        values = [role if role in file.columns else f"NULL AS {role}" for role in roles]
+        select = f"SELECT time_s, part, kept, bad, {', '.join([*values, *more])} FROM rows"
+        parts.append(scanner.query(file, f"{select} LIMIT {MAX_ROWS + 1}"))
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if len(rows.pop("bad")) > MAX_ROWS:
         raise InputError(f"{files[0].table.source}: over {MAX_ROWS:,} rows; export a longer step")
-    order = np.lexsort(columns[::-1])
-    starts_s, firsts, counts = np.unique(columns[0][order], return_index=True, return_counts=True)
-    dated = files[0].clock.dated
-    if counts.max() > 1 and not options.sum_repeats:
-        time_s = starts_s[(counts > 1).argmax()]
-        raise InputError(
-            f"{listed(scanner.places(files, time_s)[:2])}: both start at {moment(time_s, dated)}; "
-            f"remove one or, if they are parts of one total, set {option('sum_repeats')}"
-        )
-    summed = (np.add.reduceat(column[order], firsts) for column in columns[1:])
-    values = dict(zip(roles, summed, strict=True))
+    order = np.lexsort([rows[name] for name in (*roles[:1], "part", "time_s")])
+    return {name: values[order] for name, values in rows.items()}
+
+
+def refuse_repeats(
+    scanner: Scanner, files: Sequence[TrafficFile], times_s: Floats, parts: Floats, fix: str
+) -> None:
+    if (repeats := np.flatnonzero((np.diff(times_s) == 0) & (np.diff(parts) == 0))).size:
+        time_s, clock = times_s[repeats[0]], files[0].clock
+        if clock.local and times_s[repeats[-1]] - time_s < HOUR_S < np.ptp(times_s):
+            fix += f"; if clocks went back then, set {option('time_zone', 'ZONE')}"
+        places = listed(scanner.places(files, time_s)[:2])
+        raise InputError(f"{places}: both start at {moment(time_s, clock.dated)}; {fix}")
+
+
+def _summed(
+    scanner: Scanner, files: Sequence[TrafficFile], options: TrafficOptions
+) -> tuple[Floats, dict[str, Floats], float]:
+    """One row for each time: models, tenants and replicas are added up."""
+    rows, file = read_rows(scanner, files), files[0]
+    times_s, parts, kept = rows.pop("time_s"), rows.pop("part"), rows.pop("kept") > 0
+    if not kept.any():
+        raise NothingKeptError
+    if not (options.sum_repeats or file.table.sparse):
+        fix = f"remove one or, if they are parts of one total, set {option('sum_repeats')}"
+        refuse_repeats(scanner, files, times_s[kept], parts[kept], fix)
+    starts_s, firsts = np.unique(times_s, return_index=True)
+    present = (np.add.reduceat(kept, firsts) > 0) | file.table.sparse
+
+    def total(values: Floats) -> Floats:
+        return np.where(present, np.add.reduceat(np.where(kept, values, 0.0), firsts), np.nan)
+
+    totals, counts = {}, rows.get("requests", rows.get("rps"))
+    for role, values in rows.items():
+        if (
+            counts is not None
+            and role.endswith("_tokens")
+            and role in file.columns
+            and is_mean(file.name(role))
+        ):
+            weighted = total(np.where(counts == 0, 0.0, values * counts))
+            totals[role] = weighted / np.maximum(total(counts), 1e-300)
+            totals[role] += np.nan if np.isnan(values).all() else 0.0
+        elif role.endswith(("requests", "prompt_tokens", "output_tokens", "rps", "gpus")):
+            idle = np.isnan(values) & (counts == 0) & ~np.isnan(values).all()
+            totals[role] = total(np.where(idle, 0.0, values))
+        elif not np.isnan(values).all():  # what is only noted beside the load makes no gap
+            totals[role] = total(np.nan_to_num(values))
+    return starts_s, totals, float(kept.mean())
+
+
+def steady_step_s(
+    scanner: Scanner,
+    files: Sequence[TrafficFile],
+    starts_s: Floats,
+    stated_s: float | None,
+    bucket_s: float | None = None,
+) -> float:
     if len(starts_s) == 1:
-        if step_s := options.step_s or bucket_s:
-            return Intervals(starts_s, step_s, values)
+        if step_s := stated_s or bucket_s:
+            return step_s
         raise InputError(
             f"{files[0].table.source}: one row does not show how long an interval is; set "
             f"{option('step', '1h')}"
         )
     spacings_s = np.diff(starts_s)
-    candidates_s = [options.step_s] if options.step_s else _likely_steps_s(spacings_s)
-    faults = [_first_fault(spacings_s, step_s, not options.step_s) for step_s in candidates_s]
+    candidates_s = [stated_s] if stated_s else _likely_steps_s(spacings_s)
+    faults = [_first_fault(spacings_s, step_s, not stated_s) for step_s in candidates_s]
     for step_s, fault in zip(candidates_s, faults, strict=True):
         if fault is None:
-            return Intervals(starts_s, step_s, values)
+            return step_s
     index = faults[0] or 0
     raise InputError(
         f"{scanner.places(files, starts_s[index + 1])[0]}: starts {duration(spacings_s[index])} "

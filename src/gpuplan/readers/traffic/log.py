@@ -1,6 +1,6 @@
 """Request logs: one row for each request, bucketed in one pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,14 +9,18 @@ from gpuplan.core.load import Floats, Grid, Mask, residency, runs
 from gpuplan.core.results import Notice, fingerprint
 from gpuplan.core.traffic import Gap, Spread, Traffic
 from gpuplan.core.units import duration, plural
+from gpuplan.readers.traffic.extras import OUTCOMES
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.options import TrafficOptions
 from gpuplan.readers.traffic.partial import fill_out
 from gpuplan.readers.traffic.sanity import overlap, timing_doubts
 from gpuplan.readers.traffic.scanner import Scanner
+from gpuplan.readers.traffic.selection import NothingKeptError
 
 _MISSED_REQUESTS = 3  # an uncovered stretch that would hold fewer is just the wait for a request
 _ODD_SILENCE_REQUESTS = 100
+
+_EXTRAS = ("cached_tokens", *OUTCOMES)
 
 Rows = Mapping[str, Floats]
 
@@ -25,7 +29,8 @@ def read_log(
     scanner: Scanner, files: Sequence[TrafficFile], bucket_s: float, options: TrafficOptions
 ) -> Traffic:
     roles = [role for role in TOKEN_COLUMNS if role in files[0].columns]
-    rows = _scan(scanner, files, _select(roles, bucket_s))
+    extras = [e for e in _EXTRAS if any(e in {*f.columns, *f.selection.sql} for f in files)]
+    rows = _scan(scanner, files, lambda file: _select(file, roles, extras, bucket_s))
     buckets = {name: values[~np.isnan(rows["bucket"])] for name, values in rows.items()}
     first_s, last_s = float(buckets["first_s"].min()), float(buckets["last_s"].max())
     with located(str(files[0].table.source)):
@@ -37,6 +42,11 @@ def read_log(
 
     requests = total("requests")
     work, totals, lengths, warnings = {"requests": requests}, {"requests": requests.sum()}, {}, []
+    if not requests.any():
+        raise NothingKeptError
+    totals |= {name: total(name).sum() for name in extras if not np.isnan(buckets[name]).all()}
+    if "cached_tokens" in totals:
+        work["cached_tokens"] = total("cached_tokens")
     for role in roles:
         missing = requests - total(f"known_{role}")
         if missing.sum() == requests.sum():
@@ -57,6 +67,8 @@ def read_log(
         usual = residency(*(lengths[role].mean or 0.0 for role in roles))
         work["residency"] = total("residency") + (requests - total("known_residency")) * usual
 
+    # Rows that are not kept still show that the log was running.
+    peak_requests, requests = float(requests.max()), total("rows")
     firsts_s, lasts_s = np.full(grid.count, np.inf), np.full(grid.count, -np.inf)
     np.minimum.at(firsts_s, index, buckets["first_s"])
     np.maximum.at(lasts_s, index, buckets["last_s"])
@@ -83,11 +95,12 @@ def read_log(
         start_s=first_s,
         span_s=round(last_s - first_s, 6),  # past microseconds, an epoch time is noise
         totals=totals,
-        peak_bucket_requests=float(requests.max()),
+        peak_bucket_requests=peak_requests,
+        kept_share=totals["requests"] / requests.sum(),
         gaps=tuple(gaps),
         lengths=lengths,
         assumptions=(
-            Notice("every_row_counts", "Every row of the log is load, failed requests included."),
+            Notice("every_row_counts", "Failed requests are load too, with the tokens logged."),
         ),
         warnings=(
             *warnings,
@@ -97,26 +110,33 @@ def read_log(
     )
 
 
-def _select(roles: Sequence[str], bucket_s: float) -> str:
+def _select(file: TrafficFile, roles: Sequence[str], extras: Sequence[str], bucket_s: float) -> str:
     """Totals per bucket and, in the same pass, how many requests have each token length."""
     fields = [f"{r}, sum({r}) AS sum_{r}, count({r}) AS known_{r}" for r in roles]
     if len(roles) == 2:
         held = "output_tokens * (prompt_tokens + output_tokens / 2)"
         fields.append(f"sum({held}) AS residency, count({held}) AS known_residency")
+    own = [name for name in extras if name in {*file.columns, *file.selection.sql}]
+    fields += [f"sum({f'{name}::DOUBLE' if name in own else 'NULL'}) AS {name}" for name in extras]
+    kept = "".join(f", if(kept, {name}, NULL) AS {name}" for name in (*roles, *own))
     groups = ", ".join(f"({name})" for name in ("bucket", *roles))
     return (
-        "SELECT bucket, count(*) AS requests, min(time_s) AS first_s, max(time_s) AS last_s, "
+        "SELECT bucket, count(*) AS rows, count_if(kept) AS requests, "
+        "min(time_s) AS first_s, max(time_s) AS last_s, "
         f"{''.join(field + ', ' for field in fields)}"
         "count_if(bad) * (1 - grouping(bucket)) AS bad "
-        f"FROM (SELECT *, floor(time_s / {bucket_s!r}::DOUBLE) AS bucket FROM rows) "
+        f"FROM (SELECT floor(time_s / {bucket_s!r}::DOUBLE) AS bucket, time_s, kept, bad{kept} "
+        "FROM rows) "
         f"GROUP BY GROUPING SETS ({groups}) ORDER BY ALL"
     )
 
 
-def _scan(scanner: Scanner, files: Sequence[TrafficFile], select: str) -> Rows:
+def _scan(
+    scanner: Scanner, files: Sequence[TrafficFile], select: Callable[[TrafficFile], str]
+) -> Rows:
     results, seen = [], dict[str, TrafficFile]()
     for file in files:
-        results.append(scanner.query(file, select))
+        results.append(scanner.query(file, select(file)))
         twin = seen.setdefault(fingerprint(*results[-1].values()), file)
         if twin is not file:
             raise InputError(

@@ -1,9 +1,11 @@
 """What a user can say about traffic that its files do not."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-ROLES = ("timestamp", "requests", "rps", "prompt_tokens", "output_tokens", "gpus")
+RATE_ROLES = ("prompt_tokens_per_second", "output_tokens_per_second")
+ROLES: tuple[str, ...] = ("timestamp", "requests", "rps", "prompt_tokens", "output_tokens", "gpus")
+ROLES += ("cached_tokens", "failed", "cancelled", *RATE_ROLES)
 TIME_UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 TIME_UNITS = (*TIME_UNITS_S, "excel")
 DATE_ORDERS = ("dmy", "mdy")
@@ -12,6 +14,9 @@ DATE_ORDERS = ("dmy", "mdy")
 @dataclass(frozen=True)
 class TrafficOptions:
     columns: Mapping[str, str] = field(default_factory=dict)  # role to header
+    where: Mapping[str, Sequence[str]] = field(default_factory=dict)  # header to values
+    exclude: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    split_by: str | None = None
     time_unit: str | None = None
     time_zone: str | None = None
     date_order: str | None = None
@@ -22,6 +27,7 @@ class TrafficOptions:
     requests_per_day: float | None = None
     prompt_tokens: float | None = None
     output_tokens: float | None = None
+    cache_hit_rate: float | None = None
 
 
 def option(name: str, value: str = "") -> str:

@@ -10,12 +10,15 @@ import numpy as np
 
 from gpuplan.core.traffic import Requests
 from gpuplan.readers.database import literal
+from gpuplan.readers.traffic.extras import OUTCOMES
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.scanner import Scanner
 
 CHUNK = 1 << 16
 _FETCH = 16 * CHUNK
 _ROW = np.dtype([("time_s", "f8"), ("prompt_tokens", "i4"), ("output_tokens", "i4")])
+_COUNTS = (*TOKEN_COLUMNS, "cached_tokens")
+_FLAGS = {"kept", *OUTCOMES}
 _MEMORY = "400MB"  # DuckDB spills to disk past this
 
 
@@ -38,19 +41,20 @@ class RequestLog:
             f"SET memory_limit = '{_MEMORY}'; SET threads = {min(os.cpu_count() or 1, 4)}; "
             f"ATTACH {literal(str(scanner.scratch / 'log.db'))} AS disk"
         )
-        lengths = "".join(
-            f", try_cast({role if role in files[0].columns else 'NULL'} AS BIGINT) AS {role}"
-            for role in TOKEN_COLUMNS
-        )
         for index, file in enumerate(files):
+            lengths = "".join(
+                f", try_cast({role if role in file.columns else 'NULL'} AS BIGINT) AS {role}"
+                for role in _COUNTS
+            )
+            lengths += "".join(f", {name}" for name in file.selection.sql.keys() & _FLAGS)
             tables[id(file)] = f"disk.part{index}"
             scanner.query(file, f"SELECT time_s{lengths}, bad FROM rows", into=tables[id(file)])
         if not _copy(connection, list(tables.values()), self._spool):
-            rows = " UNION ALL ".join(f"FROM {table}" for table in tables.values())
+            rows = " UNION ALL BY NAME ".join(f"FROM {table}" for table in tables.values())
             order = f"time_s, hash(time_s, {', '.join(TOKEN_COLUMNS)})"
             connection.execute(f"CREATE TABLE disk.sorted AS FROM ({rows}) ORDER BY {order}")
             _copy(connection, ["disk.sorted"], self._spool)
-        as_read = ", ".join(f"{role}::DOUBLE AS {role}" for role in TOKEN_COLUMNS)
+        as_read = ", ".join(f"{role}::DOUBLE AS {role}" for role in _COUNTS)
         stored = {
             key: f"SELECT * REPLACE ({as_read}) FROM {table}" for key, table in tables.items()
         }
@@ -66,7 +70,7 @@ def _copy(connection: duckdb.DuckDBPyConnection, tables: Sequence[str], spool: I
     for table in tables:
         [(count,)] = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
         for start in range(0, count, _FETCH):
-            among = f"rowid >= {start} AND rowid < {start + _FETCH}"
+            among = f"rowid >= {start} AND rowid < {start + _FETCH} AND kept"
             select = f"SELECT time_s{lengths} FROM {table} WHERE {among}"
             columns = connection.execute(select).fetchnumpy()
             rows = np.empty(len(columns["time_s"]), _ROW)
@@ -74,6 +78,6 @@ def _copy(connection: duckdb.DuckDBPyConnection, tables: Sequence[str], spool: I
                 rows[name] = columns[name]
             if (np.diff(rows["time_s"], prepend=latest_s) < 0).any():
                 return False
-            latest_s = rows["time_s"][-1]
+            latest_s = rows["time_s"].max(initial=latest_s)
             spool.write(rows.data)
     return True

@@ -8,18 +8,23 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from gpuplan.core.errors import InputError, shown
+from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats
 from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.database import identifier, literal, parquet_relation, path_literal
-from gpuplan.readers.numbers import decimal_mark, plain
+from gpuplan.readers.numbers import decimal_mark, plain, share
+from gpuplan.readers.private import shown_cell
 from gpuplan.readers.records import json_start
 from gpuplan.readers.traffic.file import TrafficFile
+
+LABEL_NUMBER = "hash(label) >> 12"  # which a double holds exactly
+MAX_LABELS = 100_000
 
 
 @dataclass(frozen=True)
 class Scanner:
-    """Runs queries over `rows`: `line`, `time_s`, a column per role, and whether it is `bad`.
+    """Runs queries over `rows`: `line`, `time_s`, a column per role, those of the file's
+    selection, and whether the row is `bad`.
 
     DuckDB reads a clean file in place. At any irregularity the file is copied through the table
     reader, which knows line numbers and people's spellings, and the query runs on the copy.
@@ -45,6 +50,15 @@ class Scanner:
         if result["bad"].any():
             raise InputError(self._first_bad(file, relation, int(result["bad"].sum())))
         return result
+
+    def labels(self, file: TrafficFile) -> dict[float, str]:
+        """The labels of the rows that are kept, by their number in SQL's `LABEL_NUMBER`."""
+        select = (
+            f"SELECT {LABEL_NUMBER} AS number, label, count_if(bad) AS bad FROM rows WHERE kept "
+            f"GROUP BY ALL ORDER BY label LIMIT {MAX_LABELS + 1}"
+        )
+        found = self.query(file, select)
+        return dict(zip(found["number"].tolist(), map(str, found["label"]), strict=True))
 
     def places(self, files: Sequence[TrafficFile], time_s: float) -> list[str]:
         """Where the rows with this time are."""
@@ -73,14 +87,18 @@ class Scanner:
     def _fetch(self, sql: str) -> dict[str, Floats]:
         result = self.connection.execute(sql).fetchnumpy()
         return {
-            name: np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
+            name: np.asarray(values)
+            if name == "label"
+            else np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
             for name, values in result.items()
         }
 
     def _in_place(self, file: TrafficFile) -> str | None:
         table, source = file.table, file.table.source
-        indexes = [*file.time_columns, *file.columns.values()]
+        indexes = [*file.time_columns, *file.columns.values(), *file.selection.texts]
         names = [table.header[index] for index in indexes]
+        if table.made is not None or file.by_line:
+            return None
         if table.format == "parquet":
             reader = parquet_relation(source, self.scratch)
         elif source.encoding != "utf-8-sig" or source.compression not in (None, "gzip"):
@@ -98,7 +116,7 @@ class Scanner:
             else:
                 if any("." in name for name in names):
                     return None
-                fields = names
+                fields = list(dict.fromkeys(names))
                 shape = "array" if json_start(source) == "[" else "newline_delimited"
                 settings += f"format = '{shape}'"
             typed = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in fields)
@@ -106,9 +124,7 @@ class Scanner:
             reader = f"read_{table.format}({path}, {settings}, columns = {{{typed}}})"
         quoted = list(map(identifier, names))
         times, values = quoted[: len(file.time_columns)], quoted[len(file.time_columns) :]
-        renamed = "".join(
-            f", {v} AS raw_{role}" for v, role in zip(values, file.columns, strict=True)
-        )
+        renamed = "".join(f", {v} AS {name}" for v, name in zip(values, _cells(file), strict=True))
         timestamp = " || ' ' || ".join(times)
         return f"(SELECT NULL AS line, {timestamp} AS timestamp{renamed} FROM {reader})"
 
@@ -116,8 +132,7 @@ class Scanner:
         path = self.scratch / "tidy.csv"
         with path.open("w", encoding="utf-8", errors="replace", newline="") as copy:
             csv.writer(copy).writerows(_tidy_rows(file))
-        names = ["timestamp", *(f"raw_{role}" for role in file.columns)]
-        typed = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+        typed = ", ".join(f"{name}: 'VARCHAR'" for name in ("timestamp", *_cells(file)))
         return (
             f"read_csv({path_literal(path)}, auto_detect = false, header = false, delim = ',', "
             f"quote = '\"', escape = '\"', columns = {{line: 'BIGINT', {typed}}})"
@@ -139,9 +154,13 @@ class Scanner:
         else:
             fix = f"write a {'whole ' * (file.layout == 'request_log')}number from zero up"
         others = f" ({count:,} rows are bad)" if count > 1 else ""
-        found = "empty" if value is None else shown(value)
+        found = "empty" if value is None else shown_cell(file.table.header, value)
         where = file.table.where(line)
         return f"{where}: {file.name(role)} is {found}; {fix}, or remove the row{others}"
+
+
+def _cells(file: TrafficFile) -> list[str]:
+    return [*(f"raw_{role}" for role in file.columns), *(f"text{i}" for i in file.selection.texts)]
 
 
 def _faults(file: TrafficFile) -> list[str]:
@@ -149,7 +168,9 @@ def _faults(file: TrafficFile) -> list[str]:
     faults = ["NOT coalesce(abs(time_s) < 1e12, false)"]
     for role in file.columns:
         whole = f" AND {role} = floor({role})" if file.layout == "request_log" else ""
-        valid = f"coalesce({role} BETWEEN 0 AND {LARGEST_NUMBER}{whole}, false)"
+        # A latency past a histogram's last bound is written as infinite.
+        largest = "'inf'::DOUBLE" if role.endswith("_s") else LARGEST_NUMBER
+        valid = f"coalesce({role} BETWEEN 0 AND {largest}{whole}, false)"
         faults.append(f"(raw_{role} IS NOT NULL AND NOT {valid})")
     return faults
 
@@ -160,18 +181,21 @@ def _rows_sql(file: TrafficFile, relation: str, in_place: bool) -> str:
         cells = [f"raw_{role}" for role in file.columns] + ["timestamp"] * file.clock.numeric
         faults += [f"coalesce({cell} LIKE '%.___' AND length({cell}) < 8, false)" for cell in cells]
     numbers = "".join(f", try_cast(raw_{role} AS DOUBLE) AS {role}" for role in file.columns)
+    derived = "".join(f", {sql} AS {name}" for name, sql in file.selection.sql.items())
     return (
         f"WITH typed AS (SELECT *, {file.clock.seconds_sql} AS time_s{numbers} FROM {relation}), "
-        f"rows AS (SELECT *, {' OR '.join(faults)} AS bad FROM typed) "
+        f"rows AS (SELECT *{derived}, {' OR '.join(faults)} AS bad FROM typed) "
     )
 
 
 def _tidy_rows(file: TrafficFile) -> Iterator[list[object]]:
     values = list(file.columns.values())
     numeric = values + list(file.time_columns) * file.clock.numeric
-    counts = [index for role, index in file.columns.items() if role not in ("rps", "gpus")]
+    counts = [i for role, i in file.columns.items() if role.endswith(("requests", "_tokens"))]
+    shares = {i for role, i in file.columns.items() if role.endswith(("_busy", "_usage", "_rate"))}
     mark = decimal_mark(file.table, numeric, counts)
     for line, cells in file.table.rows():
         time = " ".join([cells[index] for index in file.time_columns])
         time = plain(time, mark) if file.clock.numeric else time
-        yield [line, time[:100], *[plain(cells[index], mark)[:100] for index in values]]
+        numbers = [(share if i in shares else plain)(cells[i], mark)[:100] for i in values]
+        yield [line, time[:100], *numbers, *[cells[index][:500] for index in file.selection.texts]]

@@ -10,6 +10,7 @@ from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Gap, Traffic
 from gpuplan.core.units import duration, plural
 from gpuplan.readers.traffic.columns import is_mean, period_s
+from gpuplan.readers.traffic.extras import queue_doubts, spreads
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.intervals import JITTER, Intervals
 from gpuplan.readers.traffic.options import TrafficOptions
@@ -17,6 +18,7 @@ from gpuplan.readers.traffic.partial import fill_out
 from gpuplan.readers.traffic.shapes import weights
 
 _COUNTER_ROWS = 12
+_WORK = ("requests", *TOKEN_COLUMNS, "cached_tokens", "gpus")
 
 
 def read_series(
@@ -25,6 +27,9 @@ def read_series(
     starts_s, step_s = intervals.starts_s, intervals.step_s
     values, warnings = _totals_per_row(file, intervals)
     totals = {name: float(np.nansum(column)) for name, column in values.items()}
+    if "waiting" in values:
+        warnings += queue_doubts(values["waiting"])
+    values = {name: column for name, column in values.items() if name in _WORK}
     known: Mask = ~np.isnan(sum(values.values(), np.zeros(1)))
     if not known.any():
         raise InputError("no row has a value in every column; fill them in, or remove a column")
@@ -60,6 +65,8 @@ def read_series(
         peak_bucket_requests=None if load.requests is None else float(load.requests.max()),
         basis="measured" if options.shape is None else "assumed",
         step_s=step_s,
+        kept_share=intervals.kept_share,
+        lengths=spreads(totals),
         gaps=tuple(Gap(a, b - a) for a, b in edges_s[edges_s[:, 1] > edges_s[:, 0]].tolist()),
         warnings=tuple(warnings),
     )
@@ -69,14 +76,14 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
     values, warnings = dict(rows.values), list[Notice]()
     if file.layout == "demand_series":
         return values, warnings
-    for role in values:
+    for role in values.keys() & file.columns.keys():
         if per_s := period_s(file.name(role)) or role == "rps":
             values[role] = values[role] * rows.step_s / per_s
     if "rps" in values:
         values["requests"] = values.pop("rps")
     requests = values["requests"]
-    for role in TOKEN_COLUMNS:
-        if role not in values:
+    for role in (*TOKEN_COLUMNS, "cached_tokens"):
+        if role not in values or role not in file.columns:
             continue
         tokens = values.pop(role)
         if np.isnan(tokens).all():
@@ -84,7 +91,7 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
             continue
         if is_mean(file.name(role)):
             tokens = tokens * requests
-        values[role] = np.where((requests == 0) & np.isnan(tokens), 0.0, tokens)
+        values[role] = tokens
     idle = sum(((requests == 0) & (values[n] > 0) for n in TOKEN_COLUMNS if n in values), start=0)
     if count := int(np.count_nonzero(idle)):
         message = f"tokens but no requests in {plural(count, 'interval')}; the tokens count as load"

@@ -1,15 +1,20 @@
 """A pool's traffic, read in two stages because the bucket depends on every pool's step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from gpuplan.core.errors import InputError, located
+from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.load import DEFAULT_BUCKET_S, Grid
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Layout, Traffic
-from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure
+from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure, listed, percent
 from gpuplan.readers.database import connect
 from gpuplan.readers.files import Source
+from gpuplan.readers.private import is_private
+from gpuplan.readers.traffic.clock_changes import with_repeated_hours
+from gpuplan.readers.traffic.columns import column_index
+from gpuplan.readers.traffic.extras import outcome_doubts, with_cache_hits
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile, open_files
 from gpuplan.readers.traffic.intervals import Intervals, read_intervals
 from gpuplan.readers.traffic.log import read_log
@@ -18,9 +23,11 @@ from gpuplan.readers.traffic.partial import gap_warnings
 from gpuplan.readers.traffic.requests import RequestLog
 from gpuplan.readers.traffic.sanity import check_lengths
 from gpuplan.readers.traffic.scanner import Scanner
+from gpuplan.readers.traffic.selection import NothingKeptError, mixture_doubts
 from gpuplan.readers.traffic.series import read_series
 from gpuplan.readers.traffic.shapes import SHAPES, describe
 
+MAX_PARTS = 100
 _SHAPE_HINT = f"{option('shape', 'office_hours')}; the shapes are {', '.join(SHAPES)}"
 
 
@@ -39,11 +46,14 @@ class TrafficSource:
         if not sources:
             if options.shape is None:
                 raise InputError(f"described traffic needs a shape; set {_SHAPE_HINT}")
+            if options.where or options.exclude or options.split_by:
+                raise InputError("described traffic has no rows to choose from or to split")
             return cls(options)
         files, intervals = open_files(sources, options), None
-        if files[0].layout != "request_log":
-            with connect(options.time_zone or "UTC") as database:
-                intervals = read_intervals(Scanner(*database), files, options, bucket_s)
+        with scanning(files, options) as scanner:
+            files = [with_repeated_hours(scanner, file, options.time_zone) for file in files]
+            if files[0].layout != "request_log":
+                intervals = read_intervals(scanner, files, options, bucket_s)
         source = cls(options, files, intervals)
         source._check_options()
         return source
@@ -78,19 +88,22 @@ class TrafficSource:
         """
         options = self.options
         if not self.files:
-            return describe(options, grid or Grid.covering(0, WEEK_S - 1e-3, bucket_s, False))
+            traffic = describe(options, grid or Grid.covering(0, WEEK_S - 1e-3, bucket_s, False))
+            return with_cache_hits(traffic, options.cache_hit_rate)
         file = self.files[0]
         warnings = [notice for each in self.files for notice in each.table.notices()]
         if self.intervals is None:
-            with connect(options.time_zone or "UTC") as database:
-                scanner = Scanner(*database)
+            with scanning(self.files, options) as scanner:
                 scanner = scanner if log is None else log.fill(scanner, self.files)
                 traffic = read_log(scanner, self.files, bucket_s, options)
-            warnings += file.clock.warnings
         else:
             with located(str(file.table.source)):
                 traffic = read_series(file, self.intervals, bucket_s, options)
-        warnings += check_lengths(file, traffic.load)
+        for each in self.files:
+            warnings += [w for w in each.clock.warnings if not self.intervals or each.clock.local]
+            warnings += mixture_doubts(each.table, options)
+        warnings = [*dict.fromkeys(warnings), *check_lengths(file, traffic.load)]
+        warnings += outcome_doubts(traffic.totals)
         if self.hidden_peaks:
             warnings.append(Notice("coarse_series", self.hidden_peaks))
         assumptions = [*dict.fromkeys(each.reading() for each in self.files), *traffic.assumptions]
@@ -99,15 +112,38 @@ class TrafficSource:
                 assumptions.append(
                     Notice("stated_lengths", f"{role} is {figure(tokens)}, as stated.")
                 )
-        if self.layout != "demand_series":
-            message = "Every prompt token counts as work: a prefix-cache hit rate of 0% is assumed."
-            assumptions.append(Notice("cache_hit_rate", message))
-        return replace(
+        if filters := _filters(options):
+            message = f"{percent(traffic.kept_share)} of the rows are kept: those with {filters}."
+            assumptions.append(Notice("rows_kept", message))
+        traffic = replace(
             traffic,
             load=traffic.load.with_lengths(options.prompt_tokens, options.output_tokens),
             assumptions=tuple(assumptions),
             warnings=(*warnings, *traffic.warnings, *gap_warnings(traffic)),
         )
+        in_gpus = self.layout == "demand_series"
+        return traffic if in_gpus else with_cache_hits(traffic, options.cache_hit_rate)
+
+    def parts(self, bucket_s: float | None) -> dict[str, "TrafficSource"]:
+        """The traffic of each value in the column that it is split by."""
+        column = str(self.options.split_by)
+        with scanning(self.files, self.options) as scanner:
+            labels = sorted({n for file in self.files for n in scanner.labels(file).values()})
+        spellings = {label.lower(): label for label in reversed(labels)}
+        if len(spellings) > MAX_PARTS:
+            raise InputError(
+                f"{self.files[0].table.source}: {column} has over {MAX_PARTS} values; split by "
+                "another column, or keep fewer with --where"
+            )
+        sources = [file.table.source for file in self.files]
+        return {
+            label or "unlabelled": TrafficSource.open(
+                sources,
+                replace(self.options, split_by=None, where={**self.options.where, column: [label]}),
+                bucket_s,
+            )
+            for label in sorted(spellings.values())
+        }
 
     def _check_options(self) -> None:
         """An option that would do nothing is more likely a misunderstanding than a habit."""
@@ -121,6 +157,9 @@ class TrafficSource:
             "shape is for a traffic series coarser than an hour": options.shape and not coarse,
             "step is for a series": is_log and options.step_s,
             "sum_repeats is for a series": is_log and options.sum_repeats,
+            "cache_hit_rate is for traffic that lacks cached tokens": "cached_tokens"
+            in file.columns
+            and options.cache_hit_rate is not None,
             "gap_after is for a request log": not is_log and options.gap_after_s,
         }
         for role in TOKEN_COLUMNS:
@@ -130,6 +169,27 @@ class TrafficSource:
             unused[f"{role} is for traffic that lacks it"] = has_values and getattr(options, role)
         if problems := [f"{file.table.source}: {why}; remove it" for why in unused if unused[why]]:
             raise InputError(*problems)
+
+
+@contextmanager
+def scanning(files: Sequence[TrafficFile], options: TrafficOptions) -> Iterator[Scanner]:
+    with connect(options.time_zone or "UTC") as database:
+        try:
+            yield Scanner(*database)
+        except NothingKeptError:
+            table, hint = files[0].table, "check the values"
+            if public := [name for name in options.where if not is_private(name)]:
+                seen = {row[column_index(table, public[0])] for row in table.sample}
+                hint = f"its first rows have {listed([shown(value) for value in sorted(seen)], 8)}"
+            raise InputError(f"{table.source}: no row has {_filters(options)}; {hint}") from None
+
+
+def _filters(options: TrafficOptions) -> str:
+    return " and ".join(
+        f"{name} {verb}{'as given' if is_private(name) else ' or '.join(map(shown, values))}"
+        for verb, wanted in (("", options.where), ("not ", options.exclude))
+        for name, values in wanted.items()
+    )
 
 
 def default_bucket_s(sources: Sequence[TrafficSource]) -> float:

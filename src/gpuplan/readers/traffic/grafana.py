@@ -1,0 +1,252 @@
+"""A dashboard's export, whose columns are legends and whose cells may carry units."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import pairwise
+
+from gpuplan.core.errors import InputError, located, shown
+from gpuplan.core.results import Notice
+from gpuplan.core.units import listed, parse_duration_s
+from gpuplan.readers.numbers import plain
+from gpuplan.readers.table import Row, Table
+from gpuplan.readers.traffic.columns import column_index, is_mean, period_s, role_of
+from gpuplan.readers.traffic.options import RATE_ROLES, TrafficOptions, option
+
+_FORMATTED = re.compile(
+    r"([\d.,]*\d)\s*(K|k|Mil|M|Bil|B|G)?\s*"
+    r"(?:([a-z]+)/(s|sec|m|min)|(req|r|c|o|q|t)p(s|m)|(ops))?"
+)
+_SCALES = {None: 1.0, "K": 1e3, "k": 1e3, "M": 1e6, "Mil": 1e6, "B": 1e9, "Bil": 1e9, "G": 1e9}
+_METRICS = {
+    "requests": r"request_success|num_requests_total|tgi_request_(count|success)|requests_total",
+    "prompt_tokens": r"prompt_tokens_(total|sum)|input_length_sum",
+    "output_tokens": r"generat(ion|ed)_tokens_(total|sum)",
+}
+_COUNTER = 0.0  # in place of a period: the column is a running total
+
+
+@dataclass(frozen=True)
+class _Column:
+    index: int
+    role: str
+    per_s: float | None  # what a rate is per; None for an interval's own total
+    certain: bool  # that it is one part of its role's total, should there be others
+
+
+def grafana_export(table: Table, options: TrafficOptions) -> Table | None:
+    """None for a table that needs no interpreting."""
+    names = [name.strip().lower() for name in table.header]
+    if names == ["series", "time", "value"]:  # Grafana 5
+        return _interpreted(_widened(table), options, forced=True)
+    if len(names) < 2 or (role_of(names[0]) or [None])[0] != "timestamp":
+        return None
+    if options.columns.get("timestamp", names[0]).strip().lower() != names[0]:
+        return None
+    return _interpreted(table, options, forced=False)
+
+
+def _widened(table: Table) -> Table:
+    by_time: dict[str, tuple[int, dict[str, str]]] = {}
+    for line, (series, time, value) in table.rows():
+        if series in (cells := by_time.setdefault(time, (line, {}))[1]):
+            raise InputError(f"{table.where(line)}: this series has this time already; remove one")
+        cells[series] = value
+    legends = list({legend: 0 for _, cells in by_time.values() for legend in cells})
+    if len(legends) > 1000:
+        raise InputError(f"{table.source}: over 1,000 series; export their sum")
+    rows = [(n, [t, *(cells.get(s, "") for s in legends)]) for t, (n, cells) in by_time.items()]
+    return replace(table, header=("Time", *legends), delimiter=",", made=lambda: iter(rows))
+
+
+def _interpreted(table: Table, options: TrafficOptions, forced: bool) -> Table | None:
+    indexes = range(1, len(table.header))
+    stated = _stated(table, options)
+    columns = [c for i in indexes if (c := _column(table, i, stated.get(i))) is not None]
+    formatted = any(_has_unit(row[c.index]) for c in columns for row in table.sample)
+    patterns = any("*" in name for name in options.columns.values())
+    queries = any(c.index not in stated and not role_of(table.header[c.index]) for c in columns)
+    if not (forced or formatted or patterns or queries or options.columns.keys() & {*RATE_ROLES}):
+        _check_raw(table, columns, stated)
+        return None
+    by_role: dict[str, list[_Column]] = {}
+    for column in columns:
+        if column.index in stated or all(
+            c.role != column.role for c in columns if c.index in stated
+        ):
+            by_role.setdefault(column.role, []).append(column)
+    if "requests" not in by_role:
+        raise _unclear(table, indexes)
+    for role, parts in by_role.items():
+        if parts[1:] and not all(part.certain and part.per_s == parts[0].per_s for part in parts):
+            rate = "rps" if role == "requests" else f"{role}_per_second"
+            raise InputError(
+                f"{table.source}: {_legends(table, [c.index for c in parts])} could each be "
+                f"{role}; name one with --column {rate}=NAME, or add up those that match with "
+                f"--column '{rate}=*'"
+            )
+        name = table.header[parts[0].index]
+        if parts[0].per_s is None and by_role["requests"][0].per_s and not is_mean(name):
+            raise InputError(
+                f"{table.source}: requests are a rate, but {shown(name)} has no unit; if it is a "
+                f"rate too, say --column {role}_per_second=NAME, or end its name in _per_request"
+            )
+    header = [_heading(table, role, parts[0]) for role, parts in by_role.items()]
+    return replace(
+        table,
+        header=(table.header[0], *header),
+        delimiter=",",
+        made=lambda: _rows(table, list(by_role.values())),
+        remarks=(*table.remarks, *_remarks(table, by_role, formatted, options)),
+        matched=True,
+    )
+
+
+def _stated(table: Table, options: TrafficOptions) -> dict[int, str]:
+    stated: dict[int, str] = {}
+    for role, pattern in options.columns.items():
+        if role == "timestamp":
+            continue
+        wanted = pattern.strip().casefold().replace("[", "[[]")
+        found = [i for i, n in enumerate(table.header) if i and fnmatchcase(n.casefold(), wanted)]
+        stated |= dict.fromkeys(found or [column_index(table, pattern)], role)
+    return stated
+
+
+def _column(table: Table, index: int, stated: str | None) -> _Column | None:
+    name = table.header[index]
+    units = (_FORMATTED.fullmatch(row[index]) for row in table.sample)
+    unit = next((match for match in units if match and any(match.groups()[2:])), None)
+    per_s = None if unit is None else 60.0 if (unit[4] or unit[6] or "s")[0] == "m" else 1.0
+    if stated is not None:
+        role = "requests" if stated == "rps" else stated.removesuffix("_per_second")
+        return _Column(index, role, per_s or (1.0 if role != stated else period_s(name)), True)
+    metrics = [role for role, pattern in _METRICS.items() if re.search(pattern, name)]
+    if len(metrics) == 1 and re.search(r"[:({]|^(vllm|sglang|tgi)_", name):
+        outside_labels = re.sub(r"\{.*?\}", "", name)
+        window = re.search(r"increase\(.*\[(\d+[smhd])\]", outside_labels)
+        if per_s is None and re.search(r"[*/+-]|^avg|^max|^min", outside_labels):
+            return None  # the query's arithmetic is unknown
+        if window is not None:
+            with located(f"{table.source}: {shown(name)}"):
+                per_s = parse_duration_s(window[1])
+        elif per_s is None and re.search(r"\bi?rate\(", name):
+            per_s = 1.0
+        elif per_s is None and "(" not in outside_labels and _rises(table, index):
+            per_s = _COUNTER
+        return (
+            None if per_s is None else _Column(index, metrics[0], per_s, "(" not in outside_labels)
+        )
+    role = (role_of(name) or [""])[0]
+    if role in ("rps", "requests", "prompt_tokens", "output_tokens", "cached_tokens"):
+        per_s = per_s or period_s(name) or (1.0 if role == "rps" else None)
+        return _Column(index, role.replace("rps", "requests"), per_s, False)
+    counted = unit and (unit[3] or unit[5] or "")
+    is_requests = counted in ("req", "reqs", "requests", "r", "q") and "token" not in name.lower()
+    if is_requests or (unit and len(table.header) == 2 and "tok" not in f"{name}{counted}".lower()):
+        return _Column(index, "requests", per_s, False)
+    return None
+
+
+def _rises(table: Table, index: int) -> bool:
+    """A legend keeps a counter's name whether or not the panel took its rate."""
+    values = [_number(row[index]) for row in table.sample if _FORMATTED.fullmatch(row[index])]
+    changes = [b > a for a, b in pairwise(values) if a != b and a and b]
+    return len(changes) > 2 and sum(changes) >= 0.8 * len(changes)
+
+
+def _check_raw(table: Table, columns: Sequence[_Column], stated: dict[int, str]) -> None:
+    """Grafana's raw export has times in milliseconds, and nothing to tell a rate from a count."""
+    if table.header[0] != "Time" or stated or not re.fullmatch(r"\d{13}", _first_time(table)):
+        return
+    for column in columns:
+        fractions = any(re.search(r"\.\d*[1-9]", row[column.index]) for row in table.sample)
+        if column.role == "requests" and column.per_s is None and fractions:
+            raise _unclear(table, [column.index])
+    if not columns and not any(map(role_of, table.header[1:])):
+        raise _unclear(table, range(1, len(table.header)))
+
+
+def _unclear(table: Table, indexes: Sequence[int]) -> InputError:
+    return InputError(
+        f"{table.source}: nothing says whether {_legends(table, indexes)} is requests a second or "
+        "in each interval; say --column rps=NAME or --column requests=NAME (in a plan, "
+        "columns: {rps: NAME}), where a * in NAME adds up the columns that match"
+    )
+
+
+def _first_time(table: Table) -> str:
+    return table.sample[0][0] if table.sample else ""
+
+
+def _legends(table: Table, indexes: Sequence[int]) -> str:
+    return listed([shown(table.header[index]) for index in indexes])
+
+
+def _has_unit(cell: str) -> bool:
+    return bool((match := _FORMATTED.fullmatch(cell)) and any(match.groups()[1:]))
+
+
+def _heading(table: Table, role: str, column: _Column) -> str:
+    if column.per_s:
+        return f"{role}_per_second"
+    return f"{role}_per_request" if is_mean(table.header[column.index]) else role
+
+
+def _number(cell: str) -> float | None:
+    match = _FORMATTED.fullmatch(cell)
+    digits = match[1] if match else cell
+    grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", digits)
+    try:
+        text = plain(digits, "," if "," in digits and not grouped else ".")
+        return float(text) * _SCALES[match and match[2]] if text else None
+    except ValueError:
+        return float("nan")
+
+
+def _rows(table: Table, roles: Sequence[Sequence[_Column]]) -> Iterator[Row]:
+    """A pod's column is empty while it does not exist, so only a wholly empty row is a gap."""
+    rows = [(line, cells[0], _values(table, line, cells, roles)) for line, cells in table.rows()]
+    counters = any(parts[0].per_s == _COUNTER for parts in roles)
+    for number, (line, time, values) in enumerate(rows[:-1] if counters else rows):
+        cells = [time]
+        for parts in roles:
+            known = [(c, value) for c in parts if (value := values[c.index]) is not None]
+            if parts[0].per_s == _COUNTER:
+                pairs = [(value, rows[number + 1][2][c.index]) for c, value in known]
+                amounts = [b - a if b >= a else b for a, b in pairs if b is not None]
+            else:
+                amounts = [value / (c.per_s or 1) for c, value in known]
+            cells.append(repr(sum(amounts)) if amounts else "")
+        yield line, cells
+
+
+def _values(
+    table: Table, line: int, cells: Sequence[str], roles: Sequence[Sequence[_Column]]
+) -> dict[int, float | None]:
+    values = {c.index: _number(cells[c.index]) for parts in roles for c in parts}
+    for index, value in values.items():
+        if value is not None and not value >= 0:
+            raise InputError(
+                f"{table.where(line)}: {shown(table.header[index])} is {shown(cells[index])}; "
+                "write a number from zero up, or export it with formatting turned off"
+            )
+    return values
+
+
+def _remarks(
+    table: Table, by_role: dict[str, list[_Column]], formatted: bool, options: TrafficOptions
+) -> Iterator[Notice]:
+    taken = [
+        f"{role} from {_legends(table, [c.index for c in parts])}"
+        for role, parts in by_role.items()
+    ]
+    used = {column.index for parts in by_role.values() for column in parts}
+    if unused := [index for index in range(1, len(table.header)) if index not in used]:
+        yield Notice("columns_unused", f"read {listed(taken)}, and not {_legends(table, unused)}")
+    if formatted:
+        message = "formatted values are rounded"
+        if not options.time_zone and re.fullmatch(r"[\d/.-]+ [\d:.]+", _first_time(table)):
+            message += f", and times are the browser's; set {option('time_zone', 'ZONE')}"
+        yield Notice("formatted_export", message)

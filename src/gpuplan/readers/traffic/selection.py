@@ -1,0 +1,108 @@
+"""What a file's text columns say of each row: whether it is wanted, whose it is, how it ended."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuplan.core.errors import InputError
+from gpuplan.core.results import Notice
+from gpuplan.core.units import listed
+from gpuplan.readers.database import literal
+from gpuplan.readers.private import is_private
+from gpuplan.readers.table import Table, words
+from gpuplan.readers.traffic.columns import column_index
+from gpuplan.readers.traffic.options import TrafficOptions, option
+
+MODELS = ("model", "modelname", "modelgroup")
+REPLICAS = ("replica", "pod", "podname", "instance")
+_PARTS = (*MODELS, *REPLICAS, "tenant")
+_STATUSES = ("status", "statuscode", "httpstatus", "finishreason", "finishedreason", "outcome")
+_CANCELLED = r"499(\.0)?|abort(ed)?|cancell?ed|(client.)?(disconnected|closed)"
+_FAILED = r"[45]\d\d(\.0)?|fail(ed|ure)?|error(ed)?|time(d.)?out|rejected"
+
+
+class NothingKeptError(Exception):
+    """The filters leave no row."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    texts: tuple[int, ...]  # the columns that it reads, which SQL knows as text0, text7 and so on
+    sql: Mapping[str, str]  # `kept` and `part`; where they apply, `label`, `failed`, `cancelled`
+
+
+def named(table: Table, names: Sequence[str]) -> list[int]:
+    return [index for index, name in enumerate(table.header) if "".join(words(name)) in names]
+
+
+def select(table: Table, options: TrafficOptions, is_log: bool, label: int | None) -> Selection:
+    texts: list[int] = []
+
+    def text(index: int) -> str:
+        texts.append(index)
+        return f"trim(coalesce(text{index}::VARCHAR, ''))"
+
+    tests = [
+        f"lower({text(column_index(table, name))}) {verb} "
+        f"({', '.join(f'lower({literal(value.strip())})' for value in values)})"
+        for verb, wanted in (("IN", options.where), ("NOT IN", options.exclude))
+        for name, values in wanted.items()
+    ]
+    parts = [] if is_log else [text(index) for index in named(table, _PARTS)]
+    sql = {
+        "kept": " AND ".join(tests) or "true",
+        "part": f"hash({', '.join(parts)}) >> 12" if parts else "0",  # a double holds it exactly
+    }
+    if label is not None:
+        sql["label"] = text(label)
+    if is_log and (statuses := [f"lower({text(index)})" for index in named(table, _STATUSES)]):
+        cancelled, failed = (
+            " OR ".join(f"regexp_full_match({status}, {literal(pattern)})" for status in statuses)
+            for pattern in (_CANCELLED, _FAILED)
+        )
+        sql |= {"cancelled": f"({cancelled})", "failed": f"({failed}) AND NOT ({cancelled})"}
+    return Selection(tuple(dict.fromkeys(texts)), sql)
+
+
+def label_column(table: Table, options: TrafficOptions) -> int | None:
+    if options.split_by is None:
+        return None
+    index = column_index(table, options.split_by)
+    if is_private(name := table.header[index]):
+        raise InputError(
+            f"{table.source}: {name} may identify people, so its values cannot name pools; choose "
+            f"rows with {filtering('where', name, 'VALUE')}"
+        )
+    return index
+
+
+def filtering(verb: str, column: str, value: str) -> str:
+    return f"--{verb} {column}={value} (in a plan, {verb}: {{{column}: {value}}})"
+
+
+def mixture_doubts(table: Table, options: TrafficOptions) -> Iterator[Notice]:
+    """From the first rows: signs that the file is not all one model's work on a GPU."""
+    settled = {
+        "".join(words(n)) for n in (*options.where, *options.exclude, options.split_by or "")
+    }
+
+    def seen(names: Sequence[str]) -> tuple[str, list[str]]:
+        for index in named(table, names) if settled.isdisjoint(names) else ():
+            if values := sorted({row[index][:60] for row in table.sample} - {""}):
+                return table.header[index], values
+        return "", []
+
+    column, models = seen(MODELS)
+    if len(models) > 1:
+        yield Notice(
+            "several_models",
+            f"{listed(models)} are added together; if they are served apart, set "
+            f"{option('split_by', column)}",
+        )
+    column, calls = seen(["calltype"])
+    if others := [call for call in calls if any(w in call for w in ("embed", "rerank", "image"))]:
+        fix = filtering("exclude", column, others[0])
+        yield Notice("other_calls", f"{listed(others)} calls count as generation; see {fix}")
+    column, hits = seen(["cachehit"])
+    if "true" in map(str.lower, hits):
+        message = "answers from the gateway's cache count as load, though no GPU served them; see "
+        yield Notice("gateway_cache_hits", message + filtering("exclude", column, "true"))
