@@ -52,6 +52,15 @@ def doubts(mixes: Sequence[Mix]) -> list[Notice]:
 
 
 def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
+    deciding = (mix.best or mix.steps[0]).step
+    if mix.slo.tpot_s is not None and (bound_s := deciding.bound_s("tpot", mix.slo.percentile)):
+        mean_s = deciding.statistic_s("tpot", "mean")
+        mean = f", where the mean is {duration(mean_s)}" if mean_s else ""
+        yield (
+            "tpot_bounded",
+            f"p{mix.slo.percentile:g} TPOT was not measured, so an upper bound is judged: "
+            f"{duration(bound_s)} at {load_label(deciding)}{mean}; goodput may be higher",
+        )
     for judged in mix.steps:
         step = judged.step
         for (metric, statistic), value_s in step.recorded_s.items():
@@ -62,7 +71,7 @@ def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
                     f"a {name} {METRIC_LABELS[metric]} of {value_s * 1000:.3g} ms is impossible "
                     "and counts as not measured",
                 )
-        if (implied_s := _implied_tpot_s(step)) and (tpot_s := step.statistic_s("tpot", "mean")):  # noqa: SIM102
+        if (implied_s := step.implied_tpot_s) and (tpot_s := step.statistic_s("tpot", "mean")):  # noqa: SIM102
             if implied_s > 1.5 * tpot_s:
                 yield (
                     "latencies_disagree",
@@ -126,13 +135,6 @@ def of_method(mix: Mix) -> Iterator[tuple[str, str]]:
         yield "closed_loop", "a closed loop never builds a queue, which flatters goodput"
     if evidence := _warm_cache_evidence(steps, best):
         yield "warm_prefix_cache", f"{evidence}, so the prefix cache may have been warm"
-
-
-def _implied_tpot_s(step: Step) -> float | None:
-    e2e_s, ttft_s = step.statistic_s("e2e", "mean"), step.statistic_s("ttft", "mean")
-    if e2e_s is None or ttft_s is None or (step.output_tokens or 0) < 2:
-        return None
-    return (e2e_s - ttft_s) / ((step.output_tokens or 0) - 1)
 
 
 def _unit_doubt(step: Step) -> str | None:

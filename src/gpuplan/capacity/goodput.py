@@ -26,6 +26,8 @@ class StepResult:
     tpot_s: float | None
     itl_s: float | None
     e2e_s: float | None
+    tpot_mean_s: float | None
+    tpot_at_most_s: float | None  # what was judged in place of a `tpot_s` that is unknown
     passed: bool
     reasons: tuple[str, ...]
 
@@ -109,6 +111,8 @@ def _step_result(judged: Judged, slo: Slo) -> StepResult:
         tpot_s=tpot_s,
         itl_s=itl_s,
         e2e_s=e2e_s,
+        tpot_mean_s=step.statistic_s("tpot", "mean"),
+        tpot_at_most_s=step.bound_s("tpot", slo.percentile),
         passed=judged.passed,
         reasons=judged.reasons,
     )

@@ -1,51 +1,99 @@
 """Whether one load step meets the objective."""
 
 import math
+from collections.abc import Iterator
 from statistics import median
+from typing import NamedTuple
 
-from gpuplan.core.loadtest import METRIC_LABELS, Slo, Step
+from gpuplan.core.loadtest import METRIC_LABELS, Metric, Slo, Step
 from gpuplan.core.units import duration, figure, percent, plural
 
 _SLACK = 0.02  # of the run: a backlog smaller than this is not a growing queue
 _DRAIN_REQUESTS = 1.5  # requests in flight at the end need about this many decode times
 _BLIND_SHORTFALL = 0.10  # allowed where the file does not give enough to work out the drain
 _TREND_REQUESTS = 100
+_TIMER_JITTER_S = 0.01  # every load generator sends a little late
+_LAG_S = 1.0  # a shorter delay in sending is no backlog, however short the run
+_ABOVE_THE_MEAN = 90  # from this percentile up, latencies are taken to lie above their mean
 
 
 def failures(step: Step, slo: Slo) -> list[str]:
     """Why the step fails. Empty if it passes."""
-    reasons = []
-    if step.throughput_rps <= 0:
-        reasons.append("no request completed")
-    if step.arrival == "burst":
-        reasons.append("everything was sent at once, which is not a rate that can be sustained")
-    elif overloaded(step):
-        reasons.append(
-            f"the queue grew: {figure(step.throughput_rps)} of {figure(step.offered_rps or 0)} "
-            "req/s completed"
-        )
-    if step.error_rate is not None and step.error_rate > slo.error_rate * (1 + 1e-9):
-        count = plural(step.failed, "request") if step.failed else "requests"
-        reasons.append(f"{count} failed: {step.error_rate:.2%} is over {percent(slo.error_rate)}")
-    for metric, target_s in slo.targets_s.items():
-        label, measured = METRIC_LABELS[metric], step.at_least(metric, slo.percentile)
-        if measured is None:
-            reasons.append(f"p{slo.percentile:g} {label} was not measured")
-        elif measured[1] > target_s * (1 + 1e-9):
-            reasons.append(
-                f"p{measured[0]:g} {label} {duration(measured[1])} is over {duration(target_s)}"
-            )
-    return reasons
+    return [miss.reason for miss in _misses(step, slo)]
 
 
 def unmeasured(step: Step, slo: Slo) -> bool:
-    return any(step.at_least(metric, slo.percentile) is None for metric in slo.targets_s)
+    """Whether the file lacks something that is needed to judge the step."""
+    return any(not miss.shown for miss in _misses(step, slo))
+
+
+def shows_a_limit(step: Step, slo: Slo) -> bool:
+    """Whether the step was seen to fail, and does not just lack a measurement."""
+    return any(miss.shown for miss in _misses(step, slo))
+
+
+class _Miss(NamedTuple):
+    reason: str
+    shown: bool = True  # false where the step may have been good enough
+
+
+def _misses(step: Step, slo: Slo) -> Iterator[_Miss]:
+    if step.throughput_rps <= 0:
+        yield _Miss("no request completed")
+    if not step.load_known:
+        yield _Miss("the load was not recorded, so the queue cannot be judged", shown=False)
+    elif step.arrival == "burst":
+        yield _Miss("everything was sent at once, which is not a rate that can be sustained")
+    elif _sending_lagged(step):
+        late = duration(step.send_delay_s or 0)
+        yield _Miss(f"the queue grew in the load generator, which sent requests {late} late")
+    elif overloaded(step):
+        yield _Miss(
+            f"the queue grew: {figure(step.throughput_rps)} of {figure(step.offered_rps or 0)} "
+            "req/s completed"
+        )
+    if step.error_rate is not None and _over(step.error_rate, slo.error_rate):
+        count = plural(step.failed, "request") if step.failed else "requests"
+        yield _Miss(f"{count} failed: {step.error_rate:.2%} is over {percent(slo.error_rate)}")
+    for metric, target_s in slo.targets_s.items():
+        if miss := _latency_miss(step, metric, slo.percentile, target_s):
+            yield miss
+
+
+def _latency_miss(step: Step, metric: Metric, percentile: float, target_s: float) -> _Miss | None:
+    label, target = METRIC_LABELS[metric], duration(target_s)
+    if measured := step.at_least(metric, percentile):
+        found = f"p{measured[0]:g} {label} {duration(measured[1])}"
+        late_s = (step.send_delay_s or 0) if metric in ("ttft", "e2e") else 0
+        if _over(measured[1], target_s):
+            return _Miss(f"{found} is over {target}")
+        if late_s > _TIMER_JITTER_S and _over(measured[1] + late_s, target_s):
+            return _Miss(f"{found} and a wait of {duration(late_s)} to be sent are over {target}")
+        return None
+    bound_s, mean_s = step.bound_s(metric, percentile), step.statistic_s(metric, "mean")
+    if bound_s is None:
+        return _Miss(f"p{percentile:g} {label} was not measured", shown=False)
+    if not _over(bound_s, target_s):
+        return None
+    if mean_s and _over(mean_s, target_s) and percentile >= _ABOVE_THE_MEAN:
+        return _Miss(f"mean {label} {duration(mean_s)} is over {target}")
+    mean = f" (the mean is {duration(mean_s)})" if mean_s else ""
+    return _Miss(
+        f"p{percentile:g} {label} is only known to be at most {duration(bound_s)}{mean}",
+        shown=False,
+    )
+
+
+def _over(value: float, limit: float) -> bool:
+    return value > limit * (1 + 1e-9)
 
 
 def overloaded(step: Step) -> bool:
     """Whether the queue of an open-loop step was growing."""
     if not step.open_rps:
         return False
+    if _sending_lagged(step):
+        return True
     # A request that failed has left the queue all the same.
     error_rate = step.error_rate or 0.0
     handled_rps = step.throughput_rps / (1 - error_rate) if error_rate < 1 else step.open_rps
@@ -67,6 +115,12 @@ def queue_is_guessed(step: Step) -> bool:
     """Whether `overloaded` had only the ratio of throughput to offered rate to go by."""
     known = step.duration_s is not None and _decode_s(step) is not None
     return bool(step.open_rps) and not known and len(step.ttfts_s) < _TREND_REQUESTS
+
+
+def _sending_lagged(step: Step) -> bool:
+    """A client that runs out of connections keeps the queue itself, out of sight of TTFT."""
+    allowed_s = max(_SLACK * (step.duration_s or 0), _LAG_S)
+    return bool(step.open_rps) and (step.send_delay_s or 0) > allowed_s
 
 
 def _decode_s(step: Step) -> float | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuplan.capacity.judge import failures, overloaded, unmeasured
+from gpuplan.capacity.judge import failures, overloaded, shows_a_limit, unmeasured
 from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, mean_lengths
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.units import figure
@@ -63,7 +63,7 @@ class Mix:
         above = self.steps[[judged is best for judged in self.steps].index(True) + 1 :]
         for judged in above:
             step = judged.step
-            if judged.passed or (unmeasured(step, self.slo) and not overloaded(step)):
+            if not (step.load_known and shows_a_limit(step, self.slo)):
                 continue
             # A swamped step shows only that goodput is below its rate and below the ceiling.
             reached_rps = step.open_rps if overloaded(step) else step.throughput_rps
@@ -74,7 +74,8 @@ class Mix:
     def nearest_miss(self) -> str:
         """The lightest of the steps that failed for the fewest reasons."""
         nearest = min(self.steps, key=lambda judged: len(judged.reasons))
-        fix = "; record it, or drop that target" if unmeasured(nearest.step, self.slo) else ""
+        lacking = nearest.step.load_known and unmeasured(nearest.step, self.slo)
+        fix = "; record it, or drop that target" if lacking else ""
         return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)}{fix})"
 
 
@@ -99,6 +100,8 @@ def mix_label(prompt_tokens: float | None, output_tokens: float | None) -> str:
 
 
 def load_label(step: Step) -> str:
+    if not step.load_known:
+        return "an unrecorded load"
     if step.concurrency is not None:
         rate = (
             f"{figure(step.offered_rps or 0)} req/s, "

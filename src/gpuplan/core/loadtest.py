@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuplan.core.results import Notice
 from gpuplan.core.units import duration, percent
 
 Metric = Literal["ttft", "tpot", "itl", "e2e"]
@@ -57,6 +58,14 @@ class Step:
     setup: Mapping[str, str] = field(default_factory=dict)  # what the file says was tested
     sweep: str | None = None  # shared by steps known to have one token mix
     prompt_set: str | None = None  # shared by steps that seem to have sent the same prompts
+    # Percentiles of TPOT that were not measured, each with a value that it cannot exceed.
+    tpot_bounds_s: tuple[tuple[float, float], ...] = ()
+    send_delay_s: float | None = None  # p99 of how late requests were sent; TTFT and E2E omit it
+    notices: tuple[Notice, ...] = ()  # what its reader has to warn of
+
+    @property
+    def load_known(self) -> bool:
+        return bool(self.offered_rps) or self.concurrency is not None
 
     @property
     def arrival(self) -> Arrival:
@@ -95,3 +104,17 @@ class Step:
             if name == metric and statistic != "mean" and statistic >= percentile and value_s > 0
         ]
         return min(measured, default=None)
+
+    def bound_s(self, metric: Metric, percentile: float) -> float | None:
+        """What a percentile cannot exceed, where it was not measured."""
+        if metric != "tpot" or self.at_least(metric, percentile):
+            return None
+        return min((s for at, s in self.tpot_bounds_s if at >= percentile and s > 0), default=None)
+
+    @property
+    def implied_tpot_s(self) -> float | None:
+        """Mean TPOT, from the mean end-to-end latency, TTFT and output length."""
+        e2e_s, ttft_s = self.statistic_s("e2e", "mean"), self.statistic_s("ttft", "mean")
+        if e2e_s is None or ttft_s is None or e2e_s <= ttft_s or (self.output_tokens or 0) < 2:
+            return None
+        return (e2e_s - ttft_s) / ((self.output_tokens or 0) - 1)

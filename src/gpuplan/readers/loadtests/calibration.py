@@ -11,7 +11,9 @@ from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.loadtest import Step
 from gpuplan.core.results import SCHEMA_VERSION, fingerprint
+from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.files import Source
+from gpuplan.readers.loadtests.reader import File, Format
 from gpuplan.readers.records import json_records, json_start
 
 _DAMAGED = "this calibration is damaged; run `gpuplan calibrate` again"
@@ -30,7 +32,7 @@ def saved(step: Step) -> dict[str, Any]:
     }
 
 
-def read(record: Mapping[str, Any], file: str) -> list[Step] | None:
+def _read(record: Mapping[str, Any], file: File) -> list[Step] | None:
     if not _is_one(record):
         return None
     try:
@@ -41,9 +43,26 @@ def read(record: Mapping[str, Any], file: str) -> list[Step] | None:
         steps = TypeAdapter(list[Step]).validate_python(rows)
     except (ValueError, TypeError, KeyError):
         raise InputError(_DAMAGED) from None
-    if not all(0 <= step.throughput_rps < math.inf for step in steps):
+    if not all(map(_possible, steps)):
         raise InputError(_DAMAGED)
     return steps
+
+
+def _possible(step: Step) -> bool:
+    """Whether a reader could have given these values."""
+    rate_rps = None if step.offered_rps == math.inf else step.offered_rps
+    amounts = [step.throughput_rps, rate_rps, step.completed, step.failed, step.stated_error_rate]
+    sizes = [step.concurrency, step.duration_s, step.prompt_tokens, step.output_tokens]
+    sizes += filter(None, amounts)
+    times_s = [*step.recorded_s.values(), *step.ttfts_s, step.send_delay_s or 0]
+    times_s += [bound_s for _, bound_s in step.tpot_bounds_s]
+    texts = [*step.setup.values(), *(notice.code + notice.message for notice in step.notices)]
+    return (
+        all(text.isprintable() for text in texts)
+        and all(size is None or LARGEST_NUMBER**-2 <= size <= LARGEST_NUMBER**2 for size in sizes)
+        and all(abs(time_s) <= LARGEST_NUMBER**2 for time_s in times_s)
+        and all(0 <= spread <= 1 for spread in step.spreads or ())
+    )
 
 
 def saved_model(sources: Sequence[Source]) -> ReplicaModel | None:
@@ -64,3 +83,6 @@ def _is_one(record: Mapping[str, Any]) -> bool:
     if record.get("kind") == "calibration" and record.get("schema_version") != SCHEMA_VERSION:
         raise InputError(f"this gpuplan reads calibrations of version {SCHEMA_VERSION}; upgrade it")
     return record.get("kind") == "calibration"
+
+
+FORMAT = Format("`gpuplan calibrate`", read_record=_read)

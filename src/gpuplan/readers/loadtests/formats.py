@@ -1,39 +1,72 @@
 """Telling load-test formats apart by their content."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from gpuplan.capacity.mix import load_label
 from gpuplan.core.errors import InputError, Problems, located
 from gpuplan.core.loadtest import Step
-from gpuplan.core.results import Notice
-from gpuplan.core.units import listed
+from gpuplan.core.results import Notice, about
+from gpuplan.core.units import listed, plural
 from gpuplan.readers.files import Source, UnrecognisedError
-from gpuplan.readers.loadtests import calibration, guidellm, plain, vllm
+from gpuplan.readers.loadtests import (
+    aiperf,
+    calibration,
+    console,
+    genai_perf,
+    guidellm,
+    inference_perf,
+    llmperf,
+    plain,
+    sglang,
+    vllm,
+)
+from gpuplan.readers.loadtests.reader import ByProductError, File
+from gpuplan.readers.loadtests.repeats import each_run_once
 from gpuplan.readers.records import json_records, json_start
 from gpuplan.readers.table import open_table
 
-# Each takes one JSON object or named row, and returns None if it is not in its format.
-Format = Callable[[Mapping[str, Any], str], list[Step] | None]
-FORMATS: tuple[Format, ...] = (calibration.read, guidellm.read, vllm.read)
+# The first that knows a file reads it, so a format goes before one that it resembles.
+FORMATS = (
+    sglang.FORMAT,
+    vllm.FORMAT,
+    console.FORMAT,
+    guidellm.FORMAT,
+    aiperf.FORMAT,
+    genai_perf.FORMAT,
+    inference_perf.FORMAT,
+    llmperf.FORMAT,
+    calibration.FORMAT,
+)
+_ACCEPTED = (
+    f"give the results of {', '.join(dict.fromkeys(each.tool for each in FORMATS))}, or a table "
+    "with offered_rps or concurrency, throughput_rps and latencies"
+)
+_LOG_SUFFIXES = {".log", ".out", ".txt"}
 
 
 def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]]:
     problems, steps, warnings, skipped = Problems(), [], [], []
-    paths = {source.path for source in sources}
+    by_products: dict[Path, str] = {}
+    given = {source.path: source for source in sources}
     for source in sources:
-        # GuideLLM saves one run as both, and the JSON is the more dependable.
-        has_report = source.path.suffix == ".csv" and source.path.with_suffix(".json") in paths
         with problems.at():
-            if has_report and source.head_text.lstrip('"').startswith(("Run Info", "Type,Run Id")):
-                continue
             try:
-                found, notices = _read(source)
+                found, notices = _read(File(source, given))
+            except ByProductError as error:
+                by_products[source.path] = f"{source}: is no load step by itself; give {error}"
+                continue
             except UnrecognisedError:
                 if not source.from_folder:
-                    raise
+                    raise InputError(f"{source}: not a load test; {_ACCEPTED}") from None
                 skipped.append(source.path.name)
                 continue
+            except RecursionError:
+                raise InputError(f"{source}: nested too deeply; export it again") from None
             if not found:
                 raise InputError(
                     f"{source}: holds no load step; run the test again, or leave it out"
@@ -43,34 +76,67 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
     problems.raise_any()
     if not steps:
         raise InputError(
-            f"{os.path.commonpath([s.path.absolute().parent for s in sources])}: no load test "
-            f"among {listed(sorted(set(skipped)))}; give "
-            "`vllm bench serve` JSON, a GuideLLM report or a plain table"
+            next(iter(by_products.values()), None)
+            or f"{os.path.commonpath([s.path.absolute().parent for s in sources])}: no load test "
+            f"among {listed(sorted(set(skipped)))}; {_ACCEPTED}"
         )
+    # By-products with no result near them may be all that is left of a run.
+    folders = {Path(step.file).parent for step in steps}
+    skipped += [path.name for path in by_products if folders.isdisjoint(path.parents)]
     if skipped:
         warnings.append(Notice("files_skipped", f"not load tests, and skipped: {listed(skipped)}"))
-    return steps, warnings
+    steps = each_run_once(steps)
+    return steps, [*warnings, *_notices(steps)]
 
 
-def _read(source: Source) -> tuple[list[Step], list[Notice]]:
-    if json_start(source) and (steps := _tool_steps(source, json_records(source))) is not None:
+def _notices(steps: Sequence[Step]) -> Iterator[Notice]:
+    if unknown := [Path(step.file).name for step in steps if not step.load_known]:
+        yield Notice(
+            "load_unrecorded",
+            f"no rate or concurrency is recorded for {plural(len(unknown), 'step')} "
+            f"({listed(sorted(set(unknown)))}); such a step cannot pass, and a fit takes it as "
+            "sent all at once. Give the tool's whole output for a run at one rate or concurrency",
+        )
+    yield from dict.fromkeys(n for s in steps for n in about(load_label(s), s.notices))
+
+
+def _read(file: File) -> tuple[list[Step], list[Notice]]:
+    source = file.source
+    for each in FORMATS:
+        if each.by_products and re.search(each.by_products, source.path.name):
+            raise ByProductError(each.results)
+    for each in FORMATS:
+        if each.read_text and (steps := each.read_text(file)) is not None:
+            return steps, []
+    with _may_be_any_log(source):
+        is_json = json_start(source) and next(json_records(source), None)
+    if is_json and (steps := _tool_steps(file, json_records(source))) is not None:
         return steps, []
-    if (steps := guidellm.read_three_row_csv(source)) is not None:
-        return steps, []
-    table = open_table(source, plain.count_known)
+    with _may_be_any_log(source):
+        table = open_table(source, plain.count_known)
+    steps = None
     if "Successful Requests" in table.header:
         rows = ((line, dict(zip(table.header, cells, strict=True))) for line, cells in table.rows())
-        steps = _tool_steps(source, rows)
+        steps = _tool_steps(file, rows)
     return plain.read(table) if steps is None else steps, table.notices()
 
 
-def _tool_steps(
-    source: Source, records: Iterable[tuple[int, Mapping[str, Any]]]
-) -> list[Step] | None:
+@contextmanager
+def _may_be_any_log(source: Source) -> Iterator[None]:
+    """A server's log or an empty stream in a folder of results is no fault."""
+    try:
+        yield
+    except InputError:
+        if source.from_folder and source.path.suffix.lower() in _LOG_SUFFIXES:
+            raise UnrecognisedError from None
+        raise
+
+
+def _tool_steps(file: File, records: Iterable[tuple[int, Mapping[str, Any]]]) -> list[Step] | None:
     steps: list[Step] | None = None
     for line, record in records:
-        with located(f"{source}, line {line}"):
-            results = (read(record, str(source)) for read in FORMATS)
+        with located(f"{file}, line {line}"):
+            results = (each.read_record(record, file) for each in FORMATS if each.read_record)
             found = next((result for result in results if result is not None), None)
             if found is None and steps is None:
                 return None

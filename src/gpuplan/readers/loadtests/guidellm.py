@@ -9,15 +9,17 @@ from typing import Any
 
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.loadtest import Metric, Statistic, Step
-from gpuplan.readers.files import Source
 from gpuplan.readers.loadtests.fields import (
     amount,
     concurrency,
     inside,
+    label,
     latency_s,
     setup,
+    spreads,
     throughput_rps,
 )
+from gpuplan.readers.loadtests.reader import ByProductError, File, Format
 
 # Its "inter-token latency" is a request's average, so it is our TPOT. Its own "time per output
 # token" has changed meaning between versions and is not used.
@@ -37,20 +39,27 @@ _THREE_ROW_NAMES = {
     "time_to_first_token_ms": ("Time to First Token", "Successful ms"),
     "inter_token_latency_ms": ("Inter Token Latency", "Successful ms"),
 }
+_LENGTHS, _TAILS = ("prompt_token_count", "output_token_count"), ("successful", "percentiles")
 _STATUSES = ("Successful", "Errored", "Incomplete")
 _USE_JSON = "give the benchmarks.json report of the same run instead"
 
 
-def read(record: Mapping[str, Any], file: str) -> list[Step] | None:
+def _read(record: Mapping[str, Any], file: File) -> list[Step] | None:
     if isinstance(record.get("benchmarks"), list):
-        return [_step(benchmark, file) for benchmark in record["benchmarks"]]
+        return [_step(benchmark, str(file)) for benchmark in record["benchmarks"]]
     if "Successful Requests" in record and "Args" in record:
-        return [_step(_from_flat_row(record), file)]
+        return [_step(_from_flat_row(record), str(file))]
     return None
 
 
-def read_three_row_csv(source: Source) -> list[Step] | None:
-    if not source.head_text.lstrip('"').startswith("Run Info"):
+def _read_csv(file: File) -> list[Step] | None:
+    source = file.source
+    start = source.head_text.lstrip('"')
+    # One run is saved as both, and the JSON is the more dependable.
+    report = file.beside(f"{source.path.stem}.json") if source.path.suffix == ".csv" else None
+    if report and start.startswith(("Run Info", "Type,Run Id")):
+        raise ByProductError(report.path.name)
+    if not start.startswith("Run Info"):
         return None
     with source.open_text() as text:
         reader = csv.reader(text)
@@ -97,7 +106,7 @@ def _step(benchmark: object, file: str) -> Step:
     duration_s = amount(inside(benchmark, "duration"), "duration") or None
     model = either(("config", "backend", "model"), ("worker", "backend_model"))
     data = either(("config", "requests", "data"), ("request_loader", "data"))
-    run = f"{file} {either(('config', 'run_id'), ('run_id',))}"
+    run = f"{file} {label(either(('config', 'run_id'), ('run_id',)))}"
     return Step(
         file=file,
         throughput_rps=throughput_rps(
@@ -111,7 +120,7 @@ def _step(benchmark: object, file: str) -> Step:
         failed=amount(inside(counts, "errored"), "errored requests"),  # `incomplete` did not fail
         prompt_tokens=summary("prompt_token_count", "mean") or None,
         output_tokens=summary("output_token_count", "mean") or None,
-        spreads=_spreads(inside(benchmark, "metrics")),
+        spreads=spreads(*(inside(benchmark, "metrics", name, *_TAILS) for name in _LENGTHS)),
         time_limited=cut_off > 0,
         recorded_s=_latencies(inside(benchmark, "metrics")),
         setup=setup({"model": model, "dataset": data}),
@@ -136,18 +145,6 @@ def _latencies(metrics: object) -> dict[tuple[Metric, Statistic], float]:
     return recorded_s
 
 
-def _spreads(metrics: object) -> tuple[float, float] | None:
-    """Those of even draws with the same 10th and 90th percentiles."""
-    spreads = []
-    for name in ("prompt_token_count", "output_token_count"):
-        listed = inside(metrics, name, "successful", "percentiles")
-        low, high = (amount(inside(listed, key), f"{name} {key}") for key in ("p10", "p90"))
-        if not low or not high:
-            return None
-        spreads.append(min(abs(high - low) / (high + low) / 0.8, 0.95))
-    return spreads[0], spreads[1]
-
-
 def _embedded(cell: object) -> Any:
     """JSON kept as text in a cell."""
     if isinstance(cell, str):
@@ -168,9 +165,9 @@ def _summary(mean: object, median: object, listed: object) -> dict[str, Any]:
 def _from_flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
     metrics = {}
     for name in _THREE_ROW_NAMES:
-        label = f"Successful {name.replace('_', ' ').capitalize()}"
-        listed = next((row[key] for key in row if key.startswith(f"{label} [")), None)
-        metrics[name] = _summary(row.get(f"{label} mean"), row.get(f"{label} median"), listed)
+        title = f"Successful {name.replace('_', ' ').capitalize()}"
+        listed = next((row[key] for key in row if key.startswith(f"{title} [")), None)
+        metrics[name] = _summary(row.get(f"{title} mean"), row.get(f"{title} median"), listed)
     counts = {status.lower(): row.get(f"{status} Requests") for status in _STATUSES}
     return {
         "args": _embedded(row["Args"]),
@@ -203,3 +200,6 @@ def _from_three_rows(row: Mapping[tuple[str, ...], str]) -> dict[str, Any]:
             for name, group in _THREE_ROW_NAMES.items()
         },
     }
+
+
+FORMAT = Format("GuideLLM", read_record=_read, read_text=_read_csv)

@@ -1,7 +1,6 @@
 """The plain load-test table: one row for each step."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from gpuplan.core.errors import InputError, located, one_of, shown
@@ -15,8 +14,10 @@ from gpuplan.readers.loadtests.fields import (
     concurrency,
     latency_s,
     setup,
+    statistic,
     throughput_rps,
 )
+from gpuplan.readers.loadtests.recount import recounted
 from gpuplan.readers.table import Table, words
 from gpuplan.readers.traffic.columns import period_s, role_of
 
@@ -41,10 +42,10 @@ _TEXT = ("arrival", "sweep", *_SETUP)
 _COUNTS = ("completed", "failed")
 _METRICS: dict[str, Metric] = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e"}
 _METRICS["e2el"] = "e2e"
-_STATISTICS: dict[str, Statistic] = {"mean": "mean", "avg": "mean", "median": 50.0, "max": 100.0}
 _PER_SECOND = {"ms": 1000, "s": 1, "sec": 1, "seconds": 1}
 _ARRIVALS = ("poisson", "constant", "closed", "burst", "trace")
 _SPACINGS: dict[str, Spacing] = {"poisson": "poisson", "constant": "constant"}
+_TOLERANCE = 1.5  # typed means may be rounded, or come from different tools
 
 Latency = tuple[Metric, Statistic, int | None]  # the last is units per second
 
@@ -79,7 +80,7 @@ def read(table: Table) -> list[Step]:
                 is not None
             }
             row = {name: cells[index] for name, index in columns.items()}
-            steps.append(_step(row, recorded_s, str(table.source)))
+            steps.append(recounted(_step(row, recorded_s, str(table.source)), _TOLERANCE))
     return steps
 
 
@@ -91,11 +92,9 @@ def _check_header(
         missing.append("offered_rps or concurrency")
     if "throughput_rps" not in columns and not columns.keys() >= {"completed", "duration_s"}:
         missing.append("throughput_rps")
-    if len(missing) == 2:
-        raise UnrecognisedError(
-            f"{table.source}: not a load test; give `vllm bench serve` JSON, a GuideLLM report, "
-            "or a table with offered_rps or concurrency, throughput_rps and latencies"
-        )
+    # Among other files, one stray word such as "rate" does not make a load test.
+    if len(missing) == 2 or (missing and table.source.from_folder and not latencies):
+        raise UnrecognisedError(f"{table.source}: not a load test")
     if missing:
         among = listed([shown(name) for name in table.header], 8)
         raise InputError(f"{table.source}: no column {missing[0]} among {among}; add it")
@@ -173,8 +172,5 @@ def _latency(header: str) -> Latency | None:
     rest = [word for word in parts if word not in _METRICS and word not in _PER_SECOND]
     if metric is None or len(rest) != 1:
         return None
-    if rest[0] in _STATISTICS:
-        return metric, _STATISTICS[rest[0]], per_second
-    if re.fullmatch(r"p\d\d(\.\d+)?|p999", rest[0]):
-        return metric, float(rest[0][1:]) if rest[0] != "p999" else 99.9, per_second
-    return None
+    at = 99.9 if rest[0] == "p999" else statistic(rest[0])
+    return (metric, at, per_second) if at else None

@@ -1,0 +1,138 @@
+"""The result blocks that vLLM and SGLang print, anywhere in a log."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from gpuplan.core.errors import InputError, located
+from gpuplan.core.loadtest import Step
+from gpuplan.readers.loadtests import sglang, vllm
+from gpuplan.readers.loadtests.fields import PRINTED_TO, amount
+from gpuplan.readers.loadtests.reader import File, Format
+
+# Patterns are searched for, not matched, since a log may put anything before a line.
+_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_TITLE = re.compile(r"= ?Serving Benchmark Result ?=+\W*$", re.IGNORECASE)
+_KEYS = {
+    "traffic request rate": "request_rate",
+    "request rate configured (rps)": "request_rate",
+    "maximum request concurrency": "max_concurrency",
+    "max request concurrency": "max_concurrency",
+    "max reqeuest concurrency": "max_concurrency",  # as SGLang spelt it for a time
+    "burstiness factor": "burstiness",
+    "traffic ramp-up strategy": "ramp_up_strategy",
+    "backend": "backend",
+    "successful requests": "completed",
+    "failed requests": "failed",
+    "benchmark duration (s)": "duration",
+    "total input tokens": "total_input_tokens",
+    "total generated tokens": "total_output_tokens",
+    "total generated tokens (retokenized)": "retokenized",
+    "peak concurrent requests": "peak",
+}
+_FIGURE = re.compile(
+    rf"\b(?:(?P<label>{'|'.join(map(re.escape, _KEYS))})"
+    r"|(?P<at>mean|median|max|p[\d.]{1,9}) (?P<metric>ttft|tpot|itl|e2el|e2e latency) \(ms\)):"
+    r"\s*(?P<value>not set|\S*)"
+)
+_LOAD = ("request_rate", "max_concurrency", "burstiness", "ramp_up_strategy")
+_ARGUMENTS = re.compile(r"\b(?:Namespace|TrafficArgs)\(.*")
+_ARGUMENT = re.compile(
+    r"[( ](num_prompts|request_rate|max_concurrency|seed|model|dataset_name|random_input_len"
+    r"|random_output_len|random_range_ratio)='?([^,')]*)"
+)
+_PROGRESS = re.compile(r"\| *\d+/(\d+) \[")
+
+
+@dataclass
+class _Run:
+    before: dict[str, str] = field(default_factory=dict)  # what was printed on the way
+    block: dict[str, str] = field(default_factory=dict)
+    line: int = 0  # of the block's title, once that is seen
+    sending: bool = False
+
+
+def _read(file: File) -> list[Step] | None:
+    steps = []
+    with file.source.open_text() as lines:
+        for run in _runs(lines, str(file)):
+            with located(f"{file}, line {run.line}"):
+                steps.append(_step(run, str(file)))
+    return steps or None
+
+
+def _runs(lines: Iterable[str], file: str) -> Iterator[_Run]:
+    run = _Run()
+    for line, raw in enumerate(lines, 1):
+        text = _COLOUR.sub("", raw).replace("\xa0", " ")
+        key, value = _figure(text)
+        title, arguments = _TITLE.search(text), _arguments(text)
+        # A block that was pasted may have lost its closing rule.
+        moved_on = title or arguments or (key in _LOAD and "duration" in run.block)
+        if run.line and (moved_on or (run.block and "=" * 20 in text)):
+            yield run
+            run = _Run()
+        if title:
+            run.line = line
+        elif arguments:
+            run = _Run(arguments)
+        elif run.line and key:
+            if key in run.block and key != "backend":
+                raise InputError(
+                    f"{file}, line {line}: the results of two runs are mixed up; give each its "
+                    "own log"
+                )
+            if not value or (raw.endswith(value) and not re.search(r"\.\d\d$", value)):
+                raise InputError(f"{file}, line {line}: the value is cut off; copy the whole block")
+            run.block[key] = value
+        elif key in _LOAD or "main benchmark run" in text:
+            run.sending = True
+            run.before |= {key: value} if key else {}
+        elif run.sending and (progress := _PROGRESS.search(text)):
+            run.before["progress_total"] = progress[1]
+    if run.line:
+        yield run
+
+
+def _figure(text: str) -> tuple[str, str]:
+    """A line's key in the JSON of the same run, and its value."""
+    found = _FIGURE.search(text[-300:].rstrip().lower())
+    if found is None:
+        return "", ""
+    if found["label"]:
+        return _KEYS[found["label"]], found["value"].replace("not set", "none")
+    return f"{found['at']}_{found['metric'].replace(' latency', 'l')}_ms", found["value"]
+
+
+def _arguments(text: str) -> dict[str, str]:
+    printed = _ARGUMENTS.search(text) if "num_prompts=" in text else None
+    found = _ARGUMENT.findall(printed[0]) if printed else []
+    return {name: value for name, value in found if value != "None"}
+
+
+def _step(run: _Run, file: str) -> Step:
+    if not run.block.keys() >= {"completed", "duration"}:
+        raise InputError(
+            "this block lacks 'Successful requests' or 'Benchmark duration'; copy the whole block"
+        )
+    # The printed throughput has two decimals, so it is left to be worked out again.
+    record = run.before | run.block
+    stated, rounded = (
+        amount(part.get("request_rate"), "the request rate", endless=True)
+        if part.get("request_rate") != "trace"
+        else None
+        for part in (run.before, run.block)
+    )
+    if stated and rounded is not None and abs(stated - rounded) < PRINTED_TO:
+        record["request_rate"] = run.before["request_rate"]
+    if "peak" in record:  # versions that print this leave the rate out only if it is infinite
+        record.setdefault("request_rate", "inf")
+    if "progress_total" in record:  # a data set may hold fewer prompts than were asked for
+        record["num_prompts"] = record["progress_total"]
+    sent, completed = (amount(record.get(key), key) for key in ("num_prompts", "completed"))
+    if (sent or 0) < (completed or 0):  # that count was of something else
+        record.pop("num_prompts", None)
+    return sglang.step(record, file) if "retokenized" in record else vllm.step(record, file)
+
+
+FORMAT = Format("vLLM", read_text=_read)
