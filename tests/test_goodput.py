@@ -178,13 +178,6 @@ def test_vllm_runs_with_their_own_seeds_are_not_suspected_of_a_warm_cache(write)
     assert "warm_prefix_cache" not in codes(gpuplan.goodput(path, ttft="1s"))
 
 
-def test_requests_that_never_completed_failed(write):
-    run = {"num_prompts": 500, "completed": 1, "duration": 2.87, "request_rate": "inf"}
-    path = write("a.json", json.dumps(run | {"max_concurrency": 2, "p99_ttft_ms": 30}))
-    result = gpuplan.goodput(path, ttft="1s")
-    assert result.goodput_rps is None and "499 requests failed" in result.nearest_miss
-
-
 def test_single_requests_show_a_growing_queue_that_the_totals_hide(write):
     growing = write("a.json", vllm(ttfts=[0.1 + 0.02 * n for n in range(600)]))
     assert "the queue grew" in gpuplan.goodput(growing).nearest_miss

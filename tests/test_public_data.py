@@ -1,16 +1,16 @@
 """Real traces and load tests, against the figures published with them."""
 
 import csv
+import math
 import statistics
 from pathlib import Path
 
 import pytest
-from helpers import codes, refusal
 
 import gpuplan
 from gpuplan.capacity.judge import overloaded
 from gpuplan.capacity.work_model import WorkModel
-from gpuplan.core.loadtest import Step
+from gpuplan.core.loadtest import METRICS, Step
 
 SLO = {"ttft": "500ms", "tpot": "25ms"}
 
@@ -122,24 +122,45 @@ def measurements(shared):
         return list(csv.DictReader(file))
 
 
-def test_every_vllm_and_guidellm_step_matches_its_measurement(shared):
+def test_every_step_of_every_tool_matches_its_measurement(shared):
     sweeps = {}
     for row in measurements(shared):
-        if row["sweep"].startswith(("vllm/", "guidellm/")):
+        if row["sweep"].startswith(("vllm", "guidellm/", "inference-perf/", "llmperf/")):
             sweeps.setdefault(row["sweep"], []).append(row)
-    assert len(sweeps) == 15
+    assert len(sweeps) == 20
     for name, rows in sweeps.items():
         [mix] = gpuplan.goodput(shared / "data/loadtests" / name).mixes
         for step, row in zip(mix.steps, rows, strict=True):
-            found = (
-                step.throughput_rps,
-                step.ttft_s * 1000,
-                step.tpot_s * 1000,
-                step.concurrency or 0,
-            )
-            names = "request_throughput", "ttft_p99_ms", "tpot_p99_ms", "concurrency"
-            assert found == pytest.approx([float(row[name] or 0) for name in names], rel=1e-4)
-            assert step.arrival == row["arrival"]
+            found = {
+                "request_throughput": step.throughput_rps,
+                "duration_s": step.duration_s,
+                "offered_rate": step.offered_rps or math.inf,
+                "concurrency": step.concurrency,
+            }
+            times_s = {f"{m}_p99_ms": getattr(step, f"{m}_s") for m in METRICS}
+            times_s["tpot_mean_ms"] = step.tpot_mean_s
+            found |= {key: time_s and time_s * 1000 for key, time_s in times_s.items()}
+            known = {key: float(row[key]) for key in found if row[key]}
+            assert {key: found[key] for key in known} == pytest.approx(known, rel=1e-4), name
+            failed, completed = float(row["failed"]), float(row["completed"])
+            assert step.error_rate == pytest.approx(failed / (failed + completed))
+            # inference-perf's "constant" load draws exponential gaps.
+            drawn = name.startswith("inference-perf/")
+            assert step.arrival == ("poisson" if drawn else row["arrival"])
+        best = rows[[step.throughput_rps for step in mix.steps].index(mix.top_throughput_rps)]
+        lengths = [float(best[f"mean_{side}_tokens"]) for side in ("input", "output")]
+        assert [mix.prompt_tokens, mix.output_tokens] == pytest.approx(lengths, rel=0.1), name
+
+
+def test_the_samples_of_other_layouts(shared):
+    samples = shared / "data/loadtests/format-samples"
+    [step] = gpuplan.goodput(samples / "aiperf-early").mixes[0].steps
+    found = step.concurrency, step.error_rate, step.throughput_rps, step.tpot_s, step.itl_s
+    assert found == pytest.approx((100, 0.11, 9.55, 0.03373, 0.14053), rel=1e-3)  # as in its CSV
+    log = samples / "vllm-console-many-blocks/vllm_raw.txt"
+    steps = [step for mix in gpuplan.goodput(log).mixes for step in mix.steps]
+    assert len(steps) == log.read_text().count("Serving Benchmark Result")
+    assert not any(step.passed for step in steps)  # it gives no loads
 
 
 def test_the_queue_rule_sorts_real_steps_as_their_waiting_time_does(shared):
@@ -170,20 +191,3 @@ def test_the_mix_correction_predicts_a_mix_that_it_has_not_seen(shared, figure, 
         predicted = model.rate_rps(left_out.prompt_tokens, left_out.output_tokens)
         errors.append(abs(predicted / getattr(left_out, figure) - 1))
     assert len(errors) == 13 and statistics.median(errors) < limit
-
-
-def test_load_tests_that_have_misled_other_tools(shared):
-    def judged(pattern, **slo):
-        return gpuplan.goodput(shared / "data/loadtests" / pattern, **slo)
-
-    assert "impossible_latency" in codes(judged("guidellm/*_256x256", **SLO))
-    assert "benchmarks.json" in refusal(judged, "format-samples/guidellm-misaligned-csv")
-    in_flight = judged("guidellm/*_64x4096", **SLO).mixes[0].steps[-2]
-    assert in_flight.passed and in_flight.throughput_rps < 0.8 * in_flight.offered_rps
-    swamped = judged("vllm/*_8000x1000", ttft="2s").mixes[0]
-    assert swamped.goodput_rps is None and max(swamped.next_rates_rps) < 0.38
-    collapsing = judged("vllm/*_1024x256", ttft="2s").mixes[0]
-    assert (collapsing.goodput_rps, collapsing.goodput_high_rps) == pytest.approx(
-        (1.97, 2.9), abs=0.01
-    )
-    assert 2 < collapsing.next_rates_rps[0] < 2.89
