@@ -273,6 +273,12 @@ def test_guidellm_three_row_csv_is_read_only_when_aligned(write):
     assert "b.csv, line 5" in said and "benchmarks.json" in said
 
 
+def test_a_table_may_repeat_its_units(write):
+    text = "concurrency,throughput_rps,ttft_p99_ms\n,req/s,ms\n4,2.5 req/s,250ms\n"
+    [step] = gpuplan.goodput(write("a.csv", text)).mixes[0].steps
+    assert (step.throughput_rps, step.ttft_s) == (2.5, 0.25)
+
+
 def test_a_table_as_a_spreadsheet_saves_it(write):
     text = "Lasttest\r\nConcurrency;Throughput RPS;P99 TTFT (s)\r\n4;1.234,5;0,25\r\n;;\r\n"
     assert (
@@ -289,6 +295,8 @@ def test_a_table_as_a_spreadsheet_saves_it(write):
         ("concurrency,throughput_rps,failed\n1,2,3\n", "add completed or duration_s"),
         ("offered_rps,throughput_rps\n2,950\n", "requests a second, not tokens"),
         ("concurrency,throughput_rps,ttft_p99\n1,2,3\n", "'ttft_p99' has no unit"),
+        ("concurrency,throughput_rps,ttft_p99_ms\n1,2,3 s\n", "ttft_p99_ms is '3 s'"),
+        ("concurrency,throughput_rps,ttft_p99_s\n1,2,3ms\n", "ttft_p99_s is '3ms'"),
         ("concurrency,ttft_p99_ms\n1,2\n", "no column throughput_rps"),
         ("timestamp,requests\n0,1\n", "not a load test"),
         (vllm()[:-9], "not valid JSON"),

@@ -53,6 +53,9 @@ class _Run:
 
 
 def _read(file: File) -> list[Step] | None:
+    with file.source.open_text() as lines:  # a server's log is long, and this is the quick look
+        if not any("serving benchmark result" in line.lower() for line in lines):
+            return None
     steps = []
     with file.source.open_text() as lines:
         for run in _runs(lines, str(file)):

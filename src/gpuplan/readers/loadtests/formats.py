@@ -127,7 +127,7 @@ def _may_be_any_log(source: Source) -> Iterator[None]:
     try:
         yield
     except InputError:
-        if source.from_folder and source.path.suffix.lower() in _LOG_SUFFIXES:
+        if source.from_folder and not _LOG_SUFFIXES.isdisjoint(source.path.suffixes):
             raise UnrecognisedError from None
         raise
 

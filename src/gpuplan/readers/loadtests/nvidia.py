@@ -42,7 +42,7 @@ def times_s(metrics: Mapping[str, Any], *names: str) -> dict[Statistic, float]:
     name = next((name for name in names if metrics.get(name)), None)
     if name is None:
         return {}
-    unit = label(inside(metrics, name, "unit"))
+    unit = label(inside(metrics, name, "unit")).lower()
     if unit not in _PER_SECOND:
         raise InputError(f"the unit of {name} is {shown(unit)}; write ns, us, ms or sec")
     return statistics_s(metrics[name], name, _PER_SECOND[unit])

@@ -43,6 +43,8 @@ _COUNTS = ("completed", "failed")
 _METRICS: dict[str, Metric] = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e"}
 _METRICS["e2el"] = "e2e"
 _PER_SECOND = {"ms": 1000, "s": 1, "sec": 1, "seconds": 1}
+_UNITS = {"offered_rps": "req/s", "throughput_rps": "req/s", "duration_s": "s"}
+_UNITS |= {"prompt_tokens": "tokens", "output_tokens": "tokens"}
 _ARRIVALS = ("poisson", "constant", "closed", "burst", "trace")
 _SPACINGS: dict[str, Spacing] = {"poisson": "poisson", "constant": "constant"}
 _TOLERANCE = 1.5  # typed means may be rounded, or come from different tools
@@ -69,9 +71,19 @@ def read(table: Table) -> list[Step]:
     _check_header(table, columns, latencies)
     numeric = [*latencies, *(index for name, index in columns.items() if name not in _TEXT)]
     mark = numbers.decimal_mark(table, numeric, [columns[n] for n in _COUNTS if n in columns])
+    units = {index: _UNITS.get(name, "") for name, index in columns.items()}
+    units |= {index: "ms" if each[2] == 1000 else "s" for index, each in latencies.items()}
     steps = []
-    for line, cells in table.rows():
-        cells = [numbers.plain(c, mark) if i in numeric else c for i, c in enumerate(cells)]
+    for line, written in table.rows():
+        # A cell may repeat its column's unit, and a row may hold nothing else.
+        cells = [
+            numbers.plain(_without(units[i], cell), mark) if i in numeric else cell
+            for i, cell in enumerate(written)
+        ]
+        if not any(cells[i] for i in numeric) and any(
+            written[i] == units[i] != "" for i in numeric
+        ):
+            continue
         with located(table.where(line)):
             recorded_s = {
                 (metric, statistic): value_s
@@ -82,6 +94,11 @@ def read(table: Table) -> list[Step]:
             row = {name: cells[index] for name, index in columns.items()}
             steps.append(recounted(_step(row, recorded_s, str(table.source)), _TOLERANCE))
     return steps
+
+
+def _without(unit: str, cell: str) -> str:
+    bare = cell.removesuffix(unit).strip()
+    return cell if bare[-1:].isalpha() else bare
 
 
 def _check_header(
