@@ -1,6 +1,9 @@
 """Writing files whole or not at all."""
 
+import errno
 import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuplan.core.errors import InputError
@@ -8,20 +11,54 @@ from gpuplan.core.errors import InputError
 
 def write_whole(path: Path, text: str) -> None:
     """Replace `path` in one step, so that a failure leaves what was there."""
-    data = text.encode("utf-8", errors="replace")
+    write_together({path: [text]})
+
+
+def write_together(files: Mapping[Path, Iterable[str]]) -> None:
+    """Write each file's pieces, and replace none of the files until all are written."""
+    drafts: dict[Path, Path] = {}
     try:
-        if path.exists() and not path.is_file():  # a device or pipe must not be replaced
-            path.write_bytes(data)
-            return
-        target = path.resolve()
-        draft = target.with_name(f".gpuplan-{os.getpid()}.part")
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        for path, pieces in files.items():
+            with _writing(path):
+                if not _is_special(path):
+                    drafts[path] = _draft(path, len(drafts))
+                with drafts.get(path, path).open("wb") as file:
+                    file.writelines(piece.encode("utf-8", errors="replace") for piece in pieces)
+                if path in drafts and path.exists():
+                    drafts[path].chmod(path.stat().st_mode)
+        for path, draft in drafts.items():
+            with _writing(path):
+                draft.replace(path.resolve())
+    finally:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, where writing `path` would fail after long work."""
+    with _writing(path):
+        if path.is_dir():
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if not _is_special(path):
+            draft = _draft(path, 0)
+            draft.touch()
+            draft.unlink()
+
+
+def _is_special(path: Path) -> bool:
+    """A device or pipe must not be replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _draft(path: Path, number: int) -> Path:
+    return path.resolve().with_name(f".gpuplan-{os.getpid()}-{number}.part")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"{path}: cannot be written ({error.strerror}); name a file in a folder that exists "
