@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -31,6 +33,19 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("the public data is absent: ../shared/data")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of a system program. CI requires them all, so that nothing is skipped there."""
+
+    def program(name):
+        if path := shutil.which(name):
+            return path
+        stop = pytest.fail if os.environ.get("GPUPLAN_REQUIRE_PROGRAMS") == "1" else pytest.skip
+        return stop(f"{name} is not installed")
+
+    return program
 
 
 @pytest.fixture
