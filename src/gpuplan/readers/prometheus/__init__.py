@@ -1,0 +1,1 @@
+"""Prometheus metrics, from a server or a saved reply, as a traffic series and serving metrics."""
