@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuplan.api.fit import fit
     from gpuplan.api.goodput import goodput
     from gpuplan.api.peak import peak
+    from gpuplan.api.prometheus import import_prometheus
     from gpuplan.api.simulate import calibrate, predict
     from gpuplan.api.traffic import traffic
     from gpuplan.capacity.goodput import Goodput
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from gpuplan.planning.decision import Decision
     from gpuplan.planning.proof import Replay
     from gpuplan.planning.traffic import TrafficSummary
+    from gpuplan.readers.prometheus.summary import PrometheusImport
     from gpuplan.simulation.calibration import Calibration
     from gpuplan.simulation.predict import Prediction
 
@@ -44,6 +46,7 @@ __all__ = [
     "InputError",
     "Peak",
     "Prediction",
+    "PrometheusImport",
     "Replay",
     "TrafficSummary",
     "breakeven",
@@ -54,6 +57,7 @@ __all__ = [
     "demo",
     "fit",
     "goodput",
+    "import_prometheus",
     "init",
     "peak",
     "predict",
@@ -72,6 +76,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Peak": "hardware.peak",
     "Prediction": "simulation.predict",
+    "PrometheusImport": "readers.prometheus.summary",
     "Replay": "planning.proof",
     "TrafficSummary": "planning.traffic",
     "breakeven": "api.breakeven",
@@ -82,6 +87,7 @@ _HOMES = {
     "demo": "api.demo",
     "fit": "api.fit",
     "goodput": "api.goodput",
+    "import_prometheus": "api.prometheus",
     "init": "api.demo",
     "peak": "api.peak",
     "predict": "api.simulate",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpuplan
-from gpuplan.cli import calculators, planning, simulating
+from gpuplan.cli import calculators, importing, planning, simulating
 from gpuplan.core.errors import InputError
 
 BAD_INPUT = 2
@@ -36,6 +36,7 @@ def _root(
 
 for command in (planning.decide, planning.demo, planning.init, planning.traffic, planning.goodput):
     app.command(rich_help_panel="Planning")(command)
+app.add_typer(importing.app, name="import", rich_help_panel="Planning")
 for simulator in (simulating.calibrate, simulating.predict, simulating.replay):
     app.command(rich_help_panel="Simulation")(simulator)
 for calculator in (

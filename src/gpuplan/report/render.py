@@ -6,6 +6,8 @@ from gpuplan.core.results import Result
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.proof import Replay
 from gpuplan.planning.traffic import TrafficSummary
+from gpuplan.readers.prometheus.summary import PrometheusImport
+from gpuplan.report.imported import import_text
 from gpuplan.report.layout import printable, warning_lines
 from gpuplan.report.series_csv import demand_csv, replay_csv, traffic_csv
 from gpuplan.report.text import text
@@ -30,7 +32,7 @@ def render(result: Result, format: str) -> str:
 
 def screen(result: Result) -> tuple[str, str, str]:
     """The text before the warnings, the warnings, and the text after them."""
-    body, footer = text(result)
+    body, footer = import_text(result) if isinstance(result, PrometheusImport) else text(result)
     warnings = warning_lines(result.warnings)
     parts = [*body, *[""] * bool(warnings or footer)], warnings, footer
     before, between, after = (printable("".join(f"{line}\n" for line in part)) for part in parts)
