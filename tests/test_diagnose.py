@@ -32,10 +32,7 @@ def metrics(change=lambda minute, replica: {}, minutes=120, replicas=4, without=
         for replica in range(replicas):
             if (changed := change(minute, replica)) is not None:
                 row = {k: v for k, v in (HEALTHY | changed).items() if k not in without}
-                row = {
-                    k: v * (1 - noise * draw.random()) if noise else v
-                    for k, v in row.items()
-                }
+                row = {k: v * (1 - noise * draw.random()) if noise else v for k, v in row.items()}
                 lines.append({"timestamp": T0 + 60 * minute, "replica": f"pod-{replica}"} | row)
     return "\n".join(",".join(map(str, row)) for row in [lines[0], *(r.values() for r in lines)])
 

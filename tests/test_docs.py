@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from prometheus_server import prometheus, vllm_fleet
 
 import gpuplan
 from gpuplan.planfile import schema
@@ -18,23 +19,39 @@ def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        "docs/commands.md",
-        "docs/inputs.md",
-        "docs/plan.md",
-        "docs/billing.md",
-        "docs/ahead.md",
-        "docs/simulator.md",
-        "docs/hardware.md",
-        "docs/compare.md",
-    ],
+    "name", [name for name in PAGES if "```console" in page(name) and "tutorial" not in name]
 )
 def test_examples(run, write, name):
-    blocks = BLOCK.findall(page(name))
-    assert any(language == "console" for _, language, _ in blocks)
+    follow(page(name), run, write)
+
+
+def test_the_tutorial_on_a_real_server(run, write, program, tmp_path):
+    text = page("docs/tutorial.md")
+    assert text.count("\n$ ") <= 5
+    with prometheus(program, tmp_path / "server", vllm_fleet()) as url:
+        there = f"{url} --start 2025-01-01 --end 2025-01-02"
+        follow(text.replace("http://localhost:9090 --start 14d", there), run, write)
+    decision = gpuplan.decide("plan.yaml")
+    assert decision.current.monthly_cost == pytest.approx(3 * 4.50 * 730)
+    assert decision.best.basis == "observed"
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page(name)):
+        target = (ROOT / name).parent / file if file else ROOT / name
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def follow(manual, run, write):
+    blocks = BLOCK.findall(manual)
     for file, language, text in blocks:
         if file:
             write(file, text)

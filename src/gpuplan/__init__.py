@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from gpuplan.api.compare import compare
     from gpuplan.api.decide import decide, replay
     from gpuplan.api.demo import demo, init
+    from gpuplan.api.diagnose import diagnose
+    from gpuplan.api.diff import diff
     from gpuplan.api.fit import fit
     from gpuplan.api.goodput import goodput
     from gpuplan.api.peak import peak
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from gpuplan.planning.breakeven import Breakeven
     from gpuplan.planning.compare import Comparison
     from gpuplan.planning.decision import Decision
+    from gpuplan.planning.diagnosis import Diagnosis
+    from gpuplan.planning.diff import Diff
     from gpuplan.planning.proof import Replay
     from gpuplan.planning.traffic import TrafficSummary
     from gpuplan.readers.prometheus.summary import PrometheusImport
@@ -41,6 +45,8 @@ __all__ = [
     "CatalogListing",
     "Comparison",
     "Decision",
+    "Diagnosis",
+    "Diff",
     "Fit",
     "Goodput",
     "InputError",
@@ -55,6 +61,8 @@ __all__ = [
     "compare",
     "decide",
     "demo",
+    "diagnose",
+    "diff",
     "fit",
     "goodput",
     "import_prometheus",
@@ -71,6 +79,8 @@ _HOMES = {
     "CatalogListing": "hardware.listing",
     "Comparison": "planning.compare",
     "Decision": "planning.decision",
+    "Diagnosis": "planning.diagnosis",
+    "Diff": "planning.diff",
     "Fit": "hardware.fit",
     "Goodput": "capacity.goodput",
     "InputError": "core.errors",
@@ -85,6 +95,8 @@ _HOMES = {
     "compare": "api.compare",
     "decide": "api.decide",
     "demo": "api.demo",
+    "diagnose": "api.diagnose",
+    "diff": "api.diff",
     "fit": "api.fit",
     "goodput": "api.goodput",
     "import_prometheus": "api.prometheus",

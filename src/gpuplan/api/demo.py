@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuplan.api import synthetic
 from gpuplan.api.decide import decide
+from gpuplan.api.schema import schema_text
 from gpuplan.core.errors import InputError, located, one_of
 from gpuplan.core.files import write_whole
 from gpuplan.hardware.catalog import example_prices, sources
@@ -30,6 +31,7 @@ def init(path: str | Path = ".", *, prices: str | None = None, force: bool = Fal
         plan.with_name("synthetic-traffic.csv"): synthetic.traffic_csv(),
         plan.with_name("synthetic-h100.csv"): synthetic.load_test_csv(12.5, 122, 12),
         plan.with_name("synthetic-a100.csv"): synthetic.load_test_csv(7.5, 124, 17),
+        plan.with_name("plan.schema.json"): schema_text("plan"),
         plan: _plan_text(prices),
     }
     try:

@@ -8,12 +8,12 @@ from datetime import datetime
 from pathlib import Path
 
 from gpuplan.api.arguments import Duration
+from gpuplan.core.cells import csv_pieces
 from gpuplan.core.errors import InputError, Problems, located
 from gpuplan.core.files import check_writable, write_together
 from gpuplan.core.progress import progress
 from gpuplan.core.units import DAY_S, listed, moment, parse_duration_s
 from gpuplan.readers.prometheus import doubts, names
-from gpuplan.readers.prometheus.cells import csv_pieces
 from gpuplan.readers.prometheus.client import Client
 from gpuplan.readers.prometheus.queries import Queries, parse_selector
 from gpuplan.readers.prometheus.readings import Readings

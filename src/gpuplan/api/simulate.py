@@ -19,7 +19,7 @@ from gpuplan.hardware.replica import Replica
 from gpuplan.hardware.roofline import likely_engine
 from gpuplan.planfile.faults import read_options
 from gpuplan.planfile.schema import LimitsSpec, ServerSpec, SloSpec
-from gpuplan.planfile.values import Files, Positive, Size, as_list, choice
+from gpuplan.planfile.values import Choice, Files, Positive, Size, as_list
 from gpuplan.readers.files import Source
 from gpuplan.readers.loadtests.calibration import saved, saved_model
 from gpuplan.readers.loadtests.formats import read_load_tests
@@ -44,7 +44,7 @@ class _PredictOptions(SloSpec):
     rate: Annotated[list[Positive], BeforeValidator(as_list)] = []  # noqa: RUF012
     concurrency: Annotated[list[Size], BeforeValidator(as_list)] = []  # noqa: RUF012
     arrival: Annotated[
-        Literal["poisson", "constant"], BeforeValidator(choice(("poisson", "constant")))
+        Literal["poisson", "constant"], BeforeValidator(Choice(("poisson", "constant")))
     ]
     prompt_tokens: Positive | None = None
     output_tokens: Positive | None = None

@@ -34,6 +34,7 @@ class Demand:
     warnings: tuple[Notice, ...] = ()
     assumptions: tuple[Notice, ...] = ()
     ceilings: Ceilings | None = None  # at the load's mean lengths
+    weights_s: Floats | None = None  # of its `WorkModel`, for prompt tokens that are computed
 
 
 class Capacity(Protocol):
@@ -96,6 +97,7 @@ class LoadTested:
         highs_rps = [mix.goodput_high_rps or mix.goodput_rps or 0.0 for mix in used]
         basis: Basis = "measured"
         assumptions: tuple[Notice, ...] = ()
+        weights_s = None
         if not all(known) or not sized:
             lacking = "the traffic lacks" if sized else "the load tests lack"
             message = f"{lacking} token lengths, so requests are taken to be like those tested"
@@ -103,15 +105,25 @@ class LoadTested:
         if sized and any(known):
             load = load.with_lengths(used[0].prompt_tokens, used[0].output_tokens)
             lengths = [(mix.prompt_tokens or 0.0, mix.output_tokens or 0.0) for mix in used]
-            work, assumptions = _less_cache_hits(load, self.hit_rate(load))
-            replicas, fewest = (_by_tokens(work, lengths, r) for r in (rates_rps, highs_rps))
+            work, assumptions = _less_cache_hits(load, hit_rate := self.hit_rate(load))
+            low, high = (WorkModel.fit(lengths, rps) for rps in (rates_rps, highs_rps))
+            replicas, fewest = _by_tokens(work, low), _by_tokens(work, high)
+            weights_s = low.weights / [1 - hit_rate, 1, 1]
             warnings += _beyond_the_tests(load, lengths, replicas)
             basis = "measured" if _as_tested(load, lengths, rates_rps, replicas) else "scaled"
         else:
             replicas, fewest = (_by_requests(load, rps[0]) for rps in (rates_rps, highs_rps))
         bracketed = any(mix.goodput_high_rps for mix in used)
-        high = fewest if bracketed else None
-        return Demand(basis, replicas, high, None, results, (*warnings,), assumptions)
+        return Demand(
+            basis,
+            replicas,
+            fewest if bracketed else None,
+            None,
+            results,
+            (*warnings,),
+            assumptions,
+            weights_s=weights_s,
+        )
 
 
 @dataclass(frozen=True)
@@ -168,9 +180,8 @@ def _totals(load: Load) -> tuple[Floats, Floats, Floats, Floats]:
     return totals["requests"], totals["prompt_tokens"], totals["output_tokens"], totals["residency"]
 
 
-def _by_tokens(load: Load, lengths: list[tuple[float, float]], rates_rps: list[float]) -> Floats:
-    work_s = WorkModel.fit(lengths, rates_rps).replica_seconds(*_totals(load))
-    return np.asarray(work_s / load.grid.bucket_s)
+def _by_tokens(load: Load, model: WorkModel) -> Floats:
+    return np.asarray(model.replica_seconds(*_totals(load)) / load.grid.bucket_s)
 
 
 def _as_tested(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpuplan
-from gpuplan.cli import calculators, importing, planning, simulating
+from gpuplan.cli import calculators, importing, planning, sharing, simulating
 from gpuplan.core.errors import InputError
 
 BAD_INPUT = 2
@@ -36,7 +36,10 @@ def _root(
 
 for command in (planning.decide, planning.demo, planning.init, planning.traffic, planning.goodput):
     app.command(rich_help_panel="Planning")(command)
-app.add_typer(importing.app, name="import", rich_help_panel="Planning")
+app.add_typer(importing.app, name="import", rich_help_panel="A running service")
+app.command(rich_help_panel="A running service")(planning.diagnose)
+for handing in (sharing.diff, sharing.schema):
+    app.command(rich_help_panel="Handing on")(handing)
 for simulator in (simulating.calibrate, simulating.predict, simulating.replay):
     app.command(rich_help_panel="Simulation")(simulator)
 for calculator in (

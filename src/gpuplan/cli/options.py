@@ -22,7 +22,10 @@ _OUTPUT_HELP = "Write to a file, whose extension picks the format."
 
 Format = Annotated[str | None, _format("text or json")]
 SeriesFormat = Annotated[str | None, _format("text, json, or csv for the buckets")]
-DecisionFormat = Annotated[str | None, _format("text, json, html, or csv for the demand series")]
+DecisionFormat = Annotated[
+    str | None, _format("text, json, html, markdown, xlsx, or csv for the demand series")
+]
+DiffFormat = Annotated[str | None, _format("text, json or markdown")]
 PageFormat = Annotated[str | None, _format("text, json, or html for the charts")]
 ReplayFormat = Annotated[str | None, _format("text, json, html, or csv for the buckets")]
 Plan = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan file; see `gpuplan init`.")]

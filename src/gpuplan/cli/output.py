@@ -10,7 +10,7 @@ import typer
 
 from gpuplan.cli.options import PAIRS, as_mapping
 from gpuplan.core.errors import InputError, located, one_of
-from gpuplan.core.files import write_whole
+from gpuplan.core.files import as_bytes, check_writable, write_whole
 
 if TYPE_CHECKING:
     from gpuplan.core.results import Result
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 NO_ANSWER = 3
 PLAIN = ("text", "json")
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+_SUFFIXES |= {".md": "markdown", ".xlsx": "xlsx"}
 
 
 def answer(
@@ -34,6 +35,10 @@ def answer(
     output: Path | None = arguments.pop("output")
     # The format is checked before the work is done, so that a slip costs no time.
     format = _chosen(formats, arguments.pop("format"), output)
+    if output is not None:
+        check_writable(output)
+    elif format == "xlsx" and sys.stdout.isatty():
+        raise InputError("--format: a workbook is not text; add -o FILE.xlsx")
     for name in PAIRS.keys() & arguments.keys():
         arguments[name] = as_mapping(name, arguments[name])
     result = verb(**arguments)
@@ -50,7 +55,8 @@ def answer(
         print(f"Wrote {output}", file=sys.stderr)
         body, footer = (body, footer) if summarise else ("", "")
     elif format != "text":
-        body, footer = render(result, format), ""
+        sys.stdout.buffer.write(as_bytes(render(result, format)))
+        body, footer = "", ""
     for stream, part in ((sys.stdout, body), (sys.stderr, warnings), (sys.stdout, footer)):
         stream.write(part)
         stream.flush()

@@ -11,7 +11,7 @@ from gpuplan.cli import options
 from gpuplan.cli.options import value
 from gpuplan.cli.output import PLAIN, answer
 
-_DECISION = (*PLAIN, "html", "csv")
+_DECISION = (*PLAIN, "html", "markdown", "xlsx", "csv")
 _DESCRIBING = "Describing traffic"
 
 

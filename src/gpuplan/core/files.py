@@ -9,12 +9,12 @@ from pathlib import Path
 from gpuplan.core.errors import InputError
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, so that a failure leaves what was there."""
-    write_together({path: [text]})
+    write_together({path: [content]})
 
 
-def write_together(files: Mapping[Path, Iterable[str]]) -> None:
+def write_together(files: Mapping[Path, Iterable[str | bytes]]) -> None:
     """Write each file's pieces, and replace none of the files until all are written."""
     drafts: dict[Path, Path] = {}
     try:
@@ -23,7 +23,7 @@ def write_together(files: Mapping[Path, Iterable[str]]) -> None:
                 if not _is_special(path):
                     drafts[path] = _draft(path, len(drafts))
                 with drafts.get(path, path).open("wb") as file:
-                    file.writelines(piece.encode("utf-8", errors="replace") for piece in pieces)
+                    file.writelines(map(as_bytes, pieces))
                 if path in drafts and path.exists():
                     drafts[path].chmod(path.stat().st_mode)
         for path, draft in drafts.items():
@@ -33,6 +33,10 @@ def write_together(files: Mapping[Path, Iterable[str]]) -> None:
         for draft in drafts.values():
             with suppress(OSError):
                 draft.unlink()
+
+
+def as_bytes(content: str | bytes) -> bytes:
+    return content if isinstance(content, bytes) else content.encode("utf-8", errors="replace")
 
 
 def check_writable(path: Path) -> None:

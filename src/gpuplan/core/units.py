@@ -104,6 +104,12 @@ def parse_change(value: object) -> float:
     return change
 
 
+def parse_increase(value: object) -> float:
+    """A share that may pass 100%."""
+    number, unit = _split(value, "10%")
+    return number / 100 if unit == "%" and number > 100 else parse_share(value)
+
+
 def parse_percentile(value: object) -> float:
     number, unit = _split(str(value).lower().removeprefix("p"), "99")
     if unit not in ("", "%") or not 1 < number <= 100:

@@ -20,6 +20,7 @@ from gpuplan.core.offers import (
 )
 from gpuplan.planfile.values import (
     Amount,
+    Choice,
     Count,
     DelayS,
     Label,
@@ -29,7 +30,6 @@ from gpuplan.planfile.values import (
     Size,
     TermS,
     UsedShare,
-    choice,
 )
 
 
@@ -87,7 +87,7 @@ class CostSpec(Model):
 class OfferSpec(Model):
     """`offer_rules` says which keys each kind needs and refuses."""
 
-    kind: Annotated[OfferKind, BeforeValidator(choice(get_args(OfferKind)))]
+    kind: Annotated[OfferKind, BeforeValidator(Choice(get_args(OfferKind)))]
     gpu: Label = ""
     price_per_gpu_hour: Amount = 0.0
     price_per_node_hour: Amount = 0.0

@@ -26,6 +26,7 @@ from gpuplan.planfile.future import (
 from gpuplan.planfile.offers import OfferSpec, PolicySpec
 from gpuplan.planfile.values import (
     BucketS,
+    Choice,
     Currency,
     DurationS,
     Files,
@@ -39,7 +40,6 @@ from gpuplan.planfile.values import (
     UsedShare,
     Values,
     as_list,
-    choice,
 )
 from gpuplan.readers.files import Source
 from gpuplan.readers.traffic.options import DATE_ORDERS, ROLES, TIME_UNITS, TrafficOptions
@@ -97,12 +97,12 @@ class TableSpec(Model):
     """Files whose rows have times."""
 
     files: Files = []
-    columns: dict[Annotated[str, BeforeValidator(choice(ROLES))], Label] = {}
+    columns: dict[Annotated[str, BeforeValidator(Choice(ROLES))], Label] = {}
     where: dict[Label, Values] = {}
     exclude: dict[Label, Values] = {}
-    time_unit: Annotated[str, BeforeValidator(choice(TIME_UNITS))] | None = None
+    time_unit: Annotated[str, BeforeValidator(Choice(TIME_UNITS))] | None = None
     time_zone: Annotated[str, BeforeValidator(units.parse_time_zone)] | None = None
-    date_order: Annotated[str, BeforeValidator(choice(DATE_ORDERS))] | None = None
+    date_order: Annotated[str, BeforeValidator(Choice(DATE_ORDERS))] | None = None
     step: DurationS | None = None
 
     @property
@@ -115,7 +115,7 @@ class TrafficSpec(TableSpec):
     split_by: Label | None = None
     sum_repeats: bool = False
     gap_after: DurationS | None = None
-    shape: Annotated[str, BeforeValidator(choice(SHAPES))] | None = None
+    shape: Annotated[str, BeforeValidator(Choice(SHAPES))] | None = None
     requests_per_day: Positive | None = None
     prompt_tokens: Positive | None = None
     output_tokens: Positive | None = None
@@ -129,8 +129,8 @@ class TrafficSpec(TableSpec):
 class ServerSpec(Model):
     """How a replica's server is started."""
 
-    weights: Annotated[str, BeforeValidator(choice(WEIGHT_FORMATS))] | None = None
-    kv_cache: Annotated[str, BeforeValidator(choice(CACHE_BYTES))] | None = None
+    weights: Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))] | None = None
+    kv_cache: Annotated[str, BeforeValidator(Choice(CACHE_BYTES))] | None = None
     memory_utilization: UsedShare = DEFAULT_MEMORY_UTILIZATION
 
     def replica(self, model: LanguageModel, gpu: Gpu, gpus: int) -> Replica:
@@ -151,7 +151,7 @@ class LimitsSpec(Model):
 
 
 class ReplaySpec(Model):
-    router: Annotated[Router, BeforeValidator(choice(get_args(Router)))] = "least_loaded"
+    router: Annotated[Router, BeforeValidator(Choice(get_args(Router)))] = "least_loaded"
     prefix_cache_hit_rate: Share | None = None
     timeout: DurationS = math.inf
 

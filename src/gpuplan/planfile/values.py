@@ -1,6 +1,7 @@
 """The kinds of value that a plan holds, each read from its text."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,8 +56,12 @@ def as_list(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def choice(choices: Collection[str]) -> Callable[[object], str]:
-    return lambda value: one_of(value, choices)
+@dataclass(frozen=True, eq=False)
+class Choice:
+    choices: Collection[str]
+
+    def __call__(self, value: object) -> str:
+        return one_of(value, self.choices)
 
 
 DurationS = Annotated[float, BeforeValidator(units.parse_duration_s)]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from gpuplan.billing.bill import Line
+from gpuplan.billing.schedule import Schedule
 from gpuplan.capacity.goodput import MixResult
-from gpuplan.core.fleet import Autoscaler, Headroom, Rental
+from gpuplan.core.fleet import Autoscaler, Headroom, Problem, Rental
 from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import HostedApi, Offer, OfferKind
@@ -176,6 +177,7 @@ class ConfigResult:
     peak_gpus: int | None
     fingerprint: str
     mixes: tuple[MixResult, ...] = field(metadata=NOT_IN_JSON, repr=False)
+    weights_s: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
     replicas: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
     gpus: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
@@ -191,6 +193,7 @@ class PoolResult:
     monthly_output_tokens: float | None
     fingerprint: str
     configs: Mapping[str, ConfigResult]
+    columns: Mapping[str, Floats] = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -199,6 +202,7 @@ class Holding:
 
     offer: str
     chosen_gpus: int
+    counts: range  # those worth trying
     needed_gpus: Floats  # per bucket, highest first, if this GPU type served its pools alone
     break_even_utilization: float | None
     costs: tuple[tuple[int, float], ...]  # GPUs held, and the fleet's monthly cost
@@ -210,8 +214,9 @@ class Curves:
 
     grid: Grid
     observed: Mask
+    problem: Problem
+    schedule: Schedule | None = None
     load_gpus: Floats | None = None  # unrounded, on the GPUs that serve it in the best option
-    elastic_gpus: Mapping[str, Floats] = field(default_factory=dict)
     holding: Holding | None = None
 
 

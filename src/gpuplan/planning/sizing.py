@@ -16,7 +16,7 @@ from gpuplan.planning.case import Candidate, Case, Workload
 from gpuplan.planning.decision import ConfigResult, PoolResult, Rejected
 from gpuplan.planning.spikes import weigh
 
-_TRICKLE_REPLICAS = 1e-6  # any load at all needs a replica, however short its requests
+TRICKLE_REPLICAS = 1e-6  # any load at all needs a replica, however short its requests
 
 
 @dataclass
@@ -122,6 +122,7 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         monthly_output_tokens=monthly("output_tokens"),
         fingerprint=fingerprint(load.grid, load.observed, *columns.values()),
         configs=results,
+        columns=columns,
     )
     if busy.any():
         rates = {
@@ -135,7 +136,7 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
 
 
 def _config(candidate: Candidate, replicas: Floats, busy: Mask, basis: Basis) -> Config:
-    replicas = np.where(busy, np.maximum(replicas, _TRICKLE_REPLICAS), 0.0)
+    replicas = np.where(busy, np.maximum(replicas, TRICKLE_REPLICAS), 0.0)
     return Config(candidate.name, candidate.gpu, candidate.gpus_per_replica, replicas, basis)
 
 
@@ -159,6 +160,7 @@ def _config_result(
         peak_gpus=None if config is None else int(config.whole_gpus.max()),
         fingerprint=fingerprint([mix.steps for mix in demand.mixes] or candidate.capacity),
         mixes=demand.mixes,
+        weights_s=demand.weights_s,
         replicas=None if config is None else config.replicas,
         gpus=None if config is None else config.whole_gpus,
     )

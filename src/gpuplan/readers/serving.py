@@ -13,7 +13,7 @@ from gpuplan.core.results import Notice
 from gpuplan.core.serving import SHARES, Serving
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
-from gpuplan.readers.loadtests.plain import _latency
+from gpuplan.readers.loadtests.plain import latency_named
 from gpuplan.readers.private import shown_header
 from gpuplan.readers.table import Table, open_table, words
 from gpuplan.readers.traffic.clock_changes import with_repeated_hours
@@ -119,7 +119,7 @@ def read_one_service(
 
 
 def _role(header: str) -> str | None:
-    if latency := _latency(header):
+    if latency := latency_named(header):
         return f"{latency[0]}_{str(latency[1]).replace('.', 'x')}_{latency[2]}_s"
     return _NAMES.get("".join(word for word in words(header) if word not in _PERCENT))
 
@@ -187,7 +187,7 @@ def _in_our_units(
     latencies_s = {}
     for role in list(values):
         name = file.name(role)
-        if latency := _latency(name):
+        if latency := latency_named(name):
             found_s = values.pop(role) / (latency[2] or 1)
             latencies_s[latency[:2]] = np.where(found_s > 0, found_s, np.nan)
         elif role in SHARES:

@@ -14,7 +14,9 @@ from gpuplan.report.vega import (
     INK,
     RENTED,
     Spec,
+    at_both_widths,
     draw,
+    labels,
     layer,
     legend,
     marker,
@@ -52,20 +54,29 @@ def payback_chart(plan: Horizon, currency: str) -> str:
     series = {"This plan": [month.cash for month in plan.cash_flow]}
     if plan.renting_net_present_cost is not None:
         series["Renting it all"] = [month.renting_cash or 0.0 for month in plan.cash_flow]
-    rows = [
+    rows: list[Spec] = [
         {"x": index + 1, "y": total, "kind": kind}
         for kind, cash in series.items()
         for index, total in enumerate(itertools.accumulate(cash))
     ]
     x, colours = _months(plan), dict(zip(series, (ACCENT, RENTED[0]), strict=False))
     y = quantity("y", f"Cash out so far, {currency}")
-    layers = [layer(rows, {"type": "line"}, x=x, y=y, color=legend("kind", colours))]
+    layers = [
+        layer(rows, {"type": "line"}, x=x, y=y, color=legend("kind", colours) | {"legend": None})
+    ]
+    ends = sorted((row for row in rows if row["x"] == rows[-1]["x"]), key=lambda row: -row["y"])
+    for end, shift in zip(ends, (-10, 34), strict=False):
+        layers += labels([end | {"label": end["kind"]}], x, y, align="right", dy=shift)
     if (month := plan.payback_month) is not None:
         layers += marker("x", x, month, f"Pays back in month {month}", flip=month > plan.months / 2)
     return draw(HALF_WIDTH, *layers)
 
 
 def flip_chart(decision: Decision) -> str:
+    return at_both_widths(lambda width: _flip_chart(decision, width))
+
+
+def _flip_chart(decision: Decision, width: int) -> str:
     bars: list[Spec] = []
     ends: list[Spec] = []
     for each in decision.sensitivities:
@@ -86,6 +97,15 @@ def flip_chart(decision: Decision) -> str:
         axis={"values": [0.25, 0.5, 1, 2, 4], "format": "~g"},
     )
     y: Spec = {"field": "name", "type": "nominal", "title": None, "axis": {"labelLimit": 260}}
+    narrow = width < FULL_WIDTH
+    if narrow:  # each name stands above its bar
+        y["axis"] = {
+            "labelAlign": "left",
+            "labelOffset": -15,
+            "labelLimit": width,
+            "labelPadding": -2,
+        }
+        y["axis"] |= {"ticks": False, "domain": False}
     y["sort"] = [bar["name"] for bar in sorted(bars, key=lambda b: min(1 / b["x"], b["x2"]))]
     layers = [
         layer(bars, {"type": "bar", "color": FIXED[0], "height": 12}, x=x, x2={"field": "x2"}, y=y),
@@ -96,7 +116,9 @@ def flip_chart(decision: Decision) -> str:
         mark = {"type": "text", "align": align, "dx": shift, "color": INK}
         rows = [end for end in ends if end["align"] == align]
         layers.append(layer(rows, mark, x=x, y=y, text={"field": "label"}))
-    return draw(FULL_WIDTH - 200, *layers, height=24 * len(bars))
+    return draw(
+        width + 30 if narrow else width - 200, *layers, height=(42 if narrow else 24) * len(bars)
+    )
 
 
 def _months(plan: Horizon) -> Spec:

@@ -128,19 +128,41 @@ def _rough(count: float) -> str:
     return figure(float(f"{count:.3g}"))
 
 
+def item_name(item: str) -> str:
+    return _ITEMS.get(item, item.replace("_", " "))
+
+
+def unit_name(unit: str) -> str:
+    return _UNITS.get(unit, unit)
+
+
 def line_rows(lines: Sequence[Line], currency: str) -> list[list[str]]:
     rows = [["Offer", "For", "Quantity", "Price", "Cost"]]
     for line in lines:
         rows.append(
             [
                 line.offer,
-                _ITEMS.get(line.item, line.item.replace("_", " ")),
-                plural(line.quantity, _UNITS.get(line.unit, line.unit)),
+                item_name(line.item),
+                plural(line.quantity, unit_name(line.unit)),
                 unit_price(line.unit_price, currency),
                 money(line.cost, currency, cents=True),
             ]
         )
     return [*rows, ["Total", "", "", "", money(sum(x.cost for x in lines), currency, cents=True)]]
+
+
+def commitment_rows(option: Option, currency: str) -> list[list[str]]:
+    return [["Offer", "GPUs", "Due now", "A month, all in", "Term", "Cash over the term"]] + [
+        [
+            each.offer,
+            f"{each.gpus:,} {'already held' if each.held else each.kind}",
+            money(each.due_now, currency),
+            money(each.monthly_cost, currency),
+            "not stated" if each.term_s is None else term(each.term_s),
+            "-" if each.total_cost is None else money(each.total_cost, currency),
+        ]
+        for each in option.commitments
+    ]
 
 
 def usage_rows(option: Option, currency: str) -> list[list[str]]:

@@ -3,21 +3,22 @@
 import numpy as np
 
 from gpuplan.capacity.goodput import MixResult
-from gpuplan.core.load import Floats, runs
+from gpuplan.core.load import Floats, Mask, runs
 from gpuplan.core.loadtest import METRIC_LABELS, Metric
-from gpuplan.core.units import DAY_S, HOUR_S, duration, money, percent
-from gpuplan.planning.decision import Decision, Holding
+from gpuplan.core.units import DAY_S, HOUR_S, duration, figure, money, percent
+from gpuplan.planning.decision import Curves, Holding
 from gpuplan.report.vega import (
     ACCENT,
     ALERT,
     FIXED,
-    FULL_WIDTH,
     HALF_WIDTH,
     INK,
     MUTED,
     RENTED,
     Spec,
+    at_both_widths,
     draw,
+    labels,
     layer,
     legend,
     marker,
@@ -27,78 +28,87 @@ from gpuplan.report.vega import (
 _MOST_POINTS = 900
 
 
-def demand_chart(decision: Decision) -> str | None:
-    curves, best = decision.curves, decision.best
-    if best is None or curves.load_gpus is None:
-        return None
-    grid = curves.grid
-    # Drawing the busiest bucket of each stretch keeps every peak. A gap breaks the line.
-    stride = -(-grid.count // _MOST_POINTS)
-    position = np.cumsum(curves.observed) - 1
-    points = []
-    for part, (start, end) in enumerate(
-        runs(np.maximum.reduceat(curves.observed, np.arange(0, grid.count, stride)))
-    ):
-        for first in range(start * stride, end * stride, stride):
-            among = position[first : first + stride][curves.observed[first : first + stride]]
-            points.append((part, first, among[curves.load_gpus[among].argmax()]))
-        points.append((part, min(end * stride, grid.count), points[-1][2]))
+def demand_chart(curves: Curves) -> str:
+    return at_both_widths(lambda width: _demand_chart(curves, width))
 
-    def rows(values: Floats, **more: object) -> list[Spec]:
-        scale = 1000 if grid.dated else 1 / HOUR_S
+
+def _demand_chart(curves: Curves, width: int) -> str:
+    assert curves.schedule is not None and curves.load_gpus is not None
+    grid, schedule, offer = curves.grid, curves.schedule, curves.problem.offer
+    points = peaks(curves.load_gpus, curves.observed, width)
+    scale = 1000 if grid.dated else 1 / HOUR_S
+
+    def rows(values: Floats) -> list[Spec]:
         return [
             {
                 "part": part,
                 "x": (grid.first + at) * grid.bucket_s * scale,
                 "y": float(values[index]),
-                **more,
             }
             for part, at, index in points
         ]
 
-    bands, colours, level = [], {}, np.zeros_like(curves.load_gpus)
-    held: list[tuple[str, Floats | int, str]] = [
-        (
-            f"{name}: {gpus:,} {decision.gpu_offers[name].gpu}, {decision.gpu_offers[name].kind}",
-            gpus,
-            FIXED[i % 3],
-        )
-        for i, (name, gpus) in enumerate(best.fixed_gpus.items())
-    ]
-    held += [
-        (f"{name}: {decision.gpu_offers[name].gpu}, rented", gpus, RENTED[i % 3])
-        for i, (name, gpus) in enumerate(curves.elastic_gpus.items())
-    ]
-    for label, gpus, colour in held:
-        bottoms, level = rows(level), level + gpus
-        tops = rows(level, band=label)
-        bands += [top | {"y2": bottom["y"]} for top, bottom in zip(tops, bottoms, strict=True)]
-        colours[label] = colour
-    colours["Demand"] = INK
-    x: Spec = {
-        "field": "x",
-        "type": "quantitative",
-        "title": "Hours",
-        "scale": {"nice": False, "zero": False},
-    }
-    axis: Spec = {"grid": False, "tickCount": 8}
+    x: Spec = quantity("x", "Hours", scale={"nice": False, "zero": False})
+    axis: Spec = {"grid": False, "tickCount": width // 100}
     if grid.dated:
         x = {"field": "x", "type": "temporal", "title": "UTC", "scale": {"type": "utc"}}
         days = grid.count * grid.bucket_s > 4 * DAY_S
         axis |= {"format": "%a %d %b" if days else "%d %b %H:%M"}
-    encoding = {
-        "x": x | {"axis": axis},
-        "y": quantity("y", "GPUs", axis={"tickMinStep": 1}),
-        "detail": {"field": "part"},
-        "color": legend("band", colours),
-    }
-    area = {"type": "area", "interpolate": "step-after", "opacity": 0.6}
-    line = {"type": "line", "interpolate": "step-after", "strokeWidth": 0.9}
-    return draw(
-        FULL_WIDTH,
-        layer(bands, area, **encoding, y2={"field": "y2"}),
-        layer(rows(curves.load_gpus, band="Demand"), line, **encoding),
-    )
+    x, y = x | {"axis": axis}, quantity("y", "GPUs", axis={"tickMinStep": 1})
+    encoding = {"x": x, "y": y, "detail": {"field": "part"}}
+    held: list[tuple[str, Floats | int, str]] = [
+        (f"{name}: {gpus:,} {offer(name).gpu}, {offer(name).kind}", gpus, FIXED[i % 3])
+        for i, (name, gpus) in enumerate(schedule.fixed_gpus.items())
+    ]
+    held += [
+        (f"{name}: {offer(name).gpu}, rented", schedule.billed_gpus(name), RENTED[i % 3])
+        for i, name in enumerate(schedule.elastic_gpus)
+    ]
+    layers, named, level = [], [], np.zeros_like(curves.load_gpus)
+    for label, gpus, colour in held:
+        bottoms, level = rows(level), level + gpus
+        band = [top | {"y2": low["y"]} for top, low in zip(rows(level), bottoms, strict=True)]
+        area = {"type": "area", "interpolate": "step-after", "opacity": 0.55, "color": colour}
+        layers.append(layer(band, area, **encoding, y2={"field": "y2"}))
+        thickest = max(band, key=lambda row: row["y"] - row["y2"])
+        named.append(thickest | {"y": (thickest["y"] + thickest["y2"]) / 2, "label": label})
+    demand = rows(curves.load_gpus)
+    line = {"type": "line", "interpolate": "step-after", "strokeWidth": 0.9, "color": INK}
+    layers.append(layer(demand, line, **encoding))
+    peak = max(demand, key=lambda row: row["y"])
+    named.append(peak | {"label": f"Demand, at most {figure(peak['y'])}"})
+    ends = demand[0]["x"], demand[-1]["x"]
+    return draw(width, *layers, *_placed(named, ends, x, y, width))
+
+
+def peaks(values: Floats, observed: Mask, most: int) -> list[tuple[int, int, int]]:
+    """The busiest bucket of each stretch, so that no peak is lost.
+
+    Each point is its part of the line (a gap starts another), its place on the grid, and its index.
+    """
+    count, stride = len(observed), -(-len(observed) // most)
+    position, points = np.cumsum(observed) - 1, []
+    seen = np.maximum.reduceat(observed, np.arange(0, count, stride))
+    for part, (start, end) in enumerate(runs(seen)):
+        for first in range(start * stride, end * stride, stride):
+            among = position[first : first + stride][observed[first : first + stride]]
+            points.append((part, first, int(among[values[among].argmax()])))
+        points.append((part, min(end * stride, count), points[-1][2]))
+    return points
+
+
+def _placed(
+    named: list[Spec], ends: tuple[float, float], x: Spec, y: Spec, width: int
+) -> list[Spec]:
+    """Labels a line apart, and kept within the chart's sides."""
+    line, floor = max(row["y"] for row in named) / 13, 0.0
+    per_pixel, rows = (ends[1] - ends[0]) / width, []
+    for row in sorted(named, key=lambda row: row["y"]):
+        half = min(len(row["label"]) * 3.6 + 4, width / 2) * per_pixel
+        floor = max(row["y"] + line / 2 * (row is named[-1]), floor + line)
+        middle = min(max(row["x"], ends[0] + half), ends[1] - half)
+        rows.append({"x": middle, "y": floor, "label": row["label"]})
+    return labels(rows, x, y, limit=width)
 
 
 def duration_chart(holding: Holding, gpu: str) -> str:

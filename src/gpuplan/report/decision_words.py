@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from gpuplan.core.units import duration, figure, listed, money, percent, term
 from gpuplan.planning.decision import Commitment, ConfigResult, Decision, Option
-from gpuplan.planning.options import in_words
-from gpuplan.report.layout import sentence
+from gpuplan.report.summary import recommendation
 
 _STRATEGIES = {
     "elastic": "All rented",
@@ -20,10 +19,7 @@ def headline(decision: Decision) -> str:
     best, currency = decision.best, decision.currency
     if best is None:
         return decision.why_no_answer or ""
-    offers = decision.gpu_offers.values()
-    fleet = sentence(
-        in_words(offers, best.fixed_gpus, best.peak_elastic_gpus, best.rentals, best.strategy)
-    )
+    fleet = recommendation(decision).removesuffix(".")
     estimated = "an estimated " * (best.basis == "estimated")
     text = f"{fleet} for {estimated}{money(best.monthly_cost, currency)} a month"
     by_term: dict[object, list[Commitment]] = {}

@@ -1,5 +1,8 @@
 """A result as one HTML file, with no scripts and nothing to fetch."""
 
+from functools import cache
+from importlib import metadata
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuplan.core.results import Result
@@ -13,10 +16,22 @@ from gpuplan.report import (
     decision_words,
     simulated,
     simulated_charts,
+    summary,
 )
 
 
 def page(result: Result) -> str:
+    if isinstance(result, Decision):
+        return fragment("report.html", decision=result, slider=False)
+    return fragment("simulated.html", result=result)
+
+
+def fragment(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("gpuplan.report"),
         autoescape=True,
@@ -26,20 +41,14 @@ def page(result: Result) -> str:
     )
     environment.globals |= {
         "words": decision_words,
+        "summary": summary,
         "bill_words": bill_words,
         "ahead": ahead_words,
         "simulated": simulated,
         "charts": charts,
         "ahead_charts": ahead_charts,
         "simulated_charts": simulated_charts,
+        "money": money,
+        "version": metadata.version("gpuplan"),
     }
-    if not isinstance(result, Decision):
-        return environment.get_template("simulated.html").render(result=result)
-    environment.filters["money"] = lambda amount: money(amount, result.currency, cents=True)
-    tested = [
-        (f"{pool_name}.{name}", config, pool.slo)
-        for pool_name, pool in result.pools.items()
-        for name, config in pool.configs.items()
-        if config.mixes and pool.slo is not None
-    ]
-    return environment.get_template("decision.html").render(decision=result, tested=tested)
+    return environment

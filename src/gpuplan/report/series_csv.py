@@ -5,8 +5,7 @@ import io
 from collections.abc import Mapping
 from dataclasses import fields
 
-import numpy as np
-
+from gpuplan.core.cells import text_cell, time_cells
 from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.proof import Replay, Window
@@ -50,20 +49,14 @@ def replay_csv(replay: Replay) -> str:
     for name, pool in replay.pools.items():
         times = dict(zip(pool.grid.starts_s.tolist(), _times(pool.grid), strict=True))
         for window in pool.buckets:
-            writer.writerow([times[window.start_s], _as_text(name), *[*vars(window).values()][1:]])
+            writer.writerow([times[window.start_s], text_cell(name), *[*vars(window).values()][1:]])
     return out.getvalue()
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
-    return "'" + name if name.lstrip()[:1] in "=+-@" else name
 
 
 def _times(grid: Grid) -> list[str]:
     if not grid.dated:
         return [f"{start_s:.15g}" for start_s in grid.starts_s]
-    stamps = np.round(grid.starts_s * 1000).astype(np.int64).astype("datetime64[ms]")
-    return [f"{stamp}Z".replace(".000Z", "Z") for stamp in np.datetime_as_string(stamps)]
+    return time_cells(grid.starts_s)
 
 
 def _csv(grid: Grid, observed: Mask, columns: Mapping[str, Floats], synthetic: bool) -> str:
@@ -71,7 +64,7 @@ def _csv(grid: Grid, observed: Mask, columns: Mapping[str, Floats], synthetic: b
     if synthetic:
         out.write("# Synthetic: made from generated or assumed data.\n")
     writer = csv.writer(out, lineterminator="\n")
-    names = list(map(_as_text, columns))
+    names = list(map(text_cell, columns))
     writer.writerow(["timestamp", *names])
     times = _times(grid)
     rows = zip(*(values.tolist() for values in columns.values()), strict=True)

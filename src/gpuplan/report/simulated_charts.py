@@ -1,16 +1,17 @@
 """Measured against predicted, and a replay over time."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from gpuplan.core.units import HOUR_S
 from gpuplan.planning.proof import PoolReplay
 from gpuplan.report.vega import (
     ACCENT,
     ALERT,
-    FULL_WIDTH,
     HALF_WIDTH,
     MUTED,
     Spec,
+    at_both_widths,
     draw,
     layer,
     legend,
@@ -71,7 +72,6 @@ def replay_charts(pool: PoolReplay) -> list[str]:
         "x",
         "Hours" if hours else "Minutes",
         scale={"zero": False, "nice": False},
-        axis={"tickCount": 8},
     )
     scale = 1 / HOUR_S if hours else 1 / 60
     if grid.dated:
@@ -107,5 +107,9 @@ def replay_charts(pool: PoolReplay) -> list[str]:
         ]
         if name == "slo_attainment":
             layers += marker("y", y, pool.slo.percentile / 100, f"p{pool.slo.percentile:g}")
-        charts.append(draw(FULL_WIDTH, *layers, height=110))
+        charts.append(at_both_widths(partial(_strip, layers)))
     return charts
+
+
+def _strip(layers: list[Spec], width: int) -> str:
+    return draw(width, *layers, height=110)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuplan.capacity.goodput import Goodput, MixResult
+from gpuplan.capacity.goodput import Goodput, MixResult, StepResult
 from gpuplan.core.loadtest import METRIC_LABELS, Slo
 from gpuplan.core.results import Result
 from gpuplan.core.traffic import Spread
@@ -17,11 +17,15 @@ from gpuplan.planning.breakeven import Breakeven
 from gpuplan.planning.compare import Comparison
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.diagnosis import Diagnosis
+from gpuplan.planning.diff import Diff
 from gpuplan.planning.proof import Replay
 from gpuplan.planning.traffic import TrafficSummary
+from gpuplan.readers.prometheus.summary import PrometheusImport
 from gpuplan.report import ahead_words, bill_words, calculators, simulated
 from gpuplan.report import decision_words as words
 from gpuplan.report.diagnosed import diagnosis_text
+from gpuplan.report.diff_words import diff_text
+from gpuplan.report.imported import import_text
 from gpuplan.report.layout import Text, paragraph, sentence, table
 from gpuplan.simulation.calibration import Calibration
 from gpuplan.simulation.predict import Prediction
@@ -35,6 +39,8 @@ def text(result: Result) -> Text:
         Decision: _decision,
         Goodput: _goodput,
         Diagnosis: diagnosis_text,
+        Diff: diff_text,
+        PrometheusImport: import_text,
         Calibration: simulated.calibration_text,
         Prediction: simulated.prediction_text,
         Replay: simulated.replay_text,
@@ -102,12 +108,11 @@ def _mix(mix: MixResult, slo: Slo) -> list[str]:
     metrics = list(slo.targets_s) or ["ttft", "tpot"]
     rows = [["Load", "Req/s", *(METRIC_LABELS[metric] for metric in metrics), "Errors", "Verdict"]]
     for step in mix.steps:
-        latencies_s = (getattr(step, f"{metric}_s") for metric in metrics)
         rows.append(
             [
                 step.label,
                 figure(step.throughput_rps),
-                *("-" if latency_s is None else duration(latency_s) for latency_s in latencies_s),
+                *(_latency(step, metric) for metric in metrics),
                 "-" if step.error_rate is None else percent(step.error_rate),
                 "pass" if step.passed else "FAIL",
             ]
@@ -125,6 +130,12 @@ def _mix(mix: MixResult, slo: Slo) -> list[str]:
             f"    {mix.next_command}",
         ]
     return lines
+
+
+def _latency(step: StepResult, metric: str) -> str:
+    if (latency_s := getattr(step, f"{metric}_s")) is not None:
+        return duration(latency_s)
+    return f"≤ {duration(step.tpot_at_most_s)}" if metric == "tpot" and step.tpot_at_most_s else "-"
 
 
 def _breakeven(result: Breakeven) -> Text:

@@ -1,6 +1,7 @@
 """Vega-Lite drawn to SVG offline. Users' names enter a chart only as data."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import vl_convert
@@ -10,8 +11,10 @@ Spec = dict[str, Any]
 # Okabe and Ito's palette, which survives the common kinds of colour blindness.
 FIXED = ("#56B4E9", "#009E73", "#0072B2")
 RENTED = ("#E69F00", "#CC79A7", "#D55E00")
-INK, ACCENT, ALERT, MUTED = "#1b2430", "#0072B2", "#D55E00", "#8a94a0"
-FULL_WIDTH, HALF_WIDTH = 880, 400
+INK = "currentColor"  # the page's, light or dark
+ACCENT, ALERT, MUTED = "#0072B2", "#D55E00", "#8a94a0"
+_PAPER = "#fffffe"  # the style sheet replaces it
+FULL_WIDTH, HALF_WIDTH, PHONE_WIDTH = 880, 380, 290
 
 
 def quantity(name: str, title: str, **more: object) -> Spec:
@@ -38,21 +41,40 @@ def marker(axis: str, field: Spec, value: float, label: str, flip: bool = False)
     ]
 
 
+def labels(rows: list[Spec], x: Spec, y: Spec, **style: object) -> list[Spec]:
+    """Names written on the chart, over a halo in the page's colour that keeps them legible."""
+    mark = {"type": "text", "fontWeight": "bold", "color": INK, **style}
+    halo = mark | {"stroke": _PAPER, "strokeWidth": 4, "strokeJoin": "round"}
+    return [layer(rows, each, x=x, y=y, text={"field": "label"}) for each in (halo, mark)]
+
+
 def draw(width: int, *layers: Spec, height: int = 240) -> str:
     config = {
         "font": "Helvetica, Arial, sans-serif",
         "view": {"stroke": None},
+        "background": None,
         "text": {"fontSize": 12},
         "axis": {
             "labelFontSize": 11,
             "titleFontSize": 12,
             "titleFontWeight": "normal",
-            "gridColor": "#e8ebef",
+            "labelColor": INK,
+            "titleColor": INK,
+            "gridColor": MUTED,
+            "gridOpacity": 0.2,
         },
-        "legend": {"orient": "top", "labelFontSize": 12, "labelLimit": 400, "columns": 3},
+        "legend": {"orient": "top", "labelFontSize": 12, "labelColor": INK, "columns": 2},
     }
     spec = {"width": width, "height": height, "layer": list(layers), "config": config}
-    return vl_convert.vegalite_to_svg(_xml_safe(spec), allowed_base_urls=[])
+    svg = vl_convert.vegalite_to_svg(_xml_safe(spec), allowed_base_urls=[])
+    return re.sub(r' d="[^"<>]*"', lambda path: re.sub(r"(\.\d)\d+", r"\1", path[0]), svg)
+
+
+def at_both_widths(chart: Callable[[int], str]) -> str:
+    """A wide chart shrunk to a phone is unreadable, so the page's style shows one of two."""
+    return (
+        f'<div class="wide">{chart(FULL_WIDTH)}</div><div class="narrow">{chart(PHONE_WIDTH)}</div>'
+    )
 
 
 def _xml_safe(value: Any) -> Any:

@@ -67,7 +67,7 @@ def observations(steps: Sequence[Step]) -> list[Observation]:
         step
         for step in steps
         if step.prompt_tokens and step.output_tokens and step.throughput_rps > 0
-        if (step.error_rate or 0) <= _MOST_ERRORS and _decode_s(step)
+        if (step.error_rate or 0) <= _MOST_ERRORS and _decode_s(step) and step.load_known
     ]
     return [each for mix, sweep in enumerate(by_mix(usable)) for each in _of_sweep(mix, sweep)]
 

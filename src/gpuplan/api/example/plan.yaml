@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # A gpuplan plan. Run it with:  gpuplan decide plan.yaml
 # Its traffic, load tests and prices are synthetic: replace them with yours.
 # Paths are relative to this file. Durations and shares carry their unit (50ms, 1y, 1%).

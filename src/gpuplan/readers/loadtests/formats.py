@@ -94,8 +94,8 @@ def _notices(steps: Sequence[Step]) -> Iterator[Notice]:
         yield Notice(
             "load_unrecorded",
             f"no rate or concurrency is recorded for {plural(len(unknown), 'step')} "
-            f"({listed(sorted(set(unknown)))}); such a step cannot pass, and a fit takes it as "
-            "sent all at once. Give the tool's whole output for a run at one rate or concurrency",
+            f"({listed(sorted(set(unknown)))}); such a step cannot pass or be fitted. "
+            "Give the tool's whole output for a run at one rate or concurrency",
         )
     yield from dict.fromkeys(n for s in steps for n in about(load_label(s), s.notices))
 

@@ -53,14 +53,14 @@ Latency = tuple[Metric, Statistic, int | None]  # the last is units per second
 
 
 def count_known(cells: Sequence[str]) -> int:
-    return sum(bool(_name(cell[:80]) or _latency(cell[:80])) for cell in cells)
+    return sum(bool(_name(cell[:80]) or latency_named(cell[:80])) for cell in cells)
 
 
 def read(table: Table) -> list[Step]:
     columns: dict[str, int] = {}
     latencies: dict[int, Latency] = {}
     for index, header in enumerate(table.header):
-        if latency := _latency(header):
+        if latency := latency_named(header):
             latencies[index] = latency
         elif (name := _name(header)) and columns.setdefault(name, index) != index:
             first = table.header[columns[name]]
@@ -182,7 +182,7 @@ def _name(header: str) -> str | None:
     return _NAMES.get("".join(parts))
 
 
-def _latency(header: str) -> Latency | None:
+def latency_named(header: str) -> Latency | None:
     parts = [word for word in words(header) if word != "latency"]
     metric = next((_METRICS[word] for word in parts if word in _METRICS), None)
     per_second = next((_PER_SECOND[word] for word in parts if word in _PER_SECOND), None)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuplan.core.cells import time_cells
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
-from gpuplan.readers.prometheus.cells import time_cells
 from gpuplan.readers.prometheus.doubts import server_doubts, work_doubts
 from gpuplan.readers.prometheus.names import WORK, found, spellings, traffic_names
 from gpuplan.readers.prometheus.readings import Readings
@@ -141,7 +141,7 @@ def _as_they_are(metrics: Metrics) -> SeriesTable:
         at = np.round((times_s - window.start_s) / window.step_s).astype(int)
         sums[at] += values
         known[at] = True
-    points = zip(time_cells(window, range(len(sums))), sums.tolist(), known, strict=True)
+    points = zip(time_cells(window.times_s(range(len(sums)))), sums.tolist(), known, strict=True)
     rows = [[time, f"{value:.15g}" if is_known else ""] for time, value, is_known in points]
     return ("timestamp", "value"), rows, []
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuplan.core.cells import number_cells, text_cell, time_cells
 from gpuplan.core.load import Floats, Mask
-from gpuplan.readers.prometheus.cells import number_cells, text_cell, time_cells
 from gpuplan.readers.prometheus.gpus import Gpus
 from gpuplan.readers.prometheus.histograms import histograms_of, quantile
 from gpuplan.readers.prometheus.labels import UNNAMED
@@ -110,7 +110,7 @@ def serving_rows(
     stride = max(_PAGE_ROWS * window.count // max(sum(len(r.part) for r in up), 1), 1)
     for first in range(0, window.count, stride):
         part = range(window.count)[first : first + stride]
-        times, page = time_cells(window, part), list[list[str]]()
+        times, page = time_cells(window.times_s(part)), list[list[str]]()
         for replica, is_up in up.items():
             low, high = (max(edge - replica.part.start, 0) for edge in (part.start, part.stop))
             at = low + np.flatnonzero(is_up[low:high])

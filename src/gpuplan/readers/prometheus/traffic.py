@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuplan.core.cells import number_cells, text_cell, time_cells
 from gpuplan.core.load import Floats, Mask
-from gpuplan.readers.prometheus.cells import number_cells, text_cell, time_cells
 from gpuplan.readers.prometheus.histograms import Histogram, histograms_of, merged, telling_bounds
 from gpuplan.readers.prometheus.names import WORK, found
 from gpuplan.readers.prometheus.readings import Readings, Track, Tracks, summed
@@ -155,7 +155,7 @@ def traffic_rows(work: Work, by_model: bool) -> Iterator[list[str]]:
     yield ["timestamp", *["model"] * by_model, *names]
     for first in range(0, work.window.count, _PAGE_ROWS):
         rows = slice(first, first + _PAGE_ROWS)
-        times, pages = time_cells(work.window, range(work.window.count)[rows]), []
+        times, pages = time_cells(work.window.times_s(range(work.window.count)[rows])), []
         for group, table in tables.items():
             known = totals[group].known[rows]
             cells = (

@@ -31,6 +31,9 @@ class Window:
     def end_s(self) -> float:
         return self.start_s + self.count * self.step_s
 
+    def times_s(self, part: range) -> Floats:
+        return self.start_s + np.arange(part.start, part.stop) * self.step_s
+
     def part(self, from_s: float, to_s: float) -> range:
         """The intervals that a span touches."""
         first = math.floor((from_s - self.start_s) / self.step_s + 1e-6)

@@ -10,6 +10,7 @@ from gpuplan.core.traffic import Layout
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
 from gpuplan.readers.private import shown_header
+from gpuplan.readers.prometheus.saved import series_table
 from gpuplan.readers.table import Table, open_table, words
 from gpuplan.readers.traffic.clock import Clock, read_clock, settle_date_order
 from gpuplan.readers.traffic.columns import count_known, match_columns, naming
@@ -49,7 +50,9 @@ def open_files(sources: Sequence[Source], options: TrafficOptions) -> list[Traff
     problems, found = Problems(), []
     for source in sources:
         with problems.at():
-            table = open_table(source, lambda cells: count_known(cells, options.columns))
+            table = _saved_reply(source) or open_table(
+                source, lambda cells: count_known(cells, options.columns)
+            )
             table = (
                 openai_usage(table)
                 or litellm_spend(table)
@@ -59,6 +62,13 @@ def open_files(sources: Sequence[Source], options: TrafficOptions) -> list[Traff
             found.append((table, *_recognise(table, options), label_column(table, options)))
     problems.raise_any()
     return with_clocks(found, options)
+
+
+def _saved_reply(source: Source) -> Table | None:
+    if (found := series_table(source)) is None:
+        return None
+    header, rows, warnings = found
+    return Table(source, "sheet", header, made=lambda: enumerate(rows, 1), remarks=(*warnings,))
 
 
 def with_clocks(found: Sequence[Found], options: TrafficOptions) -> list[TrafficFile]:

@@ -9,12 +9,10 @@ from itertools import islice
 import numpy as np
 
 from gpuplan.core.load import Floats
-from gpuplan.readers.prometheus.window import Window
 
 
-def time_cells(window: Window, part: range) -> list[str]:
-    starts_s = window.start_s + np.arange(part.start, part.stop) * window.step_s
-    stamps = np.round(starts_s * 1000).astype(np.int64).astype("datetime64[ms]")
+def time_cells(times_s: Floats) -> list[str]:
+    stamps = np.round(times_s * 1000).astype(np.int64).astype("datetime64[ms]")
     return [f"{stamp}Z".replace(".000Z", "Z") for stamp in np.datetime_as_string(stamps)]
 
 

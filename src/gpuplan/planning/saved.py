@@ -1,0 +1,74 @@
+"""The part of a saved decision that `diff` reads. Other keys are passed over."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class Line(_Part):
+    offer: str
+    item: str
+    unit: str
+    quantity: Amount
+    unit_price: Amount
+
+
+class Usage(_Part):
+    monthly_cost: Amount
+
+
+class Rental(_Part):
+    config: str | None
+
+
+class Option(_Part):
+    strategy: str
+    monthly_cost: Amount
+    fixed_gpus: dict[str, int]
+    elastic_gpu_hours: dict[str, Amount]
+    rentals: dict[str, Rental]
+    lines: list[Line]
+    pools: dict[str, Usage]
+
+
+class Config(_Part):
+    gpu: str
+    gpus_per_replica: int
+    basis: str
+    goodput_rps: Amount | None
+    average_gpus: Amount | None
+    peak_gpus: Amount | None
+    fingerprint: str
+
+
+class Pool(_Part):
+    slo: dict[str, Amount | None] | None
+    burst_factor: Amount
+    monthly_requests: Amount | None
+    monthly_output_tokens: Amount | None
+    fingerprint: str
+    configs: dict[str, Config]
+
+
+class Warning(_Part):
+    code: str
+    message: str
+
+
+class Saved(_Part):
+    currency: str
+    best: Option | None
+    options: list[Option]
+    nearest_miss: str | None
+    bucket_s: Amount
+    headroom: dict[str, Any]
+    autoscaler: dict[str, Any] | None
+    pools: dict[str, Pool]
+    offers: dict[str, dict[str, Any]]
+    warnings: list[Warning]
