@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import series
 from hypothesis import HealthCheck, settings
+from web_server import serving
 
 import gpuplan
 from gpuplan.cli.main import main
@@ -107,3 +108,9 @@ def demand(write):
         return {name: {"demand": f"{name}.csv", "gpu": "H100"}}
 
     return demand
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server"), "--upload-limit", "2MB") as running:
+        yield running

@@ -12,6 +12,7 @@ from gpuplan.api.offers import check_fallbacks, offers_of, price_doubts
 from gpuplan.api.pools import read_pools
 from gpuplan.api.running import Running
 from gpuplan.core.errors import Problems, located
+from gpuplan.core.progress import announce
 from gpuplan.core.results import Notice
 from gpuplan.core.units import parse_size
 from gpuplan.hardware.catalog import Catalog
@@ -81,6 +82,7 @@ def _with_case(
 
 def _read_case(plan: Plan, document: Document, catalog: Catalog, opened: ExitStack | None) -> Case:
     problems = Problems()
+    announce("Reading the files")
     pools = read_pools(plan, document, problems, opened)
     running = Running(plan, document, problems)
     reader = Candidates(plan, document, catalog, running)

@@ -27,13 +27,8 @@ def init(path: str | Path = ".", *, prices: str | None = None, force: bool = Fal
     `prices` names a provider whose dated example prices replace the synthetic ones.
     """
     plan = plan_path(path)
-    files = {
-        plan.with_name("synthetic-traffic.csv"): synthetic.traffic_csv(),
-        plan.with_name("synthetic-h100.csv"): synthetic.load_test_csv(12.5, 122, 12),
-        plan.with_name("synthetic-a100.csv"): synthetic.load_test_csv(7.5, 124, 17),
-        plan.with_name("plan.schema.json"): schema_text("plan"),
-        plan: _plan_text(prices),
-    }
+    files = {plan.with_name(name): text for name, text in example_data().items()}
+    files |= {plan.with_name("plan.schema.json"): schema_text("plan"), plan: example_plan(prices)}
     try:
         taken = [f for f, text in files.items() if f.exists() and f.read_bytes() != text.encode()]
         if taken and not force:
@@ -51,7 +46,15 @@ def init(path: str | Path = ".", *, prices: str | None = None, force: bool = Fal
     return decide(plan)
 
 
-def _plan_text(provider: str | None) -> str:
+def example_data() -> dict[str, str]:
+    return {
+        "synthetic-traffic.csv": synthetic.traffic_csv(),
+        "synthetic-h100.csv": synthetic.load_test_csv(12.5, 122, 12),
+        "synthetic-a100.csv": synthetic.load_test_csv(7.5, 124, 17),
+    }
+
+
+def example_plan(provider: str | None = None) -> str:
     text = (resources.files("gpuplan.api") / "example" / "plan.yaml").read_text("utf-8")
     if provider is None:
         return text

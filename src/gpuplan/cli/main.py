@@ -38,7 +38,7 @@ for command in (planning.decide, planning.demo, planning.init, planning.traffic,
     app.command(rich_help_panel="Planning")(command)
 app.add_typer(importing.app, name="import", rich_help_panel="A running service")
 app.command(rich_help_panel="A running service")(planning.diagnose)
-for handing in (sharing.diff, sharing.schema):
+for handing in (sharing.serve, sharing.diff, sharing.schema):
     app.command(rich_help_panel="Handing on")(handing)
 for simulator in (simulating.calibrate, simulating.predict, simulating.replay):
     app.command(rich_help_panel="Simulation")(simulator)

@@ -12,6 +12,23 @@ from gpuplan.cli.output import PLAIN, answer
 from gpuplan.core.files import write_whole
 
 
+def serve(
+    plan: Annotated[
+        Path | None, typer.Argument(metavar="[PLAN]", help="A plan to open in the planner.")
+    ] = None,
+    host: Annotated[
+        str, value("ADDRESS", "0.0.0.0 opens it to your network, with no login.")
+    ] = "127.0.0.1",
+    port: Annotated[str, value("N", "0 takes any that is free.")] = "8642",
+    upload_limit: Annotated[str, value("SIZE", "For one plan's files together.")] = "1GB",
+    time_limit: Annotated[str, value("DURATION", "For one plan.")] = "10m",
+) -> None:
+    """Run the calculators and the planner as a local web app."""
+    from gpuplan.web.server import serve
+
+    serve(plan, host, port, upload_limit, time_limit)
+
+
 def diff(
     old: Annotated[Path, typer.Argument(metavar="OLD.json", help="A saved decision.")],
     new: Annotated[Path, typer.Argument(metavar="NEW.json", help="A later one.")],

@@ -1,12 +1,21 @@
-"""A progress bar for long work, shown only to someone who is watching."""
+"""The progress of long work, shown only to someone who is watching."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _PATIENCE_S = 1.0
 _WIDTH = 30
+
+# Told each stage and, where it is known, the share of it that is done.
+watcher = ContextVar[Callable[[str, float | None], None] | None]("watcher", default=None)
+
+
+def announce(stage: str, share: float | None = None) -> None:
+    if (tell := watcher.get()) is not None:
+        tell(stage, share)
 
 
 @contextmanager
@@ -16,6 +25,7 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
 
     def show(share: float) -> None:
         nonlocal shown
+        announce(label, share)
         if sys.stderr.isatty() and time.monotonic() - started_s > _PATIENCE_S:
             shown, share = True, min(max(share, 0), 1)
             bar = "#" * round(share * _WIDTH)

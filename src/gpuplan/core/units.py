@@ -154,6 +154,13 @@ def parse_tokens(value: object) -> int:
     return int(tokens)
 
 
+def parse_bytes(value: object) -> int:
+    number, unit = _split(value, "500MB or 2GB")
+    if (size := number * {"kb": 1e3, "mb": 1e6, "gb": 1e9}.get(unit.lower(), 0)) < 1:
+        raise InputError(f"{shown(value)} is not a size; write it like 500MB or 2GB")
+    return int(size)
+
+
 def parse_clock_hz(value: object) -> float:
     number, unit = _split(value, "1.41GHz or 1410MHz")
     if not unit:

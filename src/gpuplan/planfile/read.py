@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.fence import folder_of
 from gpuplan.hardware.catalog import Catalog, load_catalog
 from gpuplan.planfile.document import Document, load
 from gpuplan.planfile.faults import faults_of
@@ -27,7 +28,7 @@ def read_plan(path: Path, overrides: Mapping[str, object]) -> tuple[Plan, Docume
     catalog = load_catalog()
     if isinstance(own := document.data.get("catalog"), str):
         try:
-            catalog = load_catalog(path.parent / own)
+            catalog = load_catalog(folder_of(own, path.parent) / own)
         except InputError as error:
             faults += [(("catalog",), problem) for problem in error.problems]
     # What is wrong with a value or a key's name explains the complaints that follow from it.

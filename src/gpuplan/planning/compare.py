@@ -79,6 +79,9 @@ class Comparison(Result):
     kind: ClassVar[str] = "comparison"
     currency: str
     bill: Billing
+    hours_per_day: float
+    days: float
+    utilization: float
     scheduled_hours: float
     productive_hours: float
     slo: Slo | None
@@ -122,6 +125,9 @@ def compare(one: Contender, other: Contender, month: Month, currency: str) -> Co
     result = Comparison(
         currency=currency,
         bill=month.bill,
+        hours_per_day=month.hours_per_day,
+        days=month.days,
+        utilization=month.utilization,
         scheduled_hours=month.scheduled_hours,
         productive_hours=month.productive_hours,
         slo=next((mix.slo for mix in tested.values()), None),

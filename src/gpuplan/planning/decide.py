@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuplan.core.errors import located
+from gpuplan.core.progress import announce
 from gpuplan.core.results import Basis, Notice, weakest
 from gpuplan.core.units import percent
 from gpuplan.planning import what_if
@@ -24,11 +25,13 @@ from gpuplan.planning.term_cautions import term_cautions
 
 
 def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> Decision:
+    announce("Choosing a fleet")
     sizing = size(case)
     with located("--explain"):
         bucket = None if explain_time is None else bucket_at(sizing, explain_time)
     proved = Proved(case, sizing, choose(sizing.problem))
     if replay:
+        announce("Fitting the simulator")
         proved = prove(case, sizing, proved.choice)
     case, sizing, choice = proved.case, proved.sizing, proved.choice
     problem, rejected = sizing.problem, list(sizing.rejected)
@@ -63,6 +66,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
     if case.today is not None and not unserved:
         current, notices = compare_today(problem, case.today, best.monthly_cost if best else None)
         warnings += notices
+    announce("Trying scenarios and alternatives")
     ahead = look_ahead(case, sizing, choice) if compared else Ahead()
     replayed = {n for n, p in proved.proofs.items() if p.passed is not None and not p.synthetic}
     return Decision(

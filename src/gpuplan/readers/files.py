@@ -18,6 +18,7 @@ from typing import IO, cast
 import zstandard
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.fence import folder_of
 
 _HEAD_BYTES = 1 << 18
 _MAGIC = {
@@ -163,6 +164,7 @@ def find(patterns: Iterable[str | Path], base: Path = Path()) -> list[Source]:
 
 
 def _matches(pattern: str, base: Path) -> list[Source]:
+    base = folder_of(pattern, base)
     named = base / Path(pattern).expanduser()
     if named.exists():
         paths = [named]

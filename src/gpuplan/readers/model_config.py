@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuplan.core.errors import InputError, located
+from gpuplan.core.fence import folder_of
 from gpuplan.hardware.architectures import model_from
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.fields import section
@@ -17,11 +18,11 @@ from gpuplan.readers.records import json_records
 
 def config_file(name: str | Path, base: Path = Path()) -> list[Source]:
     """The config that a name stands for; none if it is a catalog name."""
-    path = base / name
+    path = folder_of(name, base) / name
     if os.path.isdir(path):
         path /= "config.json"
     if os.path.isfile(path) or path.suffix.lower() == ".json":
-        return find([path])[:1]
+        return [Source(path)] if os.path.isfile(path) else find([name], base)[:1]
     return []
 
 

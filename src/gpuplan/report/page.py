@@ -27,19 +27,19 @@ def page(result: Result) -> str:
 
 
 def fragment(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+    return environment().get_template(template).render(values)
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=PackageLoader("gpuplan.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {
+    made.globals |= {
         "words": decision_words,
         "summary": summary,
         "bill_words": bill_words,
@@ -51,4 +51,4 @@ def _environment() -> Environment:
         "money": money,
         "version": metadata.version("gpuplan"),
     }
-    return environment
+    return made

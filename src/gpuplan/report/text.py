@@ -9,7 +9,7 @@ from gpuplan.capacity.goodput import Goodput, MixResult, StepResult
 from gpuplan.core.loadtest import METRIC_LABELS, Slo
 from gpuplan.core.results import Result
 from gpuplan.core.traffic import Spread
-from gpuplan.core.units import duration, figure, listed, moment, money, percent, plural
+from gpuplan.core.units import duration, figure, listed, moment, percent, plural
 from gpuplan.hardware.fit import Fit
 from gpuplan.hardware.listing import CatalogListing
 from gpuplan.hardware.peak import Peak
@@ -44,7 +44,7 @@ def text(result: Result) -> Text:
         Calibration: simulated.calibration_text,
         Prediction: simulated.prediction_text,
         Replay: simulated.replay_text,
-        Breakeven: _breakeven,
+        Breakeven: calculators.breakeven_text,
         TrafficSummary: _traffic,
         Peak: calculators.peak_text,
         Fit: calculators.fit_text,
@@ -136,55 +136,6 @@ def _latency(step: StepResult, metric: str) -> str:
     if (latency_s := getattr(step, f"{metric}_s")) is not None:
         return duration(latency_s)
     return f"≤ {duration(step.tpot_at_most_s)}" if metric == "tpot" and step.tpot_at_most_s else "-"
-
-
-def _breakeven(result: Breakeven) -> Text:
-    def cash(amount: float) -> str:
-        return money(amount, result.currency)
-
-    cloud, owned = cash(result.cloud_monthly_cost), cash(result.owned_monthly_cost)
-    gpus, hours = plural(result.owned_gpus, "GPU"), f"{figure(result.hours)} h"
-    period = "a month" if 28 * 24 <= result.hours <= 31 * 24 else f"per {hours}"
-    body = [
-        {
-            "own": f"Own: {owned} {period} for {gpus}, against {cloud} to rent.",
-            "rent": f"Rent: {cloud} {period}, against {owned} to own {gpus}.",
-            "tie": f"A tie: {cloud} {period}, rented or owned.",
-        }[result.verdict]
-    ]
-    if result.hybrid is not None and 0 < result.hybrid.owned_gpus < result.owned_gpus:
-        body.append(
-            f"Cheaper than either: own {result.hybrid.owned_gpus:,} and rent the rest, for "
-            f"{cash(result.hybrid.monthly_cost)} {period}."
-        )
-    cloud_price, owned_price = map(
-        cash, (result.cloud_price_per_gpu_hour, result.owned_price_per_gpu_hour)
-    )
-    working = [
-        [
-            "GPUs to own",
-            f"{result.owned_gpus:,}",
-            f"{result.peak_gpus:,} peak + {result.headroom_gpus:,} headroom",
-        ],
-        [
-            "Shape utilization",
-            percent(result.shape_utilization),
-            f"{figure(result.average_gpus)} average / {result.owned_gpus:,} owned",
-        ],
-        [
-            "Break-even utilization",
-            percent(result.break_even_utilization),
-            f"{owned_price} owned / {cloud_price} rented",
-        ],
-        [
-            f"Rented, {period}",
-            cloud,
-            f"{figure(result.average_rented_gpus)} GPUs x {cloud_price} x {hours}",
-        ],
-        [f"Owned, {period}", owned, f"{result.owned_gpus:,} GPUs x {owned_price} x {hours}"],
-    ]
-    footer = [paragraph(result.assumptions[0].message)]
-    return Text([*body, "", *table(working, left=(0, 2))], footer)
 
 
 def _traffic(summary: TrafficSummary) -> Text:

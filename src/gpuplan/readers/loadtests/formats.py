@@ -49,6 +49,10 @@ _ACCEPTED = (
 _LOG_SUFFIXES = {".log", ".out", ".txt"}
 
 
+class NoLoadTestError(InputError):
+    """None of the files looks like a load test."""
+
+
 def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]]:
     problems, steps, warnings, skipped = Problems(), [], [], []
     by_products: dict[Path, str] = {}
@@ -61,7 +65,7 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
                 by_products[source.path] = f"{source}: is no load step by itself; give {error}"
                 continue
             except UnrecognisedError:
-                if not source.from_folder:
+                if not source.from_folder and sources[1:]:
                     raise InputError(f"{source}: not a load test; {_ACCEPTED}") from None
                 skipped.append(source.path.name)
                 continue
@@ -74,10 +78,13 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
             steps += found
             warnings += notices
     problems.raise_any()
+    if not steps and by_products:
+        raise InputError(next(iter(by_products.values())))
+    if not steps and not sources[0].from_folder:
+        raise NoLoadTestError(f"{sources[0]}: not a load test; {_ACCEPTED}")
     if not steps:
-        raise InputError(
-            next(iter(by_products.values()), None)
-            or f"{os.path.commonpath([s.path.absolute().parent for s in sources])}: no load test "
+        raise NoLoadTestError(
+            f"{os.path.commonpath([s.path.absolute().parent for s in sources])}: no load test "
             f"among {listed(sorted(set(skipped)))}; {_ACCEPTED}"
         )
     # By-products with no result near them may be all that is left of a run.

@@ -1,0 +1,31 @@
+"""A plan's data as the YAML that a person would write."""
+
+import io
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
+
+_HEADING = "# Save it beside the files that it names, and run: gpuplan decide plan.yaml\n"
+_BARE = {"int": r"-?(0|[1-9]\d*)", "float": r"-?\d+\.\d+", "bool": "true|false"}
+
+
+class _AsTyped(SafeRepresenter):
+    """Every value is held as text; a number needs no quotes to be read back as that text."""
+
+    def text(self, value: str) -> Any:
+        tag = next((tag for tag, bare in _BARE.items() if re.fullmatch(bare, value)), "str")
+        return self.represent_scalar(f"tag:yaml.org,2002:{tag}", value)
+
+
+_AsTyped.add_representer(str, _AsTyped.text)
+
+
+def as_yaml(data: Any) -> str:
+    yaml, out = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _AsTyped
+    yaml.default_flow_style, yaml.width = False, 100
+    yaml.representer.sort_base_mapping_type_on_output = False  # a plan's order matters
+    yaml.dump(data, out)
+    return _HEADING + out.getvalue()

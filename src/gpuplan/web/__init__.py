@@ -1,0 +1,1 @@
+"""The web app: the same verbs over HTTP, and pages that call them."""

@@ -1,0 +1,32 @@
+"""Problems as the API gives them: each with the field that it is about, where there is one."""
+
+import re
+
+from pydantic import BaseModel, Field
+from starlette.responses import JSONResponse
+
+_OF_A_KEY = re.compile(r"plan\.yaml(?:, line (\d+))?: (?:([a-z_]+(?:\.[^:]*)?): )?(.*)", re.DOTALL)
+_OF_A_FLAG = re.compile(r"--([a-z-]+): (.*)", re.DOTALL)
+
+
+class Problem(BaseModel):
+    field: str | None = Field(default=None, description="A parameter, or a plan's dotted key.")
+    line: int | None = Field(default=None, description="In the plan.")
+    message: str
+
+
+class Refusal(BaseModel):
+    errors: list[Problem]
+
+
+def problem(text: str) -> Problem:
+    if match := _OF_A_KEY.fullmatch(text):
+        return Problem(line=(match[1] and int(match[1])) or None, field=match[2], message=match[3])
+    if match := _OF_A_FLAG.fullmatch(text):
+        return Problem(field=match[1].replace("-", "_"), message=match[2])
+    return Problem(message=text)
+
+
+def refusal(status: int, *problems: str | Problem) -> JSONResponse:
+    errors = [problem(each) if isinstance(each, str) else each for each in problems]
+    return JSONResponse(Refusal(errors=errors).model_dump(), status)

@@ -1,0 +1,117 @@
+"""What is handed on as text: diffs, Markdown and JSON Schemas."""
+
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+from helpers import BUY, CLOUD, refusal
+from ruamel.yaml import YAML
+
+import gpuplan
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture
+def saved(decide, pool, write):
+    def saved(name, rates_rps=(20, 40), price=4, goodput_rps=10, offer="cloud", **more):
+        configs = {"h100": {"gpu": "H100", "goodput_rps": goodput_rps}}
+        offers = {offer: CLOUD | {"price_per_gpu_hour": price}} | more.pop("offers", {})
+        decision = decide({"chat": pool(rates_rps, configs=configs)}, offers, **more)
+        return write(name, json.dumps(decision.to_dict()))
+
+    return saved
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "hourly"),
+    [
+        ({"price": 5}, "prices", 3 * 1),
+        ({"rates_rps": (40, 80)}, "traffic", 3 * 4),
+        ({"goodput_rps": 20}, "goodput", -1.5 * 4),
+        ({"offers": {"buy": BUY}}, "fleet", 4 * 1.5 - 3 * 4),
+    ],
+)
+def test_one_change_has_one_cause(saved, change, cause, hourly):
+    diff = gpuplan.diff(saved("old.json"), saved("new.json", **change))
+    assert diff.monthly_cost_change == pytest.approx(730 * hourly)
+    nothing = dict.fromkeys(("traffic", "goodput", "prices", "fleet"), 0)
+    assert vars(diff.effects) == pytest.approx(nothing | {cause: 730 * hourly})
+    assert cause in {each.area for each in diff.changes}
+
+
+@pytest.mark.parametrize(("limit", "status"), [("24%", 3), ("25%", 0), ("150%", 0), ("10", 2)])
+def test_the_gate(saved, run, limit, status):
+    files = saved("old.json"), saved("new.json", price=5)
+    done = run("diff", *files, "--max-increase", limit, "--format", "json")
+    assert done.status == status
+    assert status == 2 or json.loads(done.out)["passed"] == (status == 0)
+
+
+def test_no_fleet_is_not_a_saving(saved, run):
+    capped = {"cloud": CLOUD | {"max_gpus": 1}}
+    done = run("diff", saved("old.json"), saved("new.json", offers=capped), "--format", "json")
+    assert (done.status, json.loads(done.out)["monthly_cost_change"]) == (3, None)
+
+
+def test_what_cannot_be_compared(saved, write):
+    old = saved("old.json")
+    assert "price both in one" in refusal(gpuplan.diff, old, saved("new.json", currency="EUR"))
+    assert "not a saved decision" in refusal(gpuplan.diff, old, "plan.yaml")
+    later = write("later.json", json.dumps(json.loads(old.read_text()) | {"schema_version": 2}))
+    assert "upgrade" in refusal(gpuplan.diff, old, later)
+
+
+def test_names_stay_text_in_markdown(saved, run):
+    name = "<script>|[a](b)@team"
+    files = saved("old.json", offer=name), saved("new.json", offer=name, price=5)
+    for done in (
+        run("diff", *files, "--format", "markdown"),
+        run("decide", "plan.yaml", "--format", "markdown"),
+    ):
+        assert r"&lt;script&gt;\|\[a\](b)@&#8288;team" in done.out
+        assert "<script>" not in done.out
+
+
+def published(name):
+    schema = json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
+@pytest.mark.parametrize("name", ["plan", "decision"])
+def test_the_published_schemas_are_current(run, name):
+    assert json.loads(run("schema", name).out) == published(name).schema
+
+
+def test_the_plans_in_the_manual_fit_the_schema_and_a_misspelt_one_does_not():
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    texts = re.findall(r"\.yaml -->\n```yaml\n(.*?)```", pages, re.DOTALL)
+    texts.append((ROOT / "src/gpuplan/api/example/plan.yaml").read_text())
+    assert len(texts) > 5
+    for text in texts:
+        published("plan").validate(json.loads(json.dumps(YAML().load(text), default=str)))
+    for right, wrong in (("burst_factor:", "burst:"), ("kind: owned", "kind: bought")):
+        assert not published("plan").is_valid(YAML().load(texts[-1].replace(right, wrong)))
+
+
+def test_results_fit_their_schemas(run):
+    decision = gpuplan.init()
+    results = [
+        decision,
+        gpuplan.decide("plan.yaml", overrides={"horizon": "2y"}, explain="peak", replay=False),
+        gpuplan.diff(decision, decision),
+        gpuplan.traffic("synthetic-traffic.csv"),
+        gpuplan.goodput("synthetic-h100.csv", ttft="1s"),
+        gpuplan.calibrate("synthetic-h100.csv"),
+        gpuplan.breakeven(average=1, peak=2, cloud_price=2, owned_price=1),
+        gpuplan.compare(),
+        gpuplan.peak("L4"),
+        gpuplan.fit("Qwen3-8B", gpu="L4", prompt_tokens=100, output_tokens=100),
+        gpuplan.catalog(),
+    ]
+    for result in results:
+        jsonschema.validate(result.to_dict(), json.loads(run("schema", result.kind).out))
+    assert not published("decision").is_valid(decision.to_dict() | {"bucket_s": "5m"})

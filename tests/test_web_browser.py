@@ -1,0 +1,159 @@
+"""The pages in Chromium. Any console error or outside request fails the test that caused it."""
+
+import json
+import zipfile
+
+import pytest
+from helpers import series, table
+from playwright.sync_api import expect, sync_playwright
+from web_server import serving
+
+import gpuplan
+
+expect.set_options(timeout=120_000)
+STEPS = "offered_rps,throughput_rps,duration_s,completed,failed,ttft_p99_ms,tpot_p99_ms"
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        page, faults, addresses = context.new_page(), [], []
+        page.set_default_timeout(120_000)
+        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("request", lambda request: addresses.append(request.url))
+        yield page
+    assert faults == []
+    assert [a for a in addresses if not a.startswith(("http://127.0.0.1:", "file:"))] == []
+
+
+def card(page, kind, index=0):
+    return page.get_by_role("group", name=kind, exact=True).nth(index)
+
+
+def download(page, label):
+    with page.expect_download() as started:
+        page.locator("#downloads").get_by_role("button", name=label).click()
+    started.value.save_as(name := started.value.suggested_filename)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("verb", "before", "label", "typed", "after"),
+    [
+        ("breakeven", "Own: $32,120", "Peak GPUs", "40", "40 GPUs × $2.20 × 730 h"),
+        ("compare", "+50.0%", "Hours a day", "10", "10 h × 22 days × 80.0%"),
+        ("peak", "989.4 TFLOPS", "GPUs", "2", "1,978.9 TFLOPS in fp16"),
+        ("fit", "fits on 4 x H100-SXM", "GPUs", "1", "does not fit on 1 x H100-SXM"),
+    ],
+)
+def test_a_calculator(page, server, verb, before, label, typed, after):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(f"{server.url}/{verb}")
+    answer, field = page.locator("#answer"), page.get_by_label(label, exact=True)
+    expect(answer).to_contain_text(before)
+    field.fill('"><script>alert(1)</script>')
+    page.reload()
+    expect(field).to_have_value('"><script>alert(1)</script>')
+    expect(field.locator("+ .error")).to_contain_text("<script>alert(1)</script>")
+    expect(answer).to_contain_text("No answer")
+    field.clear()
+    field.press_sequentially(typed)
+    expect(answer).to_contain_text(after)
+    page.goto(page.url)
+    expect(answer).to_contain_text(after)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_typing_a_gpus_figures(page, server):
+    page.goto(f"{server.url}/peak")
+    page.get_by_label("GPU", exact=True).select_option(label="Type its figures")
+    expect(page.locator("#answer")).to_contain_text("311.9 TFLOPS")
+
+
+def test_the_planner_from_upload_to_download(page, server, write):
+    files = [
+        write("<img src=x onerror=alert(1)>.csv", series([n * 3600 for n in (20, 20, 20, 100)])),
+        write(
+            "4090.csv", table(STEPS, [(5, 5, 600, 3000, 0, 90, 9), (10, 10, 600, 6000, 0, 99, 9)])
+        ),
+    ]
+    page.goto(server.url)
+    page.locator("#files").set_input_files(files)
+    expect(page.locator("#recognised")).to_contain_text("Traffic: 576,000 requests over 4 h")
+    expect(page.locator("#recognised")).to_contain_text("Load test: 2 steps")
+    card(page, "Pool").get_by_label("Name").first.fill("<script>alert(1)</script>")
+    for field in page.get_by_label("GPU", exact=True).all():
+        field.fill("H100")
+    card(page, "Offer", 1).get_by_label("Name").fill("=SUM(A1)")
+    rent, own = page.get_by_label("Price per GPU-hour").all()
+    rent.fill("4,00")
+    own.fill("1.50")
+    own.press("Enter")
+    expect(rent.locator("+ .error")).to_contain_text("'4,00' is not understood")
+    expect(rent).to_be_focused()
+    expect(rent).to_have_value("4,00")
+    rent.fill("4.00")
+    rent.press("Enter")
+    expect(page.locator(".verdict")).to_contain_text("Own 2 H100 (=SUM(A1))")
+    expect(page.locator("#fleet .total")).to_contain_text("$8,030.00")  # 730 x (2 x 1.5 + 2 x 4)
+
+    page.locator("#held").press("End")
+    expect(page.locator("#tried")).to_have_text(
+        "10 GPUs: $10,950 a month, $2,920 more than recommended."
+    )
+    expect(page.locator("#fleet .total")).to_contain_text("$10,950.00")
+    expect(page.locator("#fleet .wide svg")).to_contain_text("=SUM(A1): 10 H100")
+
+    with open(download(page, "JSON")) as saved:  # noqa: PTH123
+        assert gpuplan.decide(download(page, "Plan file")).to_dict() == json.load(saved)
+    assert zipfile.is_zipfile(download(page, "Workbook"))
+    report = files[0].with_name(download(page, "Report"))
+    own.fill("1.60")
+    expect(page.locator("#stale")).to_be_visible()
+    page.goto(report.absolute().as_uri())
+    expect(page.locator("h1")).to_contain_text("Own 2 H100 (=SUM(A1))")
+    assert page.locator("script").count() == 0
+
+
+def test_an_opened_plan_keeps_what_the_form_cannot_show(page, write, tmp_path):
+    write("traffic.csv", series([36_000, 72_000]))
+    plan = write(
+        "own.yaml",
+        """
+        pools:
+          chat:
+            traffic: {files: traffic.csv, step: 1h}
+            configs:
+              z: {gpu: H100, goodput_rps: 10}
+              7: {gpu: H100, goodput_rps: 5}
+        offers:
+          cloud: {kind: on_demand, gpu: H100, price_per_gpu_hour: 4, costs: {logs: {per_month: 100}}}
+        """,
+    )
+    with serving(tmp_path, plan) as opened:
+        page.goto(opened.url)
+        expect(page.locator("#fleet .total")).to_contain_text("$4,480.00")  # 730 x 1.5 x 4 + 100
+        expect(card(page, "Offer")).to_contain_text("Also set, under “Edit as text”: costs.")
+        page.get_by_label("Price per GPU-hour").fill("2")
+        page.get_by_role("button", name="Edit as text").click()
+        expect(page.locator("#text")).to_be_visible()
+        page.get_by_role("button", name="Decide").click()
+        expect(page.locator("#fleet .total")).to_contain_text("$2,290.00")
+        assert list(gpuplan.decide(download(page, "Plan file")).pools["chat"].configs) == ["z", "7"]
+
+
+def test_the_example(page, server):
+    page.goto(server.url)
+    page.get_by_role("button", name="Try the synthetic example").click()
+    expect(page.get_by_label("Title")).to_have_value("Synthetic example")
+    page.get_by_role("button", name="Decide").click()
+    expect(page.locator(".verdict")).to_contain_text("Own 16 H100-SXM")
