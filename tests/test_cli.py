@@ -146,7 +146,9 @@ def test_the_report_is_one_offline_file_in_which_names_stay_text(run):
     plan.write_text(names)
     assert run("decide", plan, "-o", "report.html").status == 0
     page = Page(Path("report.html").read_text())
-    assert page.tags.count("svg") == 4 + 2 * 2  # and each config's curve for each target
+    assert (
+        page.tags.count("svg") == 6 + 2 * 2
+    )  # two at both widths, and each config's curve for each target
     assert "script" not in page.tags and page.links == ["#warnings"]
     assert "<script>a</script>: 16 H100-SXM, owned" in page.text
     assert all(

@@ -17,6 +17,7 @@ HEALTHY = {
     "running": 30,
     "waiting": 0.2,
     "preemptions": 0,
+    "failed": 0,
     "gpu_busy": 0.97,  # as any server that always has a request
     "memory_usage": 0.92,  # reserved at the start
     "bandwidth_busy": 0.6,
@@ -66,6 +67,13 @@ def found(write, text, **options):
             {"not_gpu_bound": "memory", "kv_pressure": None},
         ),
         (incident(only=2, requests=700), {"hot_replica": None}),
+        (lambda m, r: incident(r % 2 * r or 9)(m, r), {"hot_replica": None}),  # two of four
+        (
+            incident(only=0, gpu_busy=0.5, cpu_busy=1),
+            {"hot_replica": None, "not_gpu_bound": "cpu"},
+        ),
+        (incident(only=0, waiting=0, ttft_p99_ms=600, failed=290), {"hot_replica": None}),
+        (incident(waiting=0, ttft_p99_ms=600, requests=100, failed=20), {"slo_missed": None}),
         (incident(waiting=0, ttft_p99_ms=700, kv_usage=0.97), {"kv_pressure": None}),
         (incident(waiting=0, requests=30), {"slo_missed": None}),
         (incident(waiting=0, requests=400), {"saturated": None}),
@@ -86,6 +94,15 @@ def test_a_hot_replica_is_named_behind_a_calm_average(write):
     hot, routing = found(write, metrics(skewed))
     assert (hot.code, hot.replicas, routing.cause) == ("hot_replica", ("pod-1",), "routing")
     assert hot.evidence["waiting"] == 51.5 and "4.0 times their load" in hot.message
+
+
+@pytest.mark.parametrize(
+    ("name", "over", "under", "code"),
+    [("kv_usage", 0.91, 0.88, "kv_pressure"), ("ttft_p99_ms", 1050, 950, "slo_missed")],
+)
+def test_a_replica_just_past_a_threshold_is_not_hot(write, name, over, under, code):
+    [finding] = found(write, metrics(lambda _, replica: {name: under if replica else over}))
+    assert (finding.code, finding.replicas) == (code, ("pod-0",))
 
 
 def test_a_moments_queue_is_not_a_finding(write):

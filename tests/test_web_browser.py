@@ -136,7 +136,7 @@ def test_an_opened_plan_keeps_what_the_form_cannot_show(page, write, tmp_path):
               z: {gpu: H100, goodput_rps: 10}
               7: {gpu: H100, goodput_rps: 5}
         offers:
-          cloud: {kind: on_demand, gpu: H100, price_per_gpu_hour: 4, costs: {logs: {per_month: 100}}}
+          cloud: {kind: on_demand, gpu: H100, price_per_gpu_hour: 4, costs: {log: {per_month: 100}}}
         """,
     )
     with serving(tmp_path, plan) as opened:

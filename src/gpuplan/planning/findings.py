@@ -58,7 +58,7 @@ class Finding:
 def findings(serving: Serving, slo: Slo, goodput_rps: float | None) -> list[Finding]:
     signs = _Signs(serving, slo, goodput_rps)
     found = [*signs.queues(), *signs.hot_replicas(), *signs.cache_pressure(), *signs.slowness()]
-    return found or list(signs.spare_room())
+    return found or list(signs.lone_misses()) or list(signs.spare_room())
 
 
 class _Signs:
@@ -78,7 +78,10 @@ class _Signs:
             ]
             for latency_s in (serving.latency_s(metric, slo.percentile), *lower):
                 self.lateness = np.fmax(self.lateness, latency_s / target_s)
-        self.queued, self.slow = queued(serving), self.lateness > 1 + 1e-9
+        self.errors = serving["failed"] / np.maximum(serving["requests"], 1)
+        self.queued, self.late = queued(serving), self.lateness > 1 + 1e-9
+        self.failing = self.errors > slo.error_rate + 1e-9
+        self.missing = self.late | self.failing
         self.load_rps = work(serving)[0].max(axis=1) / serving.step_s
         self.starved = (serving["kv_usage"] >= _FULL) | (
             serving["preemptions"] > 0.01 * np.nan_to_num(serving["requests"])
@@ -101,16 +104,26 @@ class _Signs:
 
     def hot_replicas(self) -> Iterator[Finding]:
         serving = self.serving
-        troubled = self.queued | self.slow | self.starved
+        troubled = self.queued | self.missing | self.starved
+
+        def of_calm(values: Floats) -> Floats:
+            return serving.fleet_mean(np.where(troubled, np.nan, values))[serving.interval]
+
+        # Replicas alike, on either side of a threshold, are not hot and calm. NaN compares false.
+        waiting, cache = serving["waiting"], serving["kv_usage"]
+        apart = self.queued & ~(waiting < 2 * of_calm(waiting))
+        apart |= self.late & ~(self.lateness < _UNEVEN * of_calm(self.lateness))
+        apart |= self.failing & ~(self.errors < 2 * of_calm(self.errors))
+        apart |= self.starved & ~(cache < of_calm(cache) + 0.15)
         loads = serving["requests"] if "requests" in serving.values else serving["running"]
         uneven = loads >= _UNEVEN * self._others(loads)
-        calm = self._others(troubled.astype(np.float64)) < 1 / 3
-        strained = troubled | (
+        calm = ~self._most(troubled)[serving.interval]
+        strained = apart | (
             uneven & (serving["gpu_busy"] >= _FULL) & (self._others(serving["gpu_busy"]) < _ROOMY)
         )
         if not (rows := self._lasting(strained & calm)).any():
             return
-        own, others = (_mean(values[rows]) for values in (loads, self._others(loads)))
+        own, others = (_mean(values[rows]) for values in (loads, of_calm(loads)))
         routed = own is not None and others is not None and own >= _UNEVEN * others
         if own is None or not others:
             why, check = "", "Check the router, and that replica's GPU and node."
@@ -121,14 +134,19 @@ class _Signs:
             why = f"; it gets {own / others:.1f} times their requests"
             check = "Check its request lengths, its settings, and its GPU for throttling or errors."
         names = self._names(rows)
-        figures = self._figure(rows, "waiting", "kv_usage", "gpu_busy")
-        message = f"{listed(list(names))} is strained ({figures}) while the others are calm{why}."
+        figures = [self._misses(rows), self._figure(rows, "waiting", "kv_usage", "gpu_busy")]
+        message = (
+            f"{listed(list(names))} {'are each' if names[1:] else 'is'} strained "
+            f"({'; '.join(filter(None, figures))}) while the others are calm{why}."
+        )
         yield self._finding(
             "hot_replica", rows, f"{message} More replicas may not help.", check, names=names
         )
         during = np.isin(serving.interval, serving.interval[rows & self.queued])
         if routed and (_mean(serving["gpu_busy"][during]) or 1) < _BUSY:
             yield self._not_gpu_bound(during, "routing")
+        elif (_mean(serving["gpu_busy"][rows & self.queued]) or 1) < _BUSY:
+            yield self._not_gpu_bound(rows & self.queued, self._cause(rows))
 
     def cache_pressure(self) -> Iterator[Finding]:
         if (rows := self._lasting(self.starved)).any():
@@ -145,18 +163,31 @@ class _Signs:
         """Targets missed on most replicas, with no queue to explain it."""
         serving = self.serving
         explained = self._lasting_in_fleet(self._most(self.queued))
-        episodes = self._lasting_in_fleet(self._most(self.slow) & ~explained)
+        episodes = self._lasting_in_fleet(self._most(self.missing) & ~explained)
         heavy = serving.fleet_mean(self.load_rps) >= 0.9 * (self.goodput_rps or np.inf)
         heavy &= ~(serving.fleet_mean(serving["gpu_busy"]) < _BUSY)
         if (rows := self._part_of(episodes, heavy)).any() and not explained.any():
-            yield self._saturated(rows, "latency is over its target")
+            yield self._saturated(rows, self._misses(rows))
         if (rows := self._part_of(episodes, ~heavy)).any():
             yield self._finding(
                 "slo_missed",
                 rows,
-                "Latency is over its target with no queue, and no sign that load is the cause.",
+                f"On most replicas {self._misses(rows)}, with no queue, and no sign that load is "
+                "the cause.",
                 "Load-test one replica at a light load; if it misses there too, more GPUs cannot "
                 "help.",
+            )
+
+    def lone_misses(self) -> Iterator[Finding]:
+        """A lasting miss that no other rule explains must not pass for health."""
+        if (rows := self._lasting(self.missing)).any():
+            names = self._names(rows)
+            yield self._finding(
+                "slo_missed",
+                rows,
+                f"On {listed(list(names))}, {self._misses(rows)}, and the others are close to it.",
+                "Load-test one replica, to see whether the fleet is near its limit.",
+                names=names,
             )
 
     def spare_room(self) -> Iterator[Finding]:
@@ -164,7 +195,7 @@ class _Signs:
         watched = (
             serving.values.keys() & {"waiting", "queue_mean_s"} or not np.isnan(self.lateness).all()
         )
-        if not watched or replicas.max() < 2 or (self.queued | self.slow).mean() > 0.01:
+        if not watched or replicas.max() < 2 or (self.queued | self.missing).mean() > 0.01:
             return
 
         def peak(values: Floats) -> float:
@@ -175,7 +206,7 @@ class _Signs:
         cache, busy, running = (peak(serving[n]) for n in ("kv_usage", "gpu_busy", "running"))
         share = peak(self.load_rps) / (self.goodput_rps or math.nan)
         light = (busy <= _IDLE and not cache > 0.5) or (
-            cache <= 0.25 and (busy <= 0.5 or running <= 4)
+            cache <= 0.25 and (busy <= 0.5 or running <= 4 or peak(self.lateness) <= _IDLE)
         )
         if not (share <= _ROOMY or (light and not peak(self.lateness) > _ROOMY)):
             return
@@ -190,6 +221,12 @@ class _Signs:
             f"{listed(figures)}.",
             "Load-test one replica, or remove one and watch a peak; then run `gpuplan decide`.",
         )
+
+    def _misses(self, rows: Mask) -> str:
+        found = ["latency is over its target"] * bool(self.late[rows].any())
+        if self.failing[rows].any():
+            found.append(f"{percent(_mean(self.errors[rows]) or 0)} of requests fail")
+        return listed(found)
 
     def _saturated(self, rows: Mask, symptom: str) -> Finding:
         known = "gpu_busy" in self.serving.values

@@ -109,7 +109,12 @@ def _flip_chart(decision: Decision, width: int) -> str:
     y["sort"] = [bar["name"] for bar in sorted(bars, key=lambda b: min(1 / b["x"], b["x2"]))]
     layers = [
         layer(bars, {"type": "bar", "color": FIXED[0], "height": 12}, x=x, x2={"field": "x2"}, y=y),
-        layer(ends, {"type": "tick", "color": ALERT, "thickness": 3, "opacity": 1}, x=x, y=y),
+        layer(
+            ends,
+            {"type": "tick", "size": 14, "color": ALERT, "thickness": 3, "opacity": 1},
+            x=x,
+            y=y,
+        ),
         layer([{"x": 1}], {"type": "rule", "color": INK}, x=x),
     ]
     for align, shift in (("right", -6), ("left", 6)):

@@ -16,6 +16,7 @@ from gpuplan.core.units import (
 )
 from gpuplan.planning.decision import (
     ApiBreakEven,
+    Commitment,
     Decision,
     Explanation,
     Option,
@@ -152,11 +153,14 @@ def line_rows(lines: Sequence[Line], currency: str) -> list[list[str]]:
 
 
 def commitment_rows(option: Option, currency: str) -> list[list[str]]:
+    def is_unknown(each: Commitment) -> bool:  # a price by the hour hides what a purchase costs
+        return each.kind == "owned" and not each.held and not each.due_now
+
     return [["Offer", "GPUs", "Due now", "A month, all in", "Term", "Cash over the term"]] + [
         [
             each.offer,
             f"{each.gpus:,} {'already held' if each.held else each.kind}",
-            money(each.due_now, currency),
+            "not stated" if is_unknown(each) else money(each.due_now, currency),
             money(each.monthly_cost, currency),
             "not stated" if each.term_s is None else term(each.term_s),
             "-" if each.total_cost is None else money(each.total_cost, currency),

@@ -54,6 +54,9 @@ def _goodput(service: Service) -> list[str]:
     rate = f"{figure(service.goodput_rps)} req/s a replica"
     if not service.lower_bound:
         high = figure(service.goodput_high_rps or 0)
-        return ["", f"Observed goodput: {rate}; the objective was missed at {high}."]
+        where = (
+            "at other times under the same load" if rate.startswith(f"{high} ") else f"at {high}"
+        )
+        return ["", f"Observed goodput: {rate}; the objective was missed {where}."]
     message = f"Observed goodput: at least {rate}. None was pushed to its limit; to find that, run:"
     return ["", paragraph(message), f"  {service.next_command}"]

@@ -3,7 +3,7 @@
 import { element, markInvalid } from "./common.js";
 import { addPart, asList, get, isMapping, parts, removePart, set } from "./plan.js";
 
-const KINDS = { on_demand: "Rented on demand", committed: "Committed", owned: "Owned", spot: "Spot", serverless: "Serverless" };
+const KINDS = { on_demand: "On demand", committed: "Committed", owned: "Owned", spot: "Spot", serverless: "Serverless" };
 const FILE_KINDS = { traffic: ["traffic", "metrics"], demand: ["demand"], load_tests: ["load_tests"], metrics: ["metrics"] };
 
 export class PlanForm {
@@ -29,7 +29,7 @@ export class PlanForm {
       ...this.#cards(top, "pools", "Pool", (pool) => this.#pool(pool), ["configs"]),
       element("h2", {}, "What you can buy"),
       ...this.#cards(top, "offers", "Offer", (offer) => this.#offer(offer), [], { kind: "on_demand" }),
-      element("h2", {}, "For the report"),
+      element("h2", {}, "Other terms"),
       this.#fields(
         top.text("title", "Title"),
         top.text("currency", "Currency", "Of every price.", { placeholder: "USD" }),
