@@ -40,8 +40,12 @@ def decimal_mark(table: Table, columns: Sequence[int], counts: Sequence[int] = (
 
     `counts` are the columns that hold whole numbers, where 1.200 beside 950 means thousands.
     """
-    if table.format != "csv" or table.delimiter == ",":
+    if table.format != "csv":
         return "."
+    if table.delimiter == ",":  # a decimal comma needs quotes here, so a point is the rule
+        sample = [cells[column] for cells in table.sample for column in columns]
+        marks = {_only_mark(cell) or ("." if "." in cell else None) for cell in sample}
+        return "," if marks - {None} == {","} else "."
     doubtful: dict[int, tuple[int, str]] = {}
     unmarked = set()
     for line, cells in table.rows():
@@ -49,11 +53,9 @@ def decimal_mark(table: Table, columns: Sequence[int], counts: Sequence[int] = (
             text = unicodedata.normalize("NFKC", cells[column]).rstrip("% ")
             if _EITHER_WAY.fullmatch(text):
                 doubtful.setdefault(column, (line, text))
-            elif "." in text or "," in text:
-                fits = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
-                if len(fits) == 1:
-                    return fits[0]
-            elif text.isdigit() and int(text[:9]):
+            elif mark := _only_mark(text):
+                return mark
+            elif text.isdecimal() and int(text[:9]):
                 unmarked.add(column)
     for column, (_, text) in doubtful.items():
         if column in counts and column in unmarked:
@@ -66,3 +68,10 @@ def decimal_mark(table: Table, columns: Sequence[int], counts: Sequence[int] = (
                 "fourth decimal"
             )
     return "."
+
+
+def _only_mark(text: str) -> str | None:
+    if "." not in text and "," not in text:
+        return None
+    fits = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
+    return fits[0] if len(fits) == 1 else None

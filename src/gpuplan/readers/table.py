@@ -45,6 +45,10 @@ class Table:
     def sample(self) -> list[list[str]]:
         return [cells for _, cells in itertools.islice(self.rows(), _SAMPLE_ROWS)]
 
+    @cached_property
+    def _units(self) -> list[set[str]]:
+        return [{"-", *words(name)} for name in self.header]
+
     def rows(self) -> Iterator[Row]:
         """Every row that holds data, as wide as the header."""
         if self.made is not None:
@@ -92,6 +96,10 @@ class Table:
         if first[0].isdigit():
             return True
         if first.startswith(("#", "```")) and len(cells) < max(len(self.header), 2):
+            return False
+        # A row of units says nothing new only if the header has them too.
+        pairs = itertools.zip_longest(cells, self._units, fillvalue="")
+        if all(not cell or cell.lower() in units for cell, units in pairs):
             return False
         # A totals row has its label and otherwise nothing but numbers.
         others = "".join(cells).replace(first, "", 1)

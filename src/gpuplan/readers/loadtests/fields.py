@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -125,7 +126,7 @@ def setup(record: Mapping[str, object]) -> dict[str, str]:
 
 def label(value: object) -> str:
     """A name that is safe to print, from a value of any type."""
-    text = "" if value is None else str(value)
+    text = "" if value is None else unicodedata.normalize("NFC", str(value))
     return "".join(char if char.isprintable() else " " for char in text).strip()
 
 

@@ -1,6 +1,8 @@
 """A dashboard's export, whose columns are legends and whose cells may carry units."""
 
+import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -9,7 +11,7 @@ from itertools import pairwise
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed, parse_duration_s
-from gpuplan.readers.numbers import plain
+from gpuplan.readers.numbers import decimal_mark, plain
 from gpuplan.readers.table import Row, Table
 from gpuplan.readers.traffic.columns import column_index, is_mean, period_s, role_of
 from gpuplan.readers.traffic.options import RATE_ROLES, TrafficOptions, option
@@ -40,11 +42,26 @@ def grafana_export(table: Table, options: TrafficOptions) -> Table | None:
     names = [name.strip().lower() for name in table.header]
     if names == ["series", "time", "value"]:  # Grafana 5
         return _interpreted(_widened(table), options, forced=True)
-    if len(names) < 2 or (role_of(names[0]) or [None])[0] != "timestamp":
+    if "time" in names[1:] and not any(map(_is_time, table.header[: names.index("time")])):
+        table = _led_by(table, names.index("time"))
+        names = [name.strip().lower() for name in table.header]
+    if len(names) < 2 or not _is_time(names[0]):
         return None
     if options.columns.get("timestamp", names[0]).strip().lower() != names[0]:
         return None
     return _interpreted(table, options, forced=False)
+
+
+def _is_time(name: str) -> bool:
+    return (role_of(name) or [None])[0] == "timestamp"
+
+
+def _led_by(table: Table, index: int) -> Table:
+    def moved(cells: Sequence[str]) -> list[str]:
+        return [cells[index], *cells[:index], *cells[index + 1 :]]
+
+    header = (*moved(table.header),)
+    return replace(table, header=header, made=lambda: ((n, moved(c)) for n, c in table.rows()))
 
 
 def _widened(table: Table) -> Table:
@@ -57,7 +74,7 @@ def _widened(table: Table) -> Table:
     if len(legends) > 1000:
         raise InputError(f"{table.source}: over 1,000 series; export their sum")
     rows = [(n, [t, *(cells.get(s, "") for s in legends)]) for t, (n, cells) in by_time.items()]
-    return replace(table, header=("Time", *legends), delimiter=",", made=lambda: iter(rows))
+    return replace(table, header=("Time", *legends), made=lambda: iter(rows))
 
 
 def _interpreted(table: Table, options: TrafficOptions, forced: bool) -> Table | None:
@@ -93,11 +110,12 @@ def _interpreted(table: Table, options: TrafficOptions, forced: bool) -> Table |
                 f"rate too, say --column {role}_per_second=NAME, or end its name in _per_request"
             )
     header = [_heading(table, role, parts[0]) for role, parts in by_role.items()]
+    mark = decimal_mark(table, [column.index for parts in by_role.values() for column in parts])
     return replace(
         table,
         header=(table.header[0], *header),
         delimiter=",",
-        made=lambda: _rows(table, list(by_role.values())),
+        made=lambda: _rows(table, list(by_role.values()), mark),
         remarks=(*table.remarks, *_remarks(table, by_role, formatted, options)),
         matched=True,
     )
@@ -122,16 +140,17 @@ def _column(table: Table, index: int, stated: str | None) -> _Column | None:
     if stated is not None:
         role = "requests" if stated == "rps" else stated.removesuffix("_per_second")
         return _Column(index, role, per_s or (1.0 if role != stated else period_s(name)), True)
-    metrics = [role for role, pattern in _METRICS.items() if re.search(pattern, name)]
-    if len(metrics) == 1 and re.search(r"[:({]|^(vllm|sglang|tgi)_", name):
-        outside_labels = re.sub(r"\{.*?\}", "", name)
+    query = unicodedata.normalize("NFKC", name).lower()
+    metrics = [role for role, pattern in _METRICS.items() if re.search(pattern, query)]
+    if len(metrics) == 1 and re.search(r"[:({]|^(vllm|sglang|tgi)_", query):
+        outside_labels = re.sub(r"\{.*?\}", "", query)
         window = re.search(r"increase\(.*\[(\d+[smhd])\]", outside_labels)
         if per_s is None and re.search(r"[*/+-]|^avg|^max|^min", outside_labels):
             return None  # the query's arithmetic is unknown
         if window is not None:
             with located(f"{table.source}: {shown(name)}"):
                 per_s = parse_duration_s(window[1])
-        elif per_s is None and re.search(r"\bi?rate\(", name):
+        elif per_s is None and re.search(r"\bi?rate\(", query):
             per_s = 1.0
         elif per_s is None and "(" not in outside_labels and _rises(table, index):
             per_s = _COUNTER
@@ -151,7 +170,8 @@ def _column(table: Table, index: int, stated: str | None) -> _Column | None:
 
 def _rises(table: Table, index: int) -> bool:
     """A legend keeps a counter's name whether or not the panel took its rate."""
-    values = [_number(row[index]) for row in table.sample if _FORMATTED.fullmatch(row[index])]
+    numbers = (_number(row[index]) for row in table.sample)
+    values = [number for number in numbers if number is not None and number >= 0]
     changes = [b > a for a, b in pairwise(values) if a != b and a and b]
     return len(changes) > 2 and sum(changes) >= 0.8 * len(changes)
 
@@ -161,9 +181,10 @@ def _check_raw(table: Table, columns: Sequence[_Column], stated: dict[int, str])
     if table.header[0] != "Time" or stated or not re.fullmatch(r"\d{13}", _first_time(table)):
         return
     for column in columns:
-        fractions = any(re.search(r"\.\d*[1-9]", row[column.index]) for row in table.sample)
-        if column.role == "requests" and column.per_s is None and fractions:
-            raise _unclear(table, [column.index])
+        if column.role == "requests" and column.per_s is None:
+            mark = decimal_mark(table, [c.index for c in columns], [column.index])
+            if any(re.search(r"\.\d*[1-9]", plain(r[column.index], mark)) for r in table.sample):
+                raise _unclear(table, [column.index])
     if not columns and not any(map(role_of, table.header[1:])):
         raise _unclear(table, range(1, len(table.header)))
 
@@ -194,20 +215,23 @@ def _heading(table: Table, role: str, column: _Column) -> str:
     return f"{role}_per_request" if is_mean(table.header[column.index]) else role
 
 
-def _number(cell: str) -> float | None:
+def _number(cell: str, mark: str | None = None) -> float | None:
+    """A spreadsheet respells bare numbers with its own `mark`, but not those with a unit."""
     match = _FORMATTED.fullmatch(cell)
     digits = match[1] if match else cell
-    grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", digits)
+    if mark is None or _has_unit(cell):
+        grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", digits)
+        mark = "," if "," in digits and not grouped else "."
     try:
-        text = plain(digits, "," if "," in digits and not grouped else ".")
+        text = plain(digits, mark)
         return float(text) * _SCALES[match and match[2]] if text else None
     except ValueError:
         return float("nan")
 
 
-def _rows(table: Table, roles: Sequence[Sequence[_Column]]) -> Iterator[Row]:
+def _rows(table: Table, roles: Sequence[Sequence[_Column]], mark: str) -> Iterator[Row]:
     """A pod's column is empty while it does not exist, so only a wholly empty row is a gap."""
-    rows = [(line, cells[0], _values(table, line, cells, roles)) for line, cells in table.rows()]
+    rows = [(n, cells[0], _values(table, n, cells, roles, mark)) for n, cells in table.rows()]
     counters = any(parts[0].per_s == _COUNTER for parts in roles)
     for number, (line, time, values) in enumerate(rows[:-1] if counters else rows):
         cells = [time]
@@ -223,11 +247,11 @@ def _rows(table: Table, roles: Sequence[Sequence[_Column]]) -> Iterator[Row]:
 
 
 def _values(
-    table: Table, line: int, cells: Sequence[str], roles: Sequence[Sequence[_Column]]
+    table: Table, line: int, cells: Sequence[str], roles: Sequence[Sequence[_Column]], mark: str
 ) -> dict[int, float | None]:
-    values = {c.index: _number(cells[c.index]) for parts in roles for c in parts}
+    values = {c.index: _number(cells[c.index], mark) for parts in roles for c in parts}
     for index, value in values.items():
-        if value is not None and not value >= 0:
+        if value is not None and not 0 <= value < math.inf:
             raise InputError(
                 f"{table.where(line)}: {shown(table.header[index])} is {shown(cells[index])}; "
                 "write a number from zero up, or export it with formatting turned off"

@@ -39,11 +39,11 @@ def select(table: Table, options: TrafficOptions, is_log: bool, label: int | Non
 
     def text(index: int) -> str:
         texts.append(index)
-        return f"trim(coalesce(text{index}::VARCHAR, ''))"
+        return f"nfc_normalize(trim(coalesce(text{index}::VARCHAR, '')))"
 
     tests = [
         f"lower({text(column_index(table, name))}) {verb} "
-        f"({', '.join(f'lower({literal(value.strip())})' for value in values)})"
+        f"({', '.join(f'lower(nfc_normalize({literal(v.strip())}))' for v in values)})"
         for verb, wanted in (("IN", options.where), ("NOT IN", options.exclude))
         for name, values in wanted.items()
     ]
