@@ -57,13 +57,13 @@ def role_of(name: str) -> tuple[str, int] | None:
         return "cached_tokens", len(name)
     parts, per = _split_per(name)
     core = [word for word in parts if word not in _AMOUNT]
+    joined = "".join(core)
     side = "".join(w for w in core if w not in _TOKENS | _MEAN | {"usage", "sequence", "seq"})
     for role, sides in _SIDES.items():
         if side in sides and (not _TOKENS.isdisjoint(parts) or side in ("isl", "osl")):
             return role, len(parts)
-        if any("".join(core) == word + suffix for word in sides for suffix in _TOKENS):
+        if any(joined.endswith(end) and joined.removesuffix(end) in sides for end in _TOKENS):
             return role, 2  # CONTEXTTOKENS has no word breaks to go by
-    joined = "".join(core)
     if per in _PERIODS_S and joined in {*_NAMES["requests"], "req", "request"}:
         return "rps", 0
     counted = joined + "s" if len(core) < len(parts) else joined  # request_count, num_gpu
