@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.scanner import Scanner, ScannerError
 
 from gpuplan.core.errors import InputError
 from gpuplan.readers.files import Source
@@ -78,6 +79,18 @@ class Document:
         return mapping
 
 
+class _Scanner(Scanner):
+    def fetch_more_tokens(self) -> Any:
+        # The library's time grows with the square of the brackets that are open.
+        if self.flow_level > MAX_DEPTH:
+            raise ScannerError(None, None, "its brackets nest too deeply", self.reader.get_mark())
+        try:
+            return super().fetch_more_tokens()
+        except (ValueError, OverflowError):  # it leaves the range of \U99999999 unchecked
+            problem = "an escape or a version is out of range"
+            raise ScannerError(None, None, problem, self.reader.get_mark()) from None
+
+
 def entries(parent: Raw, key: str) -> dict[str, Raw]:
     """The named mappings under a key, with anything misshapen as empty."""
     found = parent.get(key)
@@ -101,16 +114,18 @@ def load(path: Path) -> Document:
         raise InputError(f"{path}: over the limit of {MAX_BYTES:,} characters; is it a plan?")
     # What a plan picks up when it is copied from a page or a chat.
     text = re.sub(r"(?m)^```\w*$", "", text.replace(unicodedata.lookup("NO-BREAK SPACE"), " "))
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _Scanner
     try:
-        root = YAML(typ="safe", pure=True).compose(text)
+        root = yaml.compose(text)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
         problem = str(error.problem)
-        fix = (
-            "indent with spaces"
-            if "\\t" in problem
-            else "check its indentation, colons and brackets"
-        )
+        fix = "check its indentation, colons and brackets"
+        if "escape" in problem:
+            fix = "put text with backslashes in single quotes"
+        elif "\\t" in problem:
+            fix = "indent with spaces"
         raise InputError(f"{path}, line {line}: not valid YAML ({problem}); {fix}") from None
     except (YAMLError, RecursionError, AssertionError):
         raise InputError(f"{path}: not a YAML text file; start one with `gpuplan init`") from None

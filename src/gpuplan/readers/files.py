@@ -110,15 +110,20 @@ class Source:
 
     def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
         if self.compression == "zip":
-            archive = zipfile.ZipFile(file)
-            names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-            if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-                raise InputError(f"{self}: holds several files or needs a password; unpack it")
-            return archive.open(names[0])
+            try:
+                return self._only_member(zipfile.ZipFile(file))
+            except (NotImplementedError, UnicodeError):  # as Deflate64, which Windows uses
+                raise InputError(f"{self}: a kind of zip that cannot be read; unpack it") from None
         if self.compression == "zstd":
             return io.BufferedReader(_ZstdFrames(file))
         opener = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[self.compression or ""]
         return cast(IO[bytes], opener(file))  # type: ignore[operator]
+
+    def _only_member(self, archive: zipfile.ZipFile) -> IO[bytes]:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+            raise InputError(f"{self}: holds several files or needs a password; unpack it")
+        return archive.open(names[0])
 
 
 class _ZstdFrames(io.RawIOBase):

@@ -63,7 +63,10 @@ def _read_csv(file: File) -> list[Step] | None:
         return None
     with source.open_text() as text:
         reader = csv.reader(text)
-        rows = [(reader.line_num, cells) for cells in reader if any(cells)]
+        try:
+            rows = [(reader.line_num, cells) for cells in reader if any(cells)]
+        except csv.Error as error:
+            raise InputError(f"{source}, line {reader.line_num}: {error}; {_USE_JSON}") from None
     names = list(zip(*(cells for _, cells in rows[:3]), strict=False))
     for line, cells in rows:
         if len(cells) != len(rows[0][1]):

@@ -128,7 +128,7 @@ def _recognise(
     if table.header and "timestamp" not in columns:
         fix = "add a header row" if table.header[0][:1].isdigit() else naming("timestamp")
         raise InputError(f"{table.source}: no time column among {among}; {fix}")
-    if not table.sample:
+    if not (table.header and table.sample):
         raise InputError(f"{table.source}: no rows of data; export it again, or leave it out")
     times = time_columns(table, columns.pop("timestamp"))
     if columns.keys() & {"requests", "rps"} and "gpus" not in options.columns:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, runs
-from gpuplan.core.units import HOUR_S, duration, listed, moment
+from gpuplan.core.units import HOUR_S, LARGEST_NUMBER, duration, listed, moment
 from gpuplan.readers.traffic.columns import is_mean
 from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.options import TrafficOptions, option
@@ -46,6 +46,9 @@ def read_rows(scanner: Scanner, files: Sequence[TrafficFile], *more: str) -> dic
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if len(rows.pop("bad")) > MAX_ROWS:
         raise InputError(f"{files[0].table.source}: over {MAX_ROWS:,} rows; export a longer step")
+    for role in roles:  # dust would overflow in a ratio, and a vast latency in a sum
+        column = np.where(rows[role] < 1 / LARGEST_NUMBER, 0.0, rows[role])
+        rows[role] = np.where(column > LARGEST_NUMBER, np.inf, column)
     order = np.lexsort([rows[name] for name in (*roles[:1], "part", "time_s")])
     return {name: values[order] for name, values in rows.items()}
 

@@ -1,0 +1,56 @@
+"""Damage that a reader must refuse, and not crash on."""
+
+import io
+import zipfile
+
+import pytest
+from helpers import refusal
+
+import gpuplan
+
+
+@pytest.mark.parametrize("changes", [{10: 9}, {6: 99}, {8: 0x40}, {9: 8, 46: 0xFF}])
+def test_a_zip_with_a_method_version_or_name_that_python_lacks(write, changes):
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("log.csv", "timestamp\n1\n")
+    data = bytearray(out.getvalue())
+    for offset, value in changes.items():
+        data[data.index(b"PK\x01\x02") + offset] = value
+    assert "unpack it" in refusal(gpuplan.traffic, write("log.zip", bytes(data)))
+
+
+@pytest.mark.parametrize("text", ["{}", '{"": {}}'])
+def test_json_with_no_fields(write, text):
+    assert "log.json: no rows of data" in refusal(gpuplan.traffic, write("log.json", text))
+
+
+def test_a_digit_that_is_no_number(write):
+    file = write("s.csv", "timestamp;requests\n0;\N{ETHIOPIC DIGIT ONE}\n60;2\n")
+    assert "line 2: requests is" in refusal(gpuplan.traffic, file)
+
+
+def test_a_quote_left_open_in_a_large_guidellm_csv(write):
+    file = write("a.csv", b'Run Info,a\n"' + b"x" * (2**24 + 1))
+    assert "a.csv, line 2" in refusal(gpuplan.goodput, file)
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [('"\\U99999999"', "an escape"), ('"\\U00999999"', "an escape"), ("[" * 3000, "its brackets")],
+    ids=["overflow", "range", "depth"],
+)
+def test_yaml_that_the_library_does_not_guard_against(write, value, words):
+    said = refusal(gpuplan.decide, write("plan.yaml", f"version: 1\ntitle: {value}\n"))
+    assert f"line 2: not valid YAML ({words}" in said
+
+
+def test_a_windows_path_in_double_quotes(write):
+    plan = write("plan.yaml", 'catalog: "C:\\Users\\gpus.toml"\n')
+    assert "single quotes" in refusal(gpuplan.decide, plan)
+
+
+def test_dust_is_zero_and_a_vast_latency_is_endless(write):
+    series = write("s.csv", "timestamp,requests\n0,1e-320\n300,9\n")
+    assert gpuplan.traffic(series).load.requests.tolist() == [0, 9]
+    metrics = write("m.csv", "timestamp,replica,tpot_p99_s\n0,a,1e308\n300,a,1e308\n")
+    assert gpuplan.diagnose(metrics, tpot="50ms").findings[0].code == "slo_missed"
