@@ -7,6 +7,7 @@ import pytest
 from helpers import refusal
 
 import gpuplan
+from gpuplan.planfile.document import load
 
 
 @pytest.mark.parametrize("changes", [{10: 9}, {6: 99}, {8: 0x40}, {9: 8, 46: 0xFF}])
@@ -54,3 +55,8 @@ def test_dust_is_zero_and_a_vast_latency_is_endless(write):
     assert gpuplan.traffic(series).load.requests.tolist() == [0, 9]
     metrics = write("m.csv", "timestamp,replica,tpot_p99_s\n0,a,1e308\n300,a,1e308\n")
     assert gpuplan.diagnose(metrics, tpot="50ms").findings[0].code == "slo_missed"
+
+
+def test_an_anchor_may_be_used_again(write):
+    plan = write("plan.yaml", "a: &x 1\nb: &x 2\nc: *x\n")
+    assert load(plan).data == {"a": "1", "b": "2", "c": "2"}

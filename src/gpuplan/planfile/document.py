@@ -116,6 +116,7 @@ def load(path: Path) -> Document:
     text = re.sub(r"(?m)^```\w*$", "", text.replace(unicodedata.lookup("NO-BREAK SPACE"), " "))
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _Scanner
+    yaml.composer.warn_double_anchors = False  # YAML allows them: an alias means the latest
     try:
         root = yaml.compose(text)
     except MarkedYAMLError as error:
