@@ -60,3 +60,8 @@ def test_dust_is_zero_and_a_vast_latency_is_endless(write):
 def test_an_anchor_may_be_used_again(write):
     plan = write("plan.yaml", "a: &x 1\nb: &x 2\nc: *x\n")
     assert load(plan).data == {"a": "1", "b": "2", "c": "2"}
+
+
+def test_a_time_past_the_end_of_the_calendar(write):
+    file = write("s.csv", "time_s,requests\n500000000000,5\n500000086400,5\n")
+    assert "line 2: time_s is" in refusal(gpuplan.traffic, file, shape="flat")

@@ -165,7 +165,7 @@ def _cells(file: TrafficFile) -> list[str]:
 
 def _faults(file: TrafficFile) -> list[str]:
     """For the time and then each column, the SQL that says its cell is bad."""
-    faults = ["NOT coalesce(abs(time_s) < 1e12, false)"]
+    faults = ["NOT coalesce(time_s BETWEEN -6e10 AND 2.5e11, false)"]  # within the calendar
     for role in file.columns:
         whole = f" AND {role} = floor({role})" if file.layout == "request_log" else ""
         # A latency past a histogram's last bound is written as infinite.
