@@ -1,13 +1,18 @@
 """Damage that a reader must refuse, and not crash on."""
 
 import io
+import json
 import zipfile
 
 import pytest
 from helpers import refusal
+from prometheus_mock import matrix
+from test_prometheus_saved import REQUESTS, points
 
 import gpuplan
 from gpuplan.planfile.document import load
+from gpuplan.readers.files import Source
+from gpuplan.readers.prometheus.saved import series_table
 
 
 @pytest.mark.parametrize("changes", [{10: 9}, {6: 99}, {8: 0x40}, {9: 8, 46: 0xFF}])
@@ -65,3 +70,12 @@ def test_an_anchor_may_be_used_again(write):
 def test_a_time_past_the_end_of_the_calendar(write):
     file = write("s.csv", "time_s,requests\n500000000000,5\n500000086400,5\n")
     assert "line 2: time_s is" in refusal(gpuplan.traffic, file, shape="flat")
+
+
+@pytest.mark.parametrize(("name", "role"), [(REQUESTS, {}), ("", {"requests": "value"})])
+def test_a_stray_point_in_a_reply_makes_a_gap_and_not_a_year_of_rows(write, name, role):
+    far = points(name, [20, 25], after_s=365 * 86400)
+    file = write("saved.json", json.dumps(matrix([points(name, [0, 5, 10]), far])))
+    assert len(series_table(Source(file))[1]) < 2000
+    found = gpuplan.traffic(file, columns=role)
+    assert found.step_s == 60 and [round(gap.duration_s / 86400) for gap in found.gaps] == [365]

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuplan.core.cells import time_cells
 from gpuplan.core.errors import InputError, located, shown
+from gpuplan.core.load import Ints, Mask, runs
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
@@ -23,6 +24,7 @@ from gpuplan.readers.prometheus.window import MOST_INTERVALS, Window
 from gpuplan.readers.records import json_records, json_start
 
 _SIGN = re.compile(r'"(resultType|errorType)"|"result"\s*:\s*\[\s*\{\s*"(metric|values)"')
+_GAP_ROWS = 1000
 
 SeriesTable = tuple[tuple[str, ...], list[list[str]], list[Notice]]
 Metrics = dict[str, list[Series]]  # by name, which is "" for the result of a function
@@ -130,7 +132,7 @@ def _counters(metrics: Metrics) -> SeriesTable:
     work = read_work(readings, False, has_every_metric=False) if scraped.replicas else None
     if work is None or not work.fleet.known.any() or not work.fleet.columns.keys() & set(WORK):
         raise InputError("no counter has two points in a row; save a longer span")
-    header, *rows = traffic_rows(work, by_model=False)
+    header, *rows = traffic_rows(work, False, _worth_a_row(work.fleet.known, window))
     return tuple(header), rows, list(work_doubts(readings, work, by_model=False))
 
 
@@ -141,9 +143,20 @@ def _as_they_are(metrics: Metrics) -> SeriesTable:
         at = np.round((times_s - window.start_s) / window.step_s).astype(int)
         sums[at] += values
         known[at] = True
-    points = zip(time_cells(window.times_s(range(len(sums)))), sums.tolist(), known, strict=True)
+    kept = _worth_a_row(known, window)
+    times = time_cells(window.start_s + kept * window.step_s)
+    points = zip(times, sums[kept].tolist(), known[kept], strict=True)
     rows = [[time, f"{value:.15g}" if is_known else ""] for time, value, is_known in points]
     return ("timestamp", "value"), rows, []
+
+
+def _worth_a_row(known: Mask, window: Window) -> Ints:
+    """A missing row is a gap too, so a stray point need not cost a year of empty ones."""
+    kept = np.ones_like(known)
+    if window.step_s.is_integer():  # another is inferred too roughly to count a long gap in
+        for start, end in runs(~known):
+            kept[start + _GAP_ROWS : end - 1] = False
+    return np.flatnonzero(kept)
 
 
 def _on_one_grid(metrics: Metrics) -> tuple[Window, Metrics]:

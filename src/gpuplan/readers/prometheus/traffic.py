@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuplan.core.cells import number_cells, text_cell, time_cells
-from gpuplan.core.load import Floats, Mask
+from gpuplan.core.load import Floats, Ints, Mask
 from gpuplan.readers.prometheus.histograms import Histogram, histograms_of, merged, telling_bounds
 from gpuplan.readers.prometheus.names import WORK, found
 from gpuplan.readers.prometheus.readings import Readings, Track, Tracks, summed
@@ -132,8 +132,8 @@ def _known(replicas: Collection[Replica], window: Window) -> Mask:
     return (seen >= 0.5) & (window.covered((clock.life_s for clock in clocks), whole) >= 0.9)
 
 
-def traffic_rows(work: Work, by_model: bool) -> Iterator[list[str]]:
-    """The header, then the rows."""
+def traffic_rows(work: Work, by_model: bool, only: Ints | None = None) -> Iterator[list[str]]:
+    """The header, then the rows of every interval, or `only` of some."""
     totals = work.models if by_model else {"": work.fleet}
     tables = {group: dict(total.columns) for group, total in totals.items()}
     names = [
@@ -153,9 +153,10 @@ def traffic_rows(work: Work, by_model: bool) -> Iterator[list[str]]:
                 if bound in histogram:
                     tables[group][names[-1]] = histogram[bound]
     yield ["timestamp", *["model"] * by_model, *names]
-    for first in range(0, work.window.count, _PAGE_ROWS):
-        rows = slice(first, first + _PAGE_ROWS)
-        times, pages = time_cells(work.window.times_s(range(work.window.count)[rows])), []
+    intervals = np.arange(work.window.count) if only is None else only
+    for first in range(0, len(intervals), _PAGE_ROWS):
+        rows = intervals[first : first + _PAGE_ROWS]
+        times, pages = time_cells(work.window.start_s + rows * work.window.step_s), []
         for group, table in tables.items():
             known = totals[group].known[rows]
             cells = (
