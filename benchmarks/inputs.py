@@ -43,12 +43,16 @@ def many_offers(folder, buckets, seed=0):
 
 def many_pools(folder, clients, types):
     """A plan with ServeGen's m-small clients as pools, on one or two GPU types."""
-    gpus = dict([("H100-SXM", (19.0, 2.2, 3.1, 4.5)), ("A100-SXM-80GB", (6.6, 1.1, 1.5, 2.1))][:types])
+    gpus = dict(
+        [("H100-SXM", (19.0, 2.2, 3.1, 4.5)), ("A100-SXM-80GB", (6.6, 1.1, 1.5, 2.1))][:types]
+    )
     configs = {gpu: {"gpu": gpu, "goodput_rps": figures[0]} for gpu, figures in gpus.items()}
     offers = {
         f"{kind}-{gpu}": {"kind": kind, "gpu": gpu, "price_per_gpu_hour": price, "gpus_per_node": n}
         for gpu, (_, *prices) in gpus.items()
-        for kind, price, n in zip(("owned", "committed", "on_demand"), prices, (8, 8, 1), strict=True)
+        for kind, price, n in zip(
+            ("owned", "committed", "on_demand"), prices, (8, 8, 1), strict=True
+        )
     }
     pools = {}
     for trace in sorted((SHARED / "data/traffic/servegen/m-small").glob("*trace.csv"))[:clients]:

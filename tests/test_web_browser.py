@@ -28,7 +28,7 @@ def page(browser):
         page.set_default_timeout(120_000)
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
+        page.on("dialog", lambda d: d.accept() if d.type == "beforeunload" else faults.append(d))
         page.on("request", lambda request: addresses.append(request.url))
         yield page
     assert faults == []

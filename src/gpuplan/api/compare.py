@@ -1,22 +1,16 @@
 """`compare`: two configurations over a month."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Annotated
-
-from pydantic import BeforeValidator
+from functools import partial
+from typing import Any
 
 from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
-from gpuplan.capacity.doubts import size_doubts
-from gpuplan.capacity.mix import judge_mixes
-from gpuplan.core.errors import InputError, one_of, shown
+from gpuplan.core.errors import InputError, Problems, located, one_of, shown
 from gpuplan.core.results import Notice, about
-from gpuplan.core.units import listed, parse_positive
-from gpuplan.planfile.faults import read_options
-from gpuplan.planfile.schema import SloSpec
-from gpuplan.planfile.values import Currency, Files, Positive, Size, UsedShare
+from gpuplan.core.units import listed, parse_currency, parse_positive, parse_size, parse_used_share
 from gpuplan.planning import compare as planning
-from gpuplan.planning.compare import Billing, Comparison, Contender, Month
+from gpuplan.planning.compare import Comparison, Contender, Month
 
 _EXAMPLE = {"hours_per_day": 8, "days": 22, "utilization": "80%"}
 _EXAMPLE |= {"a_gpus": 4, "a_throughput": 120, "a_price": "2.40"}
@@ -24,13 +18,10 @@ _EXAMPLE |= {"b_gpus": 4, "b_throughput": 180, "b_price": "3.10"}
 _ALL_MONTH = {"hours_per_day": 24, "days": 30, "utilization": "100%"}
 
 
-def _up_to(most: int) -> BeforeValidator:
-    def parse(value: object) -> float:
-        if (number := parse_positive(value)) > most:
-            raise InputError(f"{shown(value)} is too many; write at most {most}")
-        return number
-
-    return BeforeValidator(parse)
+def _up_to(most: int, value: object) -> float:
+    if (number := parse_positive(value)) > most:
+        raise InputError(f"{shown(value)} is too many; write at most {most}")
+    return number
 
 
 def _runs(value: object) -> list[float]:
@@ -41,20 +32,18 @@ def _runs(value: object) -> list[float]:
         raise InputError(f"{error}; files go with --a-tests and --b-tests") from None
 
 
-class _Options(SloSpec):
-    hours_per_day: Annotated[float, _up_to(24)]
-    days: Annotated[float, _up_to(31)]
-    utilization: UsedShare
-    a_gpus: Size | None = None
-    a_throughput: Annotated[list[float], BeforeValidator(_runs)] | None = None
-    a_tests: Files | None = None
-    a_price: Positive
-    b_gpus: Size | None = None
-    b_throughput: Annotated[list[float], BeforeValidator(_runs)] | None = None
-    b_tests: Files | None = None
-    b_price: Positive
-    bill: Annotated[Billing, BeforeValidator(lambda v: one_of(v, ("productive", "scheduled")))]
-    currency: Currency
+# Not the plan's models, as elsewhere: importing those takes longer than the whole comparison.
+_PARSERS: dict[str, Any] = {
+    "hours_per_day": partial(_up_to, 24),
+    "days": partial(_up_to, 31),
+    "utilization": parse_used_share,
+    "bill": partial(one_of, choices=("productive", "scheduled")),
+    "currency": parse_currency,
+} | {
+    f"{side}_{name}": parse
+    for side in "ab"
+    for name, parse in (("gpus", parse_size), ("throughput", _runs), ("price", parse_positive))
+}
 
 
 def compare(
@@ -84,16 +73,23 @@ def compare(
     A throughput is tasks per GPU-hour, or several from repeated runs. Prices are per GPU-hour.
     """
     values = locals() | {"a_tests": path_list(a_tests), "b_tests": path_list(b_tests)}
-    given = {name: value for name, value in values.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     is_example = given.keys().isdisjoint([*_EXAMPLE, "a_tests", "b_tests"])
-    defaults: dict[str, object] = dict(_EXAMPLE if is_example else _ALL_MONTH)
-    spec = read_options(_Options, defaults | given)
-    if spec.slo.targets_s and not (spec.a_tests or spec.b_tests):
+    defaults: dict[str, Any] = dict(_EXAMPLE if is_example else _ALL_MONTH)
+    spec, problems = defaults | given, Problems()
+    for name, parse in _PARSERS.items():
+        with problems.at(f"--{name.replace('_', '-')}"):
+            if name in spec:
+                spec[name] = parse(spec[name])
+            elif name.endswith("_price"):
+                raise InputError("is missing; add it")
+    problems.raise_any()
+    if given.keys() & {"ttft", "tpot", "itl", "e2e"} and not given.keys() & {"a_tests", "b_tests"}:
         raise InputError("a latency target needs load tests; give --a-tests or --b-tests")
     (a, a_notices), (b, b_notices) = (_contender(spec, side) for side in "ab")
     defaults |= {"a_gpus": a.gpus, "b_gpus": b.gpus}
-    month = Month(spec.hours_per_day, spec.days, spec.utilization, spec.bill)
-    result = planning.compare(a, b, month, spec.currency)
+    month = Month(spec["hours_per_day"], spec["days"], spec["utilization"], spec["bill"])
+    result = planning.compare(a, b, month, spec["currency"])
     filled = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in defaults.items() if k not in given)
     if is_example:
         note = Notice("example", f"This is an example: gpuplan compare {filled}")
@@ -104,23 +100,33 @@ def compare(
         assumptions=(*result.assumptions, *[note] * bool(filled)),
         warnings=(*a_notices, *b_notices, *result.warnings),
     )
-    return read_from(result, [*(spec.a_tests or ()), *(spec.b_tests or ())])
+    tested = (judged.step.file for c in (a, b) if c.tested for judged in c.tested.steps)
+    return read_from(result, tested)
 
 
-def _contender(spec: _Options, side: str) -> tuple[Contender, list[Notice]]:
-    gpus, price, stated, tests = (
-        getattr(spec, f"{side}_{k}") for k in ("gpus", "price", "throughput", "tests")
+def _contender(spec: Mapping[str, Any], side: str) -> tuple[Contender, list[Notice]]:
+    price, (gpus, stated, tests) = (
+        spec[f"{side}_price"],
+        (spec.get(f"{side}_{k}") for k in ("gpus", "throughput", "tests")),
     )
     if bool(stated) == bool(tests):
         raise InputError(f"give either --{side}-throughput or --{side}-tests")
     if stated and gpus is None:
         raise InputError(f"--{side}-gpus: is missing; add it")
-    if stated:
+    if stated and gpus:
         return Contender(gpus, price, stated), []
-    from gpuplan.readers.loadtests.formats import read_load_tests  # numbers need no readers
+    from gpuplan.capacity.doubts import size_doubts
+    from gpuplan.capacity.mix import judge_mixes
+    from gpuplan.planfile.faults import read_options
+    from gpuplan.planfile.schema import SloSpec
+    from gpuplan.readers.files import find
+    from gpuplan.readers.loadtests.formats import read_load_tests
 
-    steps, warnings = read_load_tests(tests)
-    mixes = judge_mixes(steps, spec.slo)
+    slo = read_options(SloSpec, {name: spec.get(name) for name in SloSpec.model_fields}).slo
+    with located(f"--{side}-tests"):
+        sources = find(tests or ())
+    steps, warnings = read_load_tests(sources)
+    mixes = judge_mixes(steps, slo)
     if len(mixes) > 1:
         raise InputError(
             f"--{side}-tests: these hold {len(mixes)} token mixes "

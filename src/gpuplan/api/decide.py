@@ -1,7 +1,6 @@
 """`decide` and `replay`: read a plan and the files that it names, and answer it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from gpuplan.api.offers import check_fallbacks, offers_of, price_doubts
 from gpuplan.api.pools import read_pools
 from gpuplan.api.running import Running
 from gpuplan.core.errors import Problems, located
+from gpuplan.core.executor import running_on
 from gpuplan.core.progress import announce
 from gpuplan.core.results import Notice
 from gpuplan.core.units import parse_size
@@ -32,15 +32,17 @@ def decide(
     overrides: Mapping[str, object] | None = None,
     explain: str | None = None,
     replay: bool = True,
+    cluster: str | None = None,
 ) -> Decision:
     """The cheapest fleet that meets a plan's objective.
 
     Where none does, the result's `best` is None and `nearest_miss` says why. `overrides` changes
     values by their dotted keys, and `explain` is a time whose bucket is worked through.
+    `cluster` is the address of a Dask scheduler.
     """
     time = None if explain is None else str(explain)
     return _with_case(
-        plan, overrides or {}, lambda case: planning.decide(case, time, replay), replay
+        plan, overrides or {}, lambda case: planning.decide(case, time, replay), cluster
     )
 
 
@@ -51,6 +53,7 @@ def replay(
     config: str | None = None,
     fail: str | Iterable[str] | None = None,
     overrides: Mapping[str, object] | None = None,
+    cluster: str | None = None,
 ) -> Replay:
     """A plan's traffic, request by request, on the fleet that `decide` chooses.
 
@@ -59,31 +62,33 @@ def replay(
     with located("--replicas"):
         count = None if replicas is None else parse_size(replicas)
     times = [fail] if isinstance(fail, str) else list(fail or ())
-    return _with_case(plan, overrides or {}, lambda case: replay_case(case, count, config, times))
+    return _with_case(
+        plan, overrides or {}, lambda case: replay_case(case, count, config, times), cluster
+    )
 
 
 def _with_case(
     plan: str | Path,
     overrides: Mapping[str, object],
     work: Callable[[Case], Answer],
-    replays: bool = True,
+    cluster: str | None,
 ) -> Answer:
     path = Path(plan)
     spec, document, catalog = read_plan(path / "plan.yaml" if path.is_dir() else path, overrides)
     changed = [Notice("override", f"For this run, {k} is {v}.") for k, v in overrides.items()]
     names = [spec.catalog, *(pool.model for pool in spec.pools.values())]
     named = [document.path.parent / name for name in names if name]
-    with ExitStack() as logs:
-        case = _read_case(spec, document, catalog, logs if replays else None)
+    with running_on(cluster):
+        case = _read_case(spec, document, catalog)
         case = replace(case, assumptions=(*changed, *case.assumptions))
         with located(str(plan)):
             return read_from(work(case), [document.path, *named, *spec.sources])
 
 
-def _read_case(plan: Plan, document: Document, catalog: Catalog, opened: ExitStack | None) -> Case:
+def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
     problems = Problems()
     announce("Reading the files")
-    pools = read_pools(plan, document, problems, opened)
+    pools = read_pools(plan, document, problems)
     running = Running(plan, document, problems)
     reader = Candidates(plan, document, catalog, running)
     candidates = {

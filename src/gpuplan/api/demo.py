@@ -1,7 +1,6 @@
 """`demo` and `init`: the worked example."""
 
 import re
-import tempfile
 from importlib import resources
 from pathlib import Path
 
@@ -9,14 +8,14 @@ from gpuplan.api import synthetic
 from gpuplan.api.decide import decide
 from gpuplan.api.schema import schema_text
 from gpuplan.core.errors import InputError, located, one_of
-from gpuplan.core.files import write_whole
+from gpuplan.core.files import scratch_folder, write_together
 from gpuplan.hardware.catalog import example_prices, sources
 from gpuplan.planning.decision import Decision
 
 
 def demo() -> Decision:
     """The decision for a synthetic example."""
-    with tempfile.TemporaryDirectory(prefix="gpuplan-") as folder:
+    with scratch_folder() as folder:
         return init(folder)
 
 
@@ -41,8 +40,7 @@ def init(path: str | Path = ".", *, prices: str | None = None, force: bool = Fal
         plan.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; choose another folder") from None
-    for file, text in files.items():
-        write_whole(file, text)
+    write_together({file: [text] for file, text in files.items()})
     return decide(plan)
 
 

@@ -33,12 +33,13 @@ def scenarios(
 ) -> tuple[Scenario, ...]:
     """The three defaults, as far as the plan does not change them, and then its own."""
     sizes = [offer.gpus_per_node for offer in offers if offer.fixed]
-    sizes += [each.gpus_per_replica for pool in candidates.values() for each in pool]
+    held = {offer.gpu for offer in offers if offer.fixed}
+    sizes += [c.gpus_per_replica for pool in candidates.values() for c in pool if c.gpu in held]
     usual, peak, failure = DEFAULT_SCENARIOS
     found = {
         usual: Scenario(usual),
         peak: Scenario(peak, HIGH_PEAK_FACTOR),
-        failure: Scenario(failure, failed_gpus=max(sizes)),
+        failure: Scenario(failure, failed_gpus=max(sizes, default=1)),
     }
     for name, spec in plan.scenarios.items():
         given = spec.model_dump(exclude_unset=True)

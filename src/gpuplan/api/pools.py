@@ -1,8 +1,6 @@
 """A plan's pools with their traffic read. An entry that is split becomes several pools."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
-from tempfile import TemporaryFile
 
 from gpuplan.core.errors import InputError, Problems
 from gpuplan.core.traffic import Traffic
@@ -17,14 +15,10 @@ from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
 class Pools:
     entries: dict[str, str]  # by pool: the plan's name for it
     traffics: dict[str, Traffic]
-    logs: dict[str, RequestLog]
+    logs: dict[str, RequestLog | None]
 
 
-def read_pools(
-    plan: Plan, document: Document, problems: Problems, opened: ExitStack | None
-) -> Pools:
-    """Request logs are kept for a replay only if there is a stack to close them."""
-
+def read_pools(plan: Plan, document: Document, problems: Problems) -> Pools:
     def place(entry: str) -> str:
         return document.place("pools", entry, "demand" if plan.pools[entry].demand else "traffic")
 
@@ -40,13 +34,10 @@ def read_pools(
     bucket_s = plan.bucket or default_bucket_s(list(sources.values()))
     for name, source in sources.items():
         entry = pools.entries[name]
-        tested = any(config.load_tests for config in plan.pools[entry].configs.values())
-        if opened is not None and tested and source.layout == "request_log":
-            spool = TemporaryFile(prefix="gpuplan-")  # noqa: SIM115
-            pools.logs[name] = RequestLog(opened.enter_context(spool))
+        pools.logs[name] = source.log
         if source.files:
             with problems.at(place(entry)):
-                pools.traffics[name] = source.read(bucket_s, log=pools.logs.get(name))
+                pools.traffics[name] = source.read(bucket_s)
     with problems.at(str(document.path)):
         grid = shared_grid(pools.traffics) if pools.traffics else None
         for name, source in sources.items():

@@ -1,11 +1,13 @@
 """What a file or folder is, for someone who hands it over without saying."""
 
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from gpuplan.api.diagnose import diagnose
 from gpuplan.api.traffic import traffic
-from gpuplan.capacity.mix import judge_mixes
+from gpuplan.capacity.mix import Mix, judge_mixes
 from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import Notice
@@ -26,16 +28,41 @@ class Recognised:
     gpus_per_replica: int | None = None
 
 
-def recognise(name: str) -> Recognised:
+def recognise(name: str) -> list[Recognised]:
+    """A folder that holds several things gives an entry for each."""
     try:
-        if all(map(holds_serving_metrics, find([name]))):
-            return _metrics(name)
+        sources = find([name])
+        if all(map(holds_serving_metrics, sources)):
+            return [_metrics(name)]
         try:
-            return _load_tests(name)
+            steps, warnings = read_load_tests(sources)
         except NoLoadTestError:
-            return _traffic(name)
+            return [_traffic(name)]
     except InputError as error:
-        return Recognised(name, "unknown", " ".join(error.problems[:3]))
+        parts = _parts(name)
+        known = any(part.kind != "unknown" for part in parts)
+        return parts if known else [Recognised(name, "unknown", " ".join(error.problems[:3]))]
+    mixes = judge_mixes(steps, Slo())
+    if any(_sweeps(name, mix) > 1 for mix in mixes):
+        return _parts(name)
+    summary = f"Load test: {plural(len(steps), 'step')} at {listed([m.label for m in mixes])}."
+    gpu, gpus = mixes[0].setup.get("gpu"), mixes[0].recorded_gpus
+    found = Recognised(name, "load_tests", summary, (*warnings,), len(steps), gpu, gpus)
+    skipped = any(warning.code == "files_skipped" for warning in warnings)
+    others = _parts(name) if skipped else []
+    return [found, *(part for part in others if part.kind not in ("load_tests", "unknown"))]
+
+
+def _parts(name: str) -> list[Recognised]:
+    inside = sorted(Path(name).iterdir()) if Path(name).is_dir() else []
+    return [found for path in inside for found in recognise(path.as_posix())]
+
+
+def _sweeps(folder: str, mix: Mix) -> int:
+    """Two sweeps of one token mix are most likely of two GPUs, and must not be taken as one."""
+    depth = len(Path(folder).parts) + 1
+    counts = Counter(Path(judged.step.file).parts[:depth] for judged in mix.steps)
+    return sum(count > 1 for count in counts.values())
 
 
 def _metrics(name: str) -> Recognised:
@@ -43,14 +70,6 @@ def _metrics(name: str) -> Recognised:
     findings = tuple(Notice(each.code, each.message) for each in found.findings)
     summary = f"Serving metrics of {plural(len(found.services), 'service')}."
     return Recognised(name, "metrics", summary, (*findings, *found.warnings))
-
-
-def _load_tests(name: str) -> Recognised:
-    steps, warnings = read_load_tests(find([name]))
-    mixes = judge_mixes(steps, Slo())
-    summary = f"Load test: {plural(len(steps), 'step')} at {listed([m.label for m in mixes])}."
-    gpu, gpus = mixes[0].setup.get("gpu"), mixes[0].recorded_gpus
-    return Recognised(name, "load_tests", summary, (*warnings,), len(steps), gpu, gpus)
 
 
 def _traffic(name: str) -> Recognised:

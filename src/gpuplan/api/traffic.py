@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.api.arguments import Duration, Number, Paths, path_list, read_from
+from gpuplan.core.executor import running_on
 from gpuplan.core.results import Notice
 from gpuplan.core.units import duration
 from gpuplan.planfile.faults import read_options
@@ -36,9 +37,15 @@ def traffic(
     prompt_tokens: Number | None = None,
     output_tokens: Number | None = None,
     cache_hit_rate: Number | None = None,
+    cluster: str | None = None,
 ) -> TrafficSummary:
     """The size and shape of a request log or series, or of traffic described without files."""
-    spec = read_options(_Options, locals() | {"files": path_list(files)})
+    spec = read_options(_Options, locals() | {"files": path_list(files), "cluster": None})
+    with running_on(cluster):
+        return _summary(spec)
+
+
+def _summary(spec: _Options) -> TrafficSummary:
     source = TrafficSource.open(spec.files, spec.options, spec.bucket)
     # A finer bucket would report a peak that the series never recorded.
     finest_s = 0.0 if spec.shape else source.finest_bucket_s

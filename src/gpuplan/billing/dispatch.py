@@ -22,24 +22,28 @@ def serve_fixed(problem: Problem, fixed_gpus: Mapping[str, int]) -> Schedule:
     held = [offer for offer in problem.offers if fixed_gpus.get(offer.name)]
     free: dict[str, Floats | float] = {offer.name: fixed_gpus[offer.name] for offer in held}
     # Headroom limits a GPU type, not an offer, so GPUs too few for a replica can stand as spares.
-    usable: dict[str, Floats | float] = {}
-    for gpu in {offer.gpu for offer in held}:
-        gpus = sum(fixed_gpus[offer.name] for offer in held if offer.gpu == gpu)
-        usable[gpu] = problem.usable_gpus(gpu, gpus)
+    of_type = {offer.gpu: [o for o in held if o.gpu == offer.gpu] for offer in held}
+    usable = {
+        gpu: problem.usable_gpus(gpu, sum(fixed_gpus[offer.name] for offer in offers))
+        for gpu, offers in of_type.items()
+    }
     serving, unmet = [], {}
     for pool in problem.pools:
         left = (pool.configs[0].replicas > 0).astype(np.float64)
         for config in pool.configs:
-            for offer in held:
-                if config not in pool.configs_on(offer):
+            for offer in of_type.get(config.gpu, ()):
+                if not pool.allows(offer):
                     continue
-                room_gpus = np.minimum(free[offer.name], usable[offer.gpu])
+                room_gpus = usable[offer.gpu]
+                if shared := len(of_type[offer.gpu]) > 1:
+                    room_gpus = np.minimum(free[offer.name], room_gpus)
                 part = _take(pool, config, offer, left, room_gpus)
                 if part.replicas.any():
                     serving.append(part)
                     left, taken_gpus = left - part.share, part.gpus
-                    free[offer.name] = free[offer.name] - taken_gpus
                     usable[offer.gpu] = usable[offer.gpu] - taken_gpus
+                    if shared:
+                        free[offer.name] = free[offer.name] - taken_gpus
         if left.any():
             unmet[pool.name] = left
     paid_gpus = {offer.name: fixed_gpus[offer.name] for offer in held}
@@ -91,7 +95,10 @@ def _take(
 ) -> Serving:
     """The replicas that fit in the room, and the share of the load that they serve."""
     wanted = wanted_replicas(config, offer, left)
-    replicas = np.minimum(wanted, np.floor(room_gpus / config.gpus_per_replica))
+    room = np.floor(room_gpus / config.gpus_per_replica)
+    if (wanted <= room).all():
+        return Serving(pool, config, offer, wanted, left)
+    replicas = np.minimum(wanted, room)
     short = (replicas < wanted) & (left > 0)
     share = np.divide(replicas, config.replicas, out=left.copy(), where=short)
     return Serving(pool, config, offer, replicas, share)

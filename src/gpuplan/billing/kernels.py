@@ -2,15 +2,15 @@
 
 import math
 
-import numba
 import numpy as np
 
+from gpuplan.core.compiled import compiled
 from gpuplan.core.load import Floats
 
 _MOST_RUNS_JOINED = 500  # keeps the search linear; it can add one rounding in this many runs
 
 
-@numba.njit(cache=True)
+@compiled
 def hpa_replicas(
     load: Floats,
     fixed: Floats,
@@ -66,7 +66,7 @@ def hpa_replicas(
     return times_s[:changes], replicas[:changes]
 
 
-@numba.njit(cache=True)
+@compiled
 def least_billed_s(
     nodes: Floats,
     starts_s: Floats,

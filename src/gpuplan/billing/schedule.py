@@ -23,7 +23,8 @@ class Serving(NamedTuple):
 
     @property
     def gpus(self) -> Floats:
-        return self.replicas * self.config.gpus_per_replica
+        size = self.config.gpus_per_replica
+        return self.replicas if size == 1 else self.replicas * size
 
 
 class Hosted(NamedTuple):

@@ -10,8 +10,10 @@ from gpuplan.core.offers import Offer
 
 def held_gpus(offer: Offer, needed_gpus: Floats) -> Floats:
     """What an elastic offer in use holds: whole nodes, and never less than its warm minimum."""
-    nodes = np.ceil(needed_gpus / offer.gpus_per_node)
-    return np.asarray(np.maximum(nodes * offer.gpus_per_node, offer.warm_gpus))
+    gpus = np.asarray(needed_gpus / offer.gpus_per_node)
+    np.ceil(gpus, out=gpus)
+    gpus *= offer.gpus_per_node
+    return np.maximum(gpus, offer.warm_gpus, out=gpus) if offer.warm_gpus else gpus
 
 
 def foreseen(offer: Offer, gpus: Floats, bucket_s: float) -> Scaling:

@@ -119,10 +119,13 @@ def of_method(mix: Mix) -> Iterator[tuple[str, str]]:
     if failing and (
         steps.index(failing) < steps.index(best) or load_level(failing) == load_level(best)
     ):
+        fix = "run both again before relying on it"
+        if failing.file != best.file:
+            fix = f"give each GPU or setting that was tested its own config, or else {fix}"
         yield (
             "failure_below_goodput",
             f"goodput rests on a pass at {load_label(best)}, yet a run at {load_label(failing)} "
-            "failed; run both again before relying on it",
+            f"failed; {fix}",
         )
     if shortcoming := _too_short(best, mix.slo.percentile):
         yield "short_run", f"the deciding step {shortcoming}"

@@ -7,7 +7,7 @@ import typer
 import gpuplan
 from gpuplan.cli import options
 from gpuplan.cli.options import value
-from gpuplan.cli.output import PLAIN, answer
+from gpuplan.cli.output import answer
 
 _ESTIMATING = "Estimating goodput"
 
@@ -34,7 +34,7 @@ def breakeven(
     output: options.Output = None,
 ) -> None:
     """Rent or own, from GPU demand and two prices."""
-    answer(gpuplan.breakeven, PLAIN, locals())
+    answer(gpuplan.breakeven, "breakeven", locals())
 
 
 _GPUS = "Its GPUs. With load tests, those tested (default: as recorded, or 1)."
@@ -70,7 +70,7 @@ def compare(
     output: options.Output = None,
 ) -> None:
     """Compare two configurations over a month. With no figures, run an example."""
-    answer(gpuplan.compare, PLAIN, locals())
+    answer(gpuplan.compare, "comparison", locals())
 
 
 def peak(
@@ -92,7 +92,7 @@ def peak(
     output: options.Output = None,
 ) -> None:
     """Work out a GPU's peak arithmetic rate."""
-    answer(gpuplan.peak, PLAIN, locals())
+    answer(gpuplan.peak, "peak", locals())
 
 
 def fit(
@@ -126,7 +126,7 @@ def fit(
     output: options.Output = None,
 ) -> None:
     """Say whether a model fits, how much cache is left, and what a replica might sustain."""
-    answer(gpuplan.fit, PLAIN, locals())
+    answer(gpuplan.fit, "fit", locals())
 
 
 def catalog(
@@ -138,4 +138,4 @@ def catalog(
     output: options.Output = None,
 ) -> None:
     """List the accelerators, models and dated example prices that gpuplan knows."""
-    answer(gpuplan.catalog, PLAIN, locals())
+    answer(gpuplan.catalog, "catalog", locals())

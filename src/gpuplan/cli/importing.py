@@ -9,7 +9,7 @@ import typer
 import gpuplan
 from gpuplan.cli import options
 from gpuplan.cli.options import value
-from gpuplan.cli.output import PLAIN, answer
+from gpuplan.cli.output import answer
 
 _CONNECTING = "Connecting"
 
@@ -46,4 +46,4 @@ def prometheus(
     GPUPLAN_PROMETHEUS_PASSWORD.
     """
     given = locals() | {"output": None}  # -o takes the series, so the summary goes to the screen
-    answer(partial(gpuplan.import_prometheus, output=output), PLAIN, given)
+    answer(partial(gpuplan.import_prometheus, output=output), "import_prometheus", given)

@@ -1,6 +1,8 @@
 """The commands."""
 
 import io
+import os
+import signal
 import sys
 from typing import Annotated
 
@@ -9,10 +11,12 @@ import typer
 import gpuplan
 from gpuplan.cli import calculators, importing, planning, sharing, simulating
 from gpuplan.core.errors import InputError
+from gpuplan.core.files import NO_ROOM, remove_unfinished
 
 BAD_INPUT = 2
+_SIGPIPE = 13  # which Windows does not name
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -57,11 +61,38 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A page or table sent to a file is UTF-8 whatever the locale says.
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    before = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        app(prog_name="gpuplan")
+        try:
+            app(prog_name="gpuplan")
+        finally:
+            sys.stdout.flush()
     except InputError as error:
-        from gpuplan.report.layout import printable
+        _fail(*error.problems)
+    except MemoryError:
+        _fail("out of memory; use a wider bucket, fewer files, or a larger machine")
+    except (OSError, SystemExit) as error:
+        # Typer and Rich turn a closed pipe into status 1, which is for bugs.
+        if any(isinstance(each, BrokenPipeError) for each in (error, error.__context__)):
+            _stop(_SIGPIPE)
+        if getattr(error, "errno", None) not in NO_ROOM:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        _fail("the disk is full or read-only; make room, or write elsewhere")
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
-        for problem in error.problems:
-            print(printable(f"error: {problem}"), file=sys.stderr)
-        sys.exit(BAD_INPUT)
+
+def _fail(*problems: str) -> None:
+    from gpuplan.report.layout import printable
+
+    for problem in problems:
+        print(printable(f"error: {problem}"), file=sys.stderr)
+    sys.exit(BAD_INPUT)
+
+
+def _stop(number: int, _: object = None) -> None:
+    """At once: an exception would be lost inside a query, or wait for another thread's replay."""
+    remove_unfinished()
+    os._exit(128 + number)

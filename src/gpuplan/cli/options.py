@@ -46,6 +46,10 @@ Output = Annotated[
     typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP, rich_help_panel="Output"),
 ]
 Catalog = Annotated[Path | None, value("FILE", "Your own GPUs and models, in TOML.")]
+Cluster = Annotated[
+    str | None,
+    value("ADDRESS", "A Dask scheduler to read logs and replay on, like tcp://host:8786."),
+]
 Currency = Annotated[str, value("CODE", "Of the prices.")]
 Ttft = Annotated[str | None, value("DURATION", "Time to first token, like 500ms.", _OBJECTIVE)]
 Tpot = Annotated[

@@ -16,14 +16,13 @@ if TYPE_CHECKING:
     from gpuplan.core.results import Result
 
 NO_ANSWER = 3
-PLAIN = ("text", "json")
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 _SUFFIXES |= {".md": "markdown", ".xlsx": "xlsx"}
 
 
 def answer(
     verb: Callable[..., "Result"],
-    formats: Sequence[str],
+    kind: str,
     given: Mapping[str, Any],
     summarise: bool = False,
 ) -> None:
@@ -31,10 +30,13 @@ def answer(
 
     `summarise` shows the text as well when the result goes to a file.
     """
+    from gpuplan.report.layout import printable
+    from gpuplan.report.render import formats_of, render, screen
+
     arguments = dict(given)
     output: Path | None = arguments.pop("output")
     # The format is checked before the work is done, so that a slip costs no time.
-    format = _chosen(formats, arguments.pop("format"), output)
+    format = _chosen(formats_of(kind), arguments.pop("format"), output)
     if output is not None:
         check_writable(output)
     elif format == "xlsx" and sys.stdout.isatty():
@@ -42,9 +44,6 @@ def answer(
     for name in PAIRS.keys() & arguments.keys():
         arguments[name] = as_mapping(name, arguments[name])
     result = verb(**arguments)
-    from gpuplan.report.layout import printable
-    from gpuplan.report.render import render, screen
-
     body, warnings, footer = screen(result)
     if output is not None:
         if output.exists() and any(

@@ -9,9 +9,8 @@ import typer
 import gpuplan
 from gpuplan.cli import options
 from gpuplan.cli.options import value
-from gpuplan.cli.output import PLAIN, answer
+from gpuplan.cli.output import answer
 
-_DECISION = (*PLAIN, "html", "markdown", "xlsx", "csv")
 _DESCRIBING = "Describing traffic"
 
 
@@ -27,16 +26,17 @@ def decide(
             " /--no-replay", help="Do not check the fleet against bursts.", show_default=False
         ),
     ] = True,
+    cluster: options.Cluster = None,
     format: options.DecisionFormat = None,
     output: options.Output = None,
 ) -> None:
     """Find the cheapest fleet that meets a plan's latency objective."""
-    answer(gpuplan.decide, _DECISION, locals())
+    answer(gpuplan.decide, "decision", locals())
 
 
 def demo(format: options.DecisionFormat = None, output: options.Output = None) -> None:
     """Decide on a worked example with synthetic data."""
-    answer(gpuplan.demo, _DECISION, locals())
+    answer(gpuplan.demo, "decision", locals())
 
 
 def init(
@@ -57,7 +57,7 @@ def init(
         path, output = path / output, None
     if output is not None or format not in (None, "text"):
         arguments = {"path": path, "prices": prices, "force": force}
-        answer(gpuplan.init, _DECISION, arguments | {"format": format, "output": output})
+        answer(gpuplan.init, "decision", arguments | {"format": format, "output": output})
         return
     gpuplan.init(path, prices=prices, force=force)
     print(f"Wrote {plan_path(path)}, with synthetic traffic and load tests beside it.")
@@ -93,11 +93,12 @@ def traffic(
     cache_hit_rate: Annotated[
         str | None, value("SHARE", "Of prompt tokens, those cached.", _DESCRIBING)
     ] = None,
+    cluster: options.Cluster = None,
     format: options.SeriesFormat = None,
     output: options.Output = None,
 ) -> None:
     """Show what a request log or series holds: rates, peaks, token lengths and gaps."""
-    answer(gpuplan.traffic, (*PLAIN, "csv"), locals())
+    answer(gpuplan.traffic, "traffic", locals())
 
 
 def diagnose(
@@ -122,7 +123,7 @@ def diagnose(
     output: options.Output = None,
 ) -> None:
     """Find what limits a running service, before you resize it."""
-    answer(gpuplan.diagnose, PLAIN, locals())
+    answer(gpuplan.diagnose, "diagnosis", locals())
 
 
 def goodput(
@@ -137,4 +138,4 @@ def goodput(
     output: options.Output = None,
 ) -> None:
     """Judge load tests against a latency objective, and give what one replica sustains."""
-    answer(gpuplan.goodput, PLAIN, locals())
+    answer(gpuplan.goodput, "goodput", locals())

@@ -8,7 +8,7 @@ import typer
 import gpuplan
 from gpuplan.cli import options
 from gpuplan.cli.options import value
-from gpuplan.cli.output import PLAIN, answer
+from gpuplan.cli.output import answer
 from gpuplan.core.files import write_whole
 
 
@@ -39,7 +39,7 @@ def diff(
     output: options.Output = None,
 ) -> None:
     """Explain the change between two saved decisions."""
-    answer(gpuplan.diff, (*PLAIN, "markdown"), locals())
+    answer(gpuplan.diff, "diff", locals())
 
 
 def schema(

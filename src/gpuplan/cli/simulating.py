@@ -8,10 +8,9 @@ from typing import Annotated, Any
 import gpuplan
 from gpuplan.cli import options
 from gpuplan.cli.options import value
-from gpuplan.cli.output import PLAIN, answer
+from gpuplan.cli.output import answer
 
 _HARDWARE, _LIMITS = "The hardware, as a prior", "The server's limits, if known"
-_PAGE = (*PLAIN, "html")
 
 
 def calibrate(
@@ -41,7 +40,7 @@ def calibrate(
         and output.suffix.lower() not in (".html", ".htm", ".txt")
     ):
         format = "json"
-    answer(gpuplan.calibrate, _PAGE, locals(), summarise=True)
+    answer(gpuplan.calibrate, "calibration", locals(), summarise=True)
 
 
 def predict(
@@ -65,7 +64,7 @@ def predict(
     output: options.Output = None,
 ) -> None:
     """Predict one replica's latency and goodput at loads and lengths that were not tested."""
-    answer(_predict_in_order, _PAGE, locals())
+    answer(_predict_in_order, "prediction", locals())
 
 
 def _predict_in_order(**arguments: Any) -> "gpuplan.Prediction":
@@ -91,8 +90,9 @@ def replay(
         list[str] | None, value("TIME", "A replica fails then; repeat for more.")
     ] = None,
     overrides: options.Overrides = None,
+    cluster: options.Cluster = None,
     format: options.ReplayFormat = None,
     output: options.Output = None,
 ) -> None:
     """Run a plan's traffic, request by request, on the chosen fleet."""
-    answer(gpuplan.replay, (*_PAGE, "csv"), locals())
+    answer(gpuplan.replay, "replay", locals())

@@ -1,12 +1,17 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and leaving nothing behind."""
 
 import errno
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuplan.core.errors import InputError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_unfinished: set[Path] = set()
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -22,6 +27,7 @@ def write_together(files: Mapping[Path, Iterable[str | bytes]]) -> None:
             with _writing(path):
                 if not _is_special(path):
                     drafts[path] = _draft(path, len(drafts))
+                    _unfinished.add(drafts[path])
                 with drafts.get(path, path).open("wb") as file:
                     file.writelines(map(as_bytes, pieces))
                 if path in drafts and path.exists():
@@ -31,8 +37,37 @@ def write_together(files: Mapping[Path, Iterable[str | bytes]]) -> None:
                 draft.replace(path.resolve())
     finally:
         for draft in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
+            _remove(draft)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    fix = "make room there, or set TMPDIR to a folder that has some"
+    try:
+        _unfinished.add(folder := Path(tempfile.mkdtemp(prefix="gpuplan-")))
+    except OSError as error:
+        raise InputError(f"no temporary folder can be made ({error.strerror}); {fix}") from None
+    try:
+        yield folder
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(f"{folder.parent}: no room for temporary files; {fix}") from None
+    finally:
+        _remove(folder)
+
+
+def remove_unfinished() -> None:
+    """For a process that must end at once, whatever its threads are doing."""
+    for path in list(_unfinished):
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+    shutil.rmtree(path, ignore_errors=True)
+    _unfinished.discard(path)
 
 
 def as_bytes(content: str | bytes) -> bytes:

@@ -25,10 +25,14 @@ class Config:
     basis: Basis = "stated"
 
     def __post_init__(self) -> None:
-        if not self.gpus.max() <= MAX_GPUS:
+        if not self.peak_replicas * self.gpus_per_replica <= MAX_GPUS:
             raise InputError(
                 f"{self.name} would need over {MAX_GPUS:,} GPUs; check the units of its figures"
             )
+
+    @cached_property
+    def peak_replicas(self) -> float:
+        return float(self.replicas.max())
 
     @cached_property
     def gpus(self) -> Floats:
@@ -60,6 +64,18 @@ class Pool:
     configs: tuple[Config, ...]
     offers: frozenset[str] | None = None  # None allows every offer
     rates: Rates = field(default_factory=Rates)
+
+    @cached_property
+    def one_shape(self) -> bool:
+        """Whether its configs' needs keep their ratios in every bucket."""
+        first, *others = (config.replicas / config.peak_replicas for config in self.configs)
+        return all((np.abs(shape - first) <= 1e-13 * first).all() for shape in others)
+
+    @cached_property
+    def rising_shape(self) -> tuple[Ints, Floats]:
+        """Its buckets by rising load, and that load as a share of the peak."""
+        order = np.argsort(self.configs[0].replicas)
+        return order, self.configs[0].replicas[order] / self.configs[0].peak_replicas
 
     def allows(self, offer: Offer | HostedApi) -> bool:
         return self.offers is None or offer.name in self.offers

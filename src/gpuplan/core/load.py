@@ -21,7 +21,10 @@ MAX_SPAN_S = 10 * YEAR_S
 
 def round_up(values: Floats) -> Floats:
     """The ceiling, blind to rounding noise: 3.0000000001 replicas are 3."""
-    return np.ceil(values - 1e-9) + 0.0
+    whole = np.asarray(values - 1e-9)
+    np.ceil(whole, out=whole)
+    whole += 0.0  # no negative zero
+    return whole
 
 
 def mean(values: Floats, weights: Floats | None) -> float:

@@ -1,6 +1,7 @@
 """The progress of long work, shown only to someone who is watching."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,11 +23,13 @@ def announce(stage: str, share: float | None = None) -> None:
 def progress(label: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the share that is done."""
     started_s, shown = time.monotonic(), False
+    # Tasks side by side would write over each other.
+    watched = sys.stderr.isatty() and threading.current_thread() is threading.main_thread()
 
     def show(share: float) -> None:
         nonlocal shown
         announce(label, share)
-        if sys.stderr.isatty() and time.monotonic() - started_s > _PATIENCE_S:
+        if watched and time.monotonic() - started_s > _PATIENCE_S:
             shown, share = True, min(max(share, 0), 1)
             bar = "#" * round(share * _WIDTH)
             print(f"\r{label} [{bar:{_WIDTH}}] {share:4.0%}", end="", file=sys.stderr, flush=True)

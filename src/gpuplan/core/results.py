@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
-import numpy as np
-
 SCHEMA_VERSION = 1
 
 # Strongest first.
@@ -61,7 +59,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
+    if hasattr(value, "item"):  # NumPy's, which is too slow to import just to ask
         value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -70,5 +68,5 @@ def fingerprint(*values: object) -> str:
     """A digest of values as they were understood, so re-saving a file does not change it."""
     digest = hashlib.sha256()
     for value in values:
-        digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+        digest.update(value.tobytes() if hasattr(value, "tobytes") else repr(value).encode())
     return digest.hexdigest()[:16]

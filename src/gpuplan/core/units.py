@@ -94,6 +94,12 @@ def parse_share(value: object) -> float:
     return share
 
 
+def parse_used_share(value: object) -> float:
+    if (share := parse_share(value)) == 0:
+        raise InputError("must be above zero; write it like 80%")
+    return share
+
+
 def parse_change(value: object) -> float:
     """A rise or fall in a year."""
     number, unit = _split(value, "30% or -15%")

@@ -12,12 +12,6 @@ from gpuplan.core.errors import InputError, one_of, shown
 from gpuplan.readers.files import Source, find
 
 
-def _used_share(value: object) -> float:
-    if (share := units.parse_share(value)) == 0:
-        raise InputError("must be above zero; write it like 80%")
-    return share
-
-
 def _bucket_s(value: object) -> float:
     if (seconds := units.parse_duration_s(value)) < 1:
         raise InputError(f"{shown(value)} is under a second; for minutes, write it like 5m")
@@ -75,7 +69,7 @@ Positive = Annotated[float, BeforeValidator(units.parse_positive)]
 Count = Annotated[int, BeforeValidator(units.parse_count)]
 Size = Annotated[int, BeforeValidator(units.parse_size)]
 Tokens = Annotated[int, BeforeValidator(units.parse_tokens)]
-UsedShare = Annotated[float, BeforeValidator(_used_share)]
+UsedShare = Annotated[float, BeforeValidator(units.parse_used_share)]
 Currency = Annotated[str, BeforeValidator(units.parse_currency)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Values = Annotated[

@@ -32,7 +32,9 @@ def backtest(sizing: Sizing) -> Backtest:
     if then.best is None or hindsight is None:
         return Backtest("no fleet was found for one half of the trace")
     flat = tuple(pool.map(lambda v: np.array([earlier.mean(v)])) for pool in earlier.pools)
-    by_average = choose(replace(earlier, pools=flat, weights=None, required=()), SIDE_WORK)
+    fixed = tuple(offer for offer in problem.offers if offer.fixed)
+    level = replace(earlier, pools=flat, offers=fixed, weights=None, required=())
+    by_average = choose(level, SIDE_WORK)
     fleets = [then.best, _all_fixed(by_average.options), _all_fixed(then.options)]
     billed = [None if fleet is None else rerun(later, fleet, any_rental=True) for fleet in fleets]
     least = min(p.monthly_cost for p in (hindsight, *billed) if p and not p.schedule.unmet)

@@ -1,19 +1,21 @@
 """Replay the chosen fleet, and find the smallest burst factor that makes it pass."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.executor import width
 from gpuplan.core.results import Notice
 from gpuplan.core.units import attained, money
 from gpuplan.planning.case import Case
 from gpuplan.planning.choose import Choice, choose
 from gpuplan.planning.proof import PoolProof, attainment
 from gpuplan.planning.sizing import Sizing, size
-from gpuplan.planning.stage import Stage, on_fleet, own_buckets, rules_assumption
+from gpuplan.planning.stage import Stage, for_each, on_fleet, own_buckets, rules_assumption
 from gpuplan.simulation.replay import Tally
 
 MOST_BURST = 8.0  # times the plan's own factor
@@ -58,8 +60,11 @@ class _Search:
     def run(self, names: Sequence[str]) -> None:
         proved = self._proved
         stages = dict(self._trusted(names))
-        first = {name: self._tally(stage) for name, stage in stages.items()}
-        hopeless = {name: stages[name].why_out_of_reach() for name in first if first[name].reasons}
+        first = self._run(stages)
+        failing = {name: stage for name, stage in stages.items() if first[name].reasons}
+        hopeless = dict(
+            zip(failing, for_each(Stage.why_out_of_reach, failing.values()), strict=True)
+        )
         stated = {w.name: w.burst_factor for w in proved.case.workloads}
         factors, found = self._bisect({n: stated[n] for n in hopeless if not hopeless[n]})
         extra = None
@@ -67,8 +72,9 @@ class _Search:
             extra = found.choice.best.monthly_cost - proved.choice.best.monthly_cost
             if not self._synthetic:
                 proved.case, proved.sizing, proved.choice = found.case, found.sizing, found.choice
+        final = first | self._run(self._stages(proved, stages))
         for name, stage in stages.items():
-            last = self._on(proved, name) or first[name]
+            last = final[name]
             reason = "; ".join(last.reasons) or None
             proved.proofs[name] = PoolProof(
                 passed=not last.reasons,
@@ -107,9 +113,15 @@ class _Search:
             tried = {name: _next_factor(stated[name], low[name], high[name]) for name in stated}
             if not (open_ := {name: factor for name, factor in tried.items() if factor}):
                 break
-            trial = self._with(passing | open_)
+            # Spare workers try the next round's fleets too: for a pass, and for a failure.
+            ahead = [
+                {name: _next_factor(stated[name], low[name], f) or f for name, f in open_.items()},
+                {name: _next_factor(stated[name], f, high[name]) or f for name, f in open_.items()},
+            ][: max(width() // len(open_) - 1, 0) // 2 * 2]
+            now, *later = (self._stages(self._with(passing | f), open_) for f in (open_, *ahead))
+            tallies = self._run(now, [stage for stages in later for stage in stages.values()])
             for name, factor in open_.items():
-                tally = self._on(trial, name)
+                tally = tallies.get(name)
                 if tally is None or not tally.reasons:  # past a cap, or enough
                     high[name] = factor
                     passing |= {name: factor} if tally else {}
@@ -125,13 +137,13 @@ class _Search:
         sizing = size(case := replace(case, workloads=tuple(workloads)))
         return Proved(case, sizing, choose(sizing.problem))
 
-    def _on(self, proved: Proved, name: str) -> Tally | None:
-        """None if there is no fleet, or none that can be replayed with trust."""
-        try:
-            stage = self._stage(proved, name)
-        except InputError:
-            return None
-        return None if stage.distrust else self._tally(stage)
+    def _stages(self, proved: Proved, names: Iterable[str]) -> dict[str, Stage]:
+        """Of the pools that have a fleet which can be replayed with trust."""
+        stages = {}
+        for name in names:
+            with suppress(InputError):
+                stages[name] = self._stage(proved, name)
+        return {name: stage for name, stage in stages.items() if not stage.distrust}
 
     def _stage(self, proved: Proved, name: str) -> Stage:
         if (best := proved.choice.best) is None:
@@ -146,10 +158,11 @@ class _Search:
         )
         return stage.busiest_hour(needed)
 
-    def _tally(self, stage: Stage) -> Tally:
-        if (key := stage.key) not in self._tallies:
-            self._tallies[key] = stage.run()
-        return self._tallies[key]
+    def _run(self, stages: Mapping[str, Stage], ahead: Sequence[Stage] = ()) -> dict[str, Tally]:
+        if any(stage.key not in self._tallies for stage in stages.values()):
+            new = {s.key: s for s in (*stages.values(), *ahead) if s.key not in self._tallies}
+            self._tallies |= zip(new, for_each(Stage.run, new.values()), strict=True)
+        return {name: self._tallies[stage.key] for name, stage in stages.items()}
 
     def _failure(self, name: str, hopeless: str | None) -> Notice:
         proof = self._proved.proofs[name]

@@ -88,18 +88,19 @@ def _searches(problem: Problem, choices: Choices, work: float) -> list[Search]:
         hybrid.price(hybrid.low, choices)
     if not fixed.fixed:
         return [elastic, hybrid]
-    nodes = frontier(fixed)
-    if nodes is None:
+    fleets = frontier(fixed)
+    if fleets is None:
         explore(fixed, no_rentals)
     else:
-        for covering in nodes[-2:]:  # the last reaches the peak; the one before may, to rounding
+        # The last reaches the peak; the one before may, to rounding.
+        for covering in fleets.nodes[-2:]:
             fixed.price(covering, no_rentals)
     fixed.polish(no_rentals)
     if any(choices.values()):
-        if nodes is not None:
-            climb(hybrid, nodes, choices)
+        if fleets is not None:
+            climb(hybrid, fleets, choices)
         # The frontier lacks hybrids whose fixed part costs more than covering the whole peak.
-        if nodes is None or (fixed.best is not None and hybrid.to_beat > fixed.to_beat):
+        if fleets is None or (fixed.best is not None and hybrid.to_beat > fixed.to_beat):
             explore(hybrid, choices)
         hybrid.polish(choices)
     return [elastic, hybrid, fixed]

@@ -20,7 +20,6 @@ from gpuplan.core.units import HOUR_S, MONTH_HOURS, listed
 Verdict = Literal["a", "b", "tie", "unclear"]
 Doubt = Literal["runs", "brackets"]  # what leaves a verdict unclear
 Billing = Literal["productive", "scheduled"]
-CONFIDENCE = 0.95
 _UNLIKELY_RATIO = 100
 
 
@@ -77,6 +76,7 @@ class Comparison(Result):
     """Differences are B less A."""
 
     kind: ClassVar[str] = "comparison"
+    confidence: ClassVar[float] = 0.95  # of the interval
     currency: str
     bill: Billing
     hours_per_day: float
@@ -213,7 +213,7 @@ def _interval(
     if (total := sum(error for error, _ in errors)) == 0:
         return ratio, ratio
     freedom = 1 / sum((error / total) ** 2 / degrees for error, degrees in errors)
-    reach = math.exp(float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total))
+    reach = math.exp(float(stdtrit(freedom, (1 + Comparison.confidence) / 2)) * math.sqrt(total))
     return ratio / reach, ratio * reach
 
 

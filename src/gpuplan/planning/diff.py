@@ -126,6 +126,7 @@ def _values(saved: Saved) -> Iterator[tuple[tuple[Area, str], Value]]:
             yield from of("fleet", key, {"peak_gpus": config.peak_gpus})
     yield from of("prices", "offers.", saved.offers)
     yield from of("policy", "", saved.model_dump(include={"bucket_s", "headroom", "autoscaler"}))
+    yield from of("policy", "", saved.model_dump(include={"horizon"}))
     if saved.best is not None:
         kept = {"strategy", "fixed_gpus", "elastic_gpu_hours"}
         yield from of("fleet", "best.", saved.best.model_dump(include=kept))
@@ -146,11 +147,16 @@ def _effects(old: Saved, new: Saved, before: Option, after: Option) -> Effects:
             (line.unit_price if price is None else price) - line.unit_price
         )
     scale = 1 + repriced / before.monthly_cost if before.monthly_cost else 1.0
-    traffic = sum(use.monthly_cost for name, use in after.pools.items() if name not in old.pools)
+    added = {pool.fingerprint: name for name, pool in new.pools.items() if name not in old.pools}
+    now = {  # a pool with the same traffic under another name was renamed
+        name: name if name in new.pools else added.pop(pool.fingerprint, name)
+        for name, pool in old.pools.items()
+    }
+    traffic = sum(use.monthly_cost for name, use in after.pools.items() if name not in now.values())
     goodput = 0.0
     for name, use in before.pools.items():
         more, slower = _growth(
-            old.pools.get(name), new.pools.get(name), _serving(old, before, name)
+            old.pools.get(name), new.pools.get(now.get(name, name)), _serving(old, before, name)
         )
         traffic += use.monthly_cost * scale * (more - 1)
         goodput += use.monthly_cost * scale * more * (slower - 1)

@@ -6,33 +6,43 @@ the rent. So only the fleets that no other beats on both capacity and cost need 
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from gpuplan.billing.uptime import held_gpus
 from gpuplan.core.fleet import Config, Problem
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.offers import Offer
+from gpuplan.core.units import MONTH_HOURS
 from gpuplan.planning.rentals import Choices
-from gpuplan.planning.search import Search
+from gpuplan.planning.search import CALL_WORK, Search
 
 _MAX_COMBINATIONS = 4_000_000
+_NOISE = 1e-7  # of a replica; more than the billing overlooks
 
 
 class _TooManyError(Exception):
     pass
 
 
-def frontier(search: Search) -> Ints | None:
-    """Nodes per fixed offer, from no capacity up to the peak. None where this does not apply."""
+class Frontier(NamedTuple):
+    """Fleets by rising cost, from no capacity up to the peak."""
+
+    nodes: Ints  # of each fixed offer
+    capacity: Floats  # as a share of the peak
+
+
+def frontier(search: Search) -> Frontier | None:
+    """None where this search does not apply."""
     problem = search.problem
     configs = problem.pools[0].configs
     if len(problem.pools) > 1 or len({config.gpu for config in configs}) < len(configs):
         return None
     if not _capacity_is_all(problem):
         return None
-    shapes = [config.replicas / config.replicas.max() for config in configs]
-    if not all(np.allclose(shape, shapes[0], rtol=1e-13, atol=0) for shape in shapes[1:]):
+    if not problem.pools[0].one_shape:
         return None
     top = _worth_buying(problem, search.fixed, search.top, search.node_cost)
     nodes, capacity = np.zeros((1, len(top)), dtype=np.int64), np.zeros(1)
@@ -46,27 +56,61 @@ def frontier(search: Search) -> Ints | None:
             nodes, capacity = nodes[first[kept]] + more[second[kept]], capacity[kept]
     except _TooManyError:
         return None
-    return nodes
+    return Frontier(nodes, capacity)
 
 
-def climb(search: Search, nodes: Ints, choices: Choices) -> None:
+def climb(search: Search, fleets: Frontier, choices: Choices) -> None:
     """Bisect the frontier: no fleet in a stretch costs less than its first one's fixed cost
     plus the rent at the point after it."""
+    nodes, least_rent = fleets.nodes, _least_rent(search, choices)
     fixed_cost = nodes @ search.node_cost
-    heap = [(0.0, 1, len(nodes), 0.0)]
+    # A bound, a stretch and the rent after it. An empty stretch stands for one fleet to price.
+    heap = [(0.0, 1, len(nodes), 0.0)] * (len(nodes) > 1)
     while heap and heap[0][0] < search.to_beat:
         if search.spent:
             search.floor = min(search.floor, heap[0][0])
             return
         _, start, end, rent_after = heapq.heappop(heap)
-        if start == end:
-            continue
         middle = (start + end) // 2
-        _, priced = search.price(nodes[middle], choices)
-        rent = math.inf if priced.schedule.unmet else priced.monthly_cost - fixed_cost[middle]
-        heapq.heappush(heap, (fixed_cost[start] + rent, start, middle, rent))
+        if start == end or least_rent is None:
+            _, priced = search.price(nodes[middle], choices)
+            rent = math.inf if priced.schedule.unmet else priced.monthly_cost - fixed_cost[middle]
+        else:
+            rent = least_rent(fleets.capacity[middle])
+            heapq.heappush(heap, (fixed_cost[middle] + rent, middle, middle, 0.0))
+        if start < middle:
+            heapq.heappush(heap, (fixed_cost[start] + rent, start, middle, rent))
         if middle + 1 < end:
             heapq.heappush(heap, (fixed_cost[middle + 1] + rent_after, middle + 1, end, rent_after))
+
+
+def _least_rent(search: Search, choices: Choices) -> Callable[[float], float] | None:
+    """A month's rent at a capacity, read off the sorted load and never above the real bill.
+
+    None where a bill depends on more than how often each replica is needed.
+    """
+    problem = search.problem
+    pool, rentals = problem.pools[0], choices[problem.pools[0].name]
+    if not all(r.config is not None and problem.offer(r.offer).plain for r in rentals):
+        return None
+    order, shape = pool.rising_shape
+    weights = (
+        np.full(len(order), 1 / len(order)) if problem.weights is None else problem.weights[order]
+    )
+    time_above = np.r_[np.cumsum(weights[::-1])[::-1], 0.0]
+
+    def on(offer: Offer, config: Config, capacity: float) -> float:
+        peak = config.peak_replicas
+        replicas = np.arange(max(math.ceil((1 - capacity) * peak - _NOISE), 0) + 1.0)
+        gpus = held_gpus(offer, replicas * config.gpus_per_replica)
+        search.work -= CALL_WORK + 10 * len(gpus)
+        if len(gpus) == 1 or gpus[-1] > offer.cap_gpus:
+            return 0.0 if len(gpus) == 1 else math.inf
+        needed = time_above[np.searchsorted(shape, capacity + (replicas[:-1] + _NOISE) / peak)]
+        return float(gpus[0] + np.diff(gpus) @ needed) * offer.rate_per_gpu_hour * MONTH_HOURS
+
+    ways = [(problem.offer(rental.offer), pool.config(rental.config)) for rental in rentals]
+    return lambda capacity: min(on(*way, capacity) for way in ways)
 
 
 def _capacity_is_all(problem: Problem) -> bool:
@@ -98,7 +142,7 @@ def _of_one_type(search: Search, config: Config, top: Ints) -> tuple[Ints, Float
         nodes, replicas, idle_gpus = nodes[first[kept]], replicas[kept], idle_gpus[kept]
         nodes[:, index] = count[kept]
     serving = np.maximum(replicas * size + idle_gpus - headroom_gpus, 0) // size
-    capacity = serving / config.replicas.max()
+    capacity = serving / config.peak_replicas
     kept = _undominated(nodes @ search.node_cost, capacity)
     return nodes[kept], capacity[kept]
 
@@ -106,7 +150,7 @@ def _of_one_type(search: Search, config: Config, top: Ints) -> tuple[Ints, Float
 def _worth_buying(problem: Problem, fixed: Sequence[Offer], top: Ints, node_cost: Floats) -> Ints:
     """Cap each offer below the count that the best uncapped offer can replace for less."""
     configs = [problem.pools[0].configs_on(offer)[0] for offer in fixed]
-    peaks = [float(config.replicas.max()) for config in configs]
+    peaks = [config.peak_replicas for config in configs]
     uncapped = [index for index, offer in enumerate(fixed) if offer.max_gpus is None]
     if not uncapped:
         return top

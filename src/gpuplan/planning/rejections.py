@@ -85,6 +85,9 @@ def nearest_miss(problem: Problem) -> str:
     fix = f"raise max_gpus of {listed(caps)}, or add an offer" if caps else "add an offer"
     if len({offer.name for offer in offers if not offer.fixed}) > 1:
         fix += " that is large enough alone, since a pool rents from only one"
+    before = [other.name for other in problem.pools[: problem.pools.index(pool)]]
+    if any(part.pool.name in before and part.offer in offers for part in fixed.serving):
+        fix += f"; or list {pool.name} first, since earlier pools take the fixed GPUs"
     return (
         f"pool {pool.name} is short of {config.gpu} in {percent(short_share)} of "
         f"the buckets, by up to {plural(short_gpus.max(), 'GPU')}; {fix}"

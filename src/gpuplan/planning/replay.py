@@ -12,7 +12,7 @@ from gpuplan.planning.choose import choose
 from gpuplan.planning.proof import Replay, attainment, latencies, pool_replay
 from gpuplan.planning.rejections import nearest_miss
 from gpuplan.planning.sizing import size
-from gpuplan.planning.stage import Stage, on_fleet, on_replicas, rules_assumption
+from gpuplan.planning.stage import Stage, for_each, on_fleet, on_replicas, rules_assumption
 from gpuplan.simulation.replay import Tally, together
 
 _RESTART_S = 300.0  # where no offer states a start-up delay
@@ -21,15 +21,13 @@ _RESTART_S = 300.0  # where no offer states a start-up delay
 def replay(case: Case, replicas: int | None, config: str | None, failures: Sequence[str]) -> Replay:
     stages, warnings, assumptions = _stages(case, replicas, config)
     restart_s = max((offer.startup_delay_s for offer in case.offers), default=0) or _RESTART_S
-    pools, tallies = {}, []
-    for stage in stages:
+    with located("--fail"):
+        stages = [_failing(stage, failures, restart_s) for stage in stages]
+    pools, tallies = {}, for_each(Stage.run, stages)
+    for stage, tally in zip(stages, tallies, strict=True):
         name, setting = stage.workload.name, stage.setting
-        with located("--fail"):
-            down_s = tuple((t, t + restart_s) for t in sorted(map(setting.grid.time_s, failures)))
-        stage = replace(stage, setting=replace(setting, failures_s=down_s))
-        tallies.append(stage.run())
         pools[name] = pool_replay(
-            tallies[-1],
+            tally,
             stage.groups,
             setting.grid,
             setting.slo,
@@ -37,7 +35,7 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
             not stage.distrust,
         )
         assumptions += stage.assumptions()
-        warnings += _doubts(stage, tallies[-1])
+        warnings += _doubts(stage, tally)
     if failures:
         message = f"A failure loses each pool a replica for {restart_s:g} s, and its requests."
         assumptions.append(Notice("failure", message))
@@ -55,6 +53,11 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
         assumptions=(*case.assumptions, rules_assumption(case.rules), *assumptions),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _failing(stage: Stage, times: Sequence[str], restart_s: float) -> Stage:
+    down_s = tuple((t, t + restart_s) for t in sorted(map(stage.setting.grid.time_s, times)))
+    return replace(stage, setting=replace(stage.setting, failures_s=down_s))
 
 
 def _stages(
@@ -108,7 +111,7 @@ def _doubts(stage: Stage, tally: Tally) -> Iterator[Notice]:
     if stage.distrust is not None:
         yield stage.distrust
     yield from stage.doubts()
-    if tally.reasons and (why := stage.why_out_of_reach()):
+    if tally.reasons and (why := for_each(Stage.why_out_of_reach, [stage])[0]):
         yield Notice(
             "more_gpus_cannot_help", f"{workload.name}: {why}, so more GPUs cannot help it pass"
         )

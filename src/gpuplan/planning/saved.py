@@ -56,6 +56,14 @@ class Pool(_Part):
     configs: dict[str, Config]
 
 
+class Horizon(_Part):
+    months: int
+    traffic_growth: Amount
+    rent_change: Amount
+    discount_rate: Amount
+    net_present_cost: Amount | None
+
+
 class Warning(_Part):
     code: str
     message: str
@@ -69,6 +77,7 @@ class Saved(_Part):
     bucket_s: Amount
     headroom: dict[str, Any]
     autoscaler: dict[str, Any] | None
+    horizon: Horizon | None
     pools: dict[str, Pool]
     offers: dict[str, dict[str, Any]]
     warnings: list[Warning]

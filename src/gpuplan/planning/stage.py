@@ -1,7 +1,7 @@
 """Setting a pool's replay up: its replicas over time, and its requests."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from gpuplan.billing.running import running_replicas
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, located
+from gpuplan.core.executor import Answer, each
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.loadtest import METRIC_LABELS, Slo
 from gpuplan.core.results import Notice, about, fingerprint
@@ -120,6 +121,12 @@ class Stage:
         yield from about(name, [Notice("arrivals", message)])
 
 
+def for_each(task: Callable[[Stage], Answer], stages: Iterable[Stage]) -> list[Answer]:
+    """Stages are independent. A candidate holds the plan's readers, which no task needs."""
+    bare = [replace(stage, workload=replace(stage.workload, candidates=())) for stage in stages]
+    return each(task, bare, "Replaying")
+
+
 def rules_assumption(rules: Rules) -> Notice:
     patience = (
         "never give up" if rules.timeout_s == math.inf else f"wait {duration(rules.timeout_s)}"
@@ -169,7 +176,7 @@ def own_buckets(sizing: Sizing, workload: Workload) -> Ints:
 
 
 def _model(workload: Workload, config: str) -> ReplicaModel:
-    candidate = next(each for each in workload.candidates if each.name == config)
+    candidate = next(one for one in workload.candidates if one.name == config)
     with located(f"config {config}"):
         if candidate.calibrate is None:
             raise InputError("has no load tests to fit a replica to; add load_tests")

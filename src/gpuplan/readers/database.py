@@ -1,31 +1,55 @@
 """DuckDB, set up to stay offline and to guess nothing."""
 
+import errno
 import re
 import shutil
-import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import duckdb
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.files import scratch_folder
 from gpuplan.readers.files import Source
+
+_SORTING_MEMORY = "400MB"  # DuckDB spills to disk past this
+_lock = threading.Lock()
 
 
 @contextmanager
-def connect(time_zone: str = "UTC") -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+def connect(
+    time_zone: str | None = None, spills: bool = False
+) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """A connection, and a scratch folder that goes when it closes."""
-    with tempfile.TemporaryDirectory(prefix="gpuplan-") as scratch:
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": str(Path(scratch, "spill")),
-        }
-        with duckdb.connect(config=settings) as connection:
+    with scratch_folder() as scratch:
+        if spills:
+            opened = _database(scratch / "spill", memory_limit=_SORTING_MEMORY, threads=2)
+        else:
+            with _lock:
+                opened = _shared().cursor()
+        with opened as connection:
             connection.execute("SET enable_progress_bar = false; SET Calendar = 'gregorian'")
-            connection.execute(f"SET TimeZone = {literal(time_zone)}")
-            yield connection, Path(scratch)
+            connection.execute(f"SET SESSION TimeZone = {literal(time_zone or 'UTC')}")
+            try:
+                yield connection, scratch
+            except duckdb.Error as error:
+                if re.search("No space left|quota exceeded|File too large|temp_dir", str(error)):
+                    raise OSError(errno.ENOSPC, "no space left") from None
+                raise
+
+
+@cache
+def _shared() -> duckdb.DuckDBPyConnection:
+    """Opening a database takes longer than reading a small file. This one holds no tables."""
+    return _database("")
+
+
+def _database(spill_folder: Path | str, **limits: str | int) -> duckdb.DuckDBPyConnection:
+    offline = dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), False)
+    return duckdb.connect(config={**offline, **limits, "temp_directory": str(spill_folder)})
 
 
 def literal(text: str) -> str:

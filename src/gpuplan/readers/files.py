@@ -1,37 +1,27 @@
 """Finding input files, and opening them whatever their compression and encoding."""
 
-import bz2
 import codecs
 import glob
-import gzip
 import io
-import lzma
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
-
-import zstandard
+from typing import IO
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.fence import folder_of
+from gpuplan.core.files import NO_ROOM
+from gpuplan.readers.unpacking import DAMAGED, MAGIC, check_expansion, unpacked
 
 _HEAD_BYTES = 1 << 18
-_MAGIC = {
-    b"\x1f\x8b": "gzip",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"BZh": "bzip2",
-    b"\xfd7zXZ": "xz",
-    b"PK\x03\x04": "zip",
-}
+MAX_LINE = 16_000_000  # a log may hold whole prompts
 _DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"}
 _DATA_SUFFIXES |= {".log", ".out", ".xlsx", ".xls", ".ods"}
+_SHARE_IT = "keep it at one path that every machine shares"
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
-_DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstandard.ZstdError)
 
 
 class UnrecognisedError(InputError):
@@ -47,14 +37,18 @@ class Source:
     def __str__(self) -> str:
         return str(self.path) if self.sheet is None else f"{self.path}#{self.sheet}"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a cluster's worker, which has another working folder."""
+        return Source, (self.path.absolute(), self.from_folder, self.sheet)
+
     @cached_property
     def _start(self) -> bytes:
-        with self.path.open("rb") as file:
+        with self._opened() as file:
             return file.read(8)
 
     @cached_property
     def is_workbook(self) -> bool:
-        with suppress(*_DAMAGED, NotImplementedError, ValueError):
+        with suppress(*DAMAGED, NotImplementedError, ValueError):
             if self._start.startswith(b"PK"):
                 with zipfile.ZipFile(self.path) as archive:
                     return not {"[Content_Types].xml", "mimetype"}.isdisjoint(archive.namelist())
@@ -63,11 +57,14 @@ class Source:
 
     @cached_property
     def compression(self) -> str | None:
-        found = (name for magic, name in _MAGIC.items() if self._start.startswith(magic))
+        found = (name for magic, name in MAGIC.items() if self._start.startswith(magic))
         return None if self.is_workbook else next(found, None)
 
     @cached_property
     def head(self) -> bytes:
+        with self._opened() as file:
+            if self.compression is not None:
+                check_expansion(file, self.compression, str(self))
         with self.open_bytes() as file:
             return file.read(_HEAD_BYTES)
 
@@ -92,15 +89,27 @@ class Source:
 
     @contextmanager
     def open_bytes(self) -> Iterator[IO[bytes]]:
+        with self._opened() as file:
+            if self.compression is None:
+                yield file
+                return
+            with unpacked(file, self.compression, str(self)) as stream:
+                yield stream
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
         try:
-            with ExitStack() as stack:
-                file: IO[bytes] = stack.enter_context(self.path.open("rb"))
-                if self.compression is not None:
-                    file = stack.enter_context(self._unpacked(file))
+            with self.path.open("rb") as file:
                 yield file
         except PermissionError:
             raise InputError(f"{self}: permission denied; make it readable") from None
-        except _DAMAGED as error:
+        except FileNotFoundError:
+            raise InputError(
+                f"{self}: is gone, or a cluster's worker cannot see it; {_SHARE_IT}"
+            ) from None
+        except DAMAGED as error:
+            if getattr(error, "errno", None) in NO_ROOM:  # met while copying from it
+                raise
             raise InputError(f"{self}: damaged or cut short ({error}); copy it again") from None
 
     @contextmanager
@@ -108,47 +117,15 @@ class Source:
         with self.open_bytes() as file, io.TextIOWrapper(file, self.encoding, "replace") as text:
             yield text
 
-    def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
-        if self.compression == "zip":
-            try:
-                return self._only_member(zipfile.ZipFile(file))
-            except (NotImplementedError, UnicodeError):  # as Deflate64, which Windows uses
-                raise InputError(f"{self}: a kind of zip that cannot be read; unpack it") from None
-        if self.compression == "zstd":
-            return io.BufferedReader(_ZstdFrames(file))
-        opener = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[self.compression or ""]
-        return cast(IO[bytes], opener(file))  # type: ignore[operator]
-
-    def _only_member(self, archive: zipfile.ZipFile) -> IO[bytes]:
-        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-            raise InputError(f"{self}: holds several files or needs a password; unpack it")
-        return archive.open(names[0])
-
-
-class _ZstdFrames(io.RawIOBase):
-    """Unlike the library's own stream, this notices a file that was cut short."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._ready = file, memoryview(b"")
-        self._frame = zstandard.ZstdDecompressor().decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        while not self._ready:
-            packed = (self._frame.eof and self._frame.unused_data) or self._file.read(4096)
-            if not packed:
-                if self._frame.eof:
-                    return 0
-                raise EOFError("the last frame is incomplete")
-            if self._frame.eof:
-                self._frame = zstandard.ZstdDecompressor().decompressobj()
-            self._ready = memoryview(self._frame.decompress(packed))
-        size = min(len(buffer), len(self._ready))
-        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
-        return size
+    def lines(self) -> Generator[str, None, None]:
+        with self.open_text() as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise InputError(
+                        f"{self}, line {number}: past the limit of {MAX_LINE:,} characters; "
+                        "export it with one row a line"
+                    )
+                yield line
 
 
 def find(patterns: Iterable[str | Path], base: Path = Path()) -> list[Source]:

@@ -8,6 +8,7 @@ from typing import Any
 from gpuplan.core.errors import InputError
 from gpuplan.readers.files import Source
 
+MAX_VALUE = 400_000_000  # GuideLLM saves every request of a sweep in one object
 _CHUNK = 1 << 20
 _BETWEEN = re.compile(r"(?:[\s,]|```\w*|//[^\n]*\n)*")  # with what pasting from a chat adds
 _LIST_OF_OBJECTS = re.compile(r"\[\s*[{\]]")
@@ -36,7 +37,13 @@ def json_records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
                 value, end = decoder.raw_decode(text, at)
             except json.JSONDecodeError as error:
                 ran_out = len(text) - error.pos < 16 or error.msg.startswith("Unterminated")
-                if ran_out and (more := file.read(max(_CHUNK, len(text) - at))):
+                if ran_out and len(text) - at > MAX_VALUE:
+                    raise InputError(
+                        f"{source}, line {line}: one object is past the limit of {MAX_VALUE:,} "
+                        "characters; export it as a list of rows, or one row a line"
+                    ) from None
+                wanted = max(_CHUNK, min(len(text) - at, MAX_VALUE - (len(text) - at)))
+                if ran_out and (more := file.read(wanted)):
                     text, at = text[at:] + more, 0
                     continue
                 if at == len(text) and not in_list:

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from typing import Any, Literal
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
-from gpuplan.readers.files import Source, UnrecognisedError
+from gpuplan.readers.files import MAX_LINE, Source, UnrecognisedError
 from gpuplan.readers.records import json_records, json_start
 
 Row = tuple[int, list[str]]  # its line (in Parquet, its row number) and its cells
@@ -23,7 +24,7 @@ _SAMPLE_ROWS = 500
 _LISTS_OF_ROWS = ("data", "rows", "records", "results", "items", "requests")
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum):?\s*", re.IGNORECASE)
 
-csv.field_size_limit(1 << 24)  # a log may hold whole prompts
+csv.field_size_limit(MAX_LINE)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Table:
 
     def _csv_rows(self) -> Iterator[Row]:
         width = len(self.header)
-        with self.source.open_text() as file:
+        with closing(self.source.lines()) as file:
             lines = itertools.islice(file, len(self.above) + 1, None)
             reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
             line = len(self.above) + 2

@@ -116,7 +116,7 @@ def _action(action: Action) -> str:
 
 
 def year_rows(plan: Horizon, currency: str) -> list[list[str]]:
-    rows = [["Year", "What to do", "Fixed GPUs at its end", "Cash out"]]
+    rows = [["When", "What to do", "Fixed GPUs at its end", "Cash out"]]
     for year in plan.years:
         steps = [
             f"month {a.month}: {_action(a)}"
@@ -126,7 +126,7 @@ def year_rows(plan: Horizon, currency: str) -> list[list[str]]:
         held = [f"{gpus:,} {name}" for name, gpus in year.fixed_gpus.items()]
         rows.append(
             [
-                str(year.year),
+                f"Year {year.year}",
                 "; ".join(steps) or "nothing new",
                 " + ".join(held) or "none",
                 money(year.cash, currency),

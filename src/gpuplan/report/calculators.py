@@ -1,16 +1,21 @@
 """The calculators' results for a terminal."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from gpuplan.core.results import Result
 from gpuplan.core.units import figure, money
-from gpuplan.hardware.fit import Fit
-from gpuplan.hardware.listing import CatalogListing
-from gpuplan.hardware.peak import Peak
-from gpuplan.planning.breakeven import Breakeven
-from gpuplan.planning.compare import Comparison, Side
 from gpuplan.report import working
 from gpuplan.report.layout import Text, paragraph, table
+
+if TYPE_CHECKING:  # one calculator need not load the others
+    from gpuplan.hardware.fit import Fit
+    from gpuplan.hardware.listing import CatalogListing
+    from gpuplan.hardware.peak import Peak
+    from gpuplan.planning.breakeven import Breakeven
+    from gpuplan.planning.compare import Comparison, Side
 
 
 def _notes(result: Result) -> list[str]:

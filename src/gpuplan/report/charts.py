@@ -76,7 +76,7 @@ def _demand_chart(curves: Curves, width: int) -> str:
     line = {"type": "line", "interpolate": "step-after", "strokeWidth": 0.9, "color": INK}
     layers.append(layer(demand, line, **encoding))
     peak = max(demand, key=lambda row: row["y"])
-    named.append(peak | {"label": f"Demand, at most {figure(peak['y'])}"})
+    named.append(peak | {"label": f"Demand peaks at {figure(peak['y'])}"})
     ends = demand[0]["x"], demand[-1]["x"]
     return draw(width, *layers, *_placed(named, ends, x, y, width))
 

@@ -1,6 +1,6 @@
 """A diff's sentences and tables."""
 
-from gpuplan.core.units import figure, money, percent, unit_price
+from gpuplan.core.units import figure, money, percent, term, unit_price
 from gpuplan.planning.diff import Change, Diff, Value
 from gpuplan.report.layout import Text, paragraph, sentence, table
 
@@ -83,16 +83,18 @@ def _name(change: Change) -> str:
         return change.name
     if change.name.startswith("best."):
         return f"{key}: {owner.replace('_', ' ').replace('gpu', 'GPU')}" if owner else key
-    key = "its data" if key == "fingerprint" else key.replace("_", " ").replace("gpu", "GPU")
+    key = "its data" if key == "fingerprint" else key.removesuffix("_s")
+    key = key.replace("_", " ").replace("gpu", "GPU")
     return f"{owner}: {key}"
 
 
 def _value(change: Change, value: Value, currency: str) -> str:
     if value is None or isinstance(value, str):
         return "-" if value is None else value[: 8 if change.name.endswith("fingerprint") else 60]
-    return (
-        unit_price(value, currency) if "price" in change.name.rpartition(".")[2] else figure(value)
-    )
+    key = change.name.rpartition(".")[2]
+    if key.endswith("_s") and value > 0:
+        return term(value)
+    return unit_price(value, currency) if "price" in key else figure(value)
 
 
 def _share(change: Change) -> str:

@@ -1,44 +1,62 @@
 """A result in a named format."""
 
 import json
+from importlib import import_module
+from typing import Any
 
 from gpuplan.core.results import Result
-from gpuplan.planning.decision import Decision
-from gpuplan.planning.proof import Replay
-from gpuplan.planning.traffic import TrafficSummary
 from gpuplan.report.layout import printable, warning_lines
-from gpuplan.report.markdown import markdown
-from gpuplan.report.series_csv import demand_csv, replay_csv, traffic_csv
-from gpuplan.report.text import text
+
+# By kind of result and format. Only the one that is used is imported, so calculators start fast.
+_WRITERS = {
+    "breakeven": {"text": "calculators.breakeven_text"},
+    "calibration": {"text": "simulated.calibration_text", "html": "page.page"},
+    "catalog": {"text": "calculators.catalog_text"},
+    "comparison": {"text": "calculators.comparison_text"},
+    "decision": {
+        "text": "decided.decision_text",
+        "html": "page.page",
+        "markdown": "markdown.markdown",
+        "xlsx": "workbook.sheets.workbook",
+        "csv": "series_csv.demand_csv",
+    },
+    "diagnosis": {"text": "diagnosed.diagnosis_text"},
+    "diff": {"text": "diff_words.diff_text", "markdown": "markdown.markdown"},
+    "fit": {"text": "calculators.fit_text"},
+    "goodput": {"text": "judged.goodput_text"},
+    "peak": {"text": "calculators.peak_text"},
+    "prediction": {"text": "simulated.prediction_text", "html": "page.page"},
+    "import_prometheus": {"text": "imported.import_text"},
+    "replay": {
+        "text": "simulated.replay_text",
+        "html": "page.page",
+        "csv": "series_csv.replay_csv",
+    },
+    "traffic": {"text": "summarised.traffic_text", "csv": "series_csv.traffic_csv"},
+}
+
+
+def formats_of(kind: str) -> list[str]:
+    return ["json", *_WRITERS[kind]]
 
 
 def render(result: Result, format: str) -> str | bytes:
     """A whole document. Text holds its warnings, since a file has no standard error."""
     if format == "json":
         return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
-    if format == "html":
-        from gpuplan.report.page import page  # the chart engine is slow to load
-
-        return page(result)
-    if format == "xlsx" and isinstance(result, Decision):
-        from gpuplan.report.workbook.sheets import workbook
-
-        return workbook(result)
-    if format == "markdown":
-        return markdown(result)
-    if format == "csv" and isinstance(result, Decision):
-        return demand_csv(result)
-    if format == "csv" and isinstance(result, Replay):
-        return replay_csv(result)
-    if format == "csv" and isinstance(result, TrafficSummary):
-        return traffic_csv(result)
-    return "".join(screen(result))
+    document: str | bytes = "".join(screen(result)) if format == "text" else _write(result, format)
+    return document
 
 
 def screen(result: Result) -> tuple[str, str, str]:
     """The text before the warnings, the warnings, and the text after them."""
-    body, footer = text(result)
+    body, footer = _write(result, "text")
     warnings = warning_lines(result.warnings)
     parts = [*body, *[""] * bool(warnings or footer)], warnings, footer
     before, between, after = (printable("".join(f"{line}\n" for line in part)) for part in parts)
     return before, between, after
+
+
+def _write(result: Result, format: str) -> Any:
+    module, _, function = _WRITERS[result.kind][format].rpartition(".")
+    return getattr(import_module(f"gpuplan.report.{module}"), function)(result)

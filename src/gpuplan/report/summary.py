@@ -14,6 +14,7 @@ _GRAVE = (
     *("replay_fails", "more_gpus_cannot_help", "not_gpu_bound", "hot_replica", "above_ceiling"),
     *("price_looks_per_node", "price_looks_per_gpu", "check_units", "estimated_goodput"),
     *("example_prices", "assumed_traffic", "demand_understated", "short_trace"),
+    *("mixed_configs", "failure_below_goodput", "tests_of_other_size", "tests_of_other_model"),
     *("choice_flips_in_bracket", "current_fleet_short", "bursts_need_margin"),
 )
 _LAYOUTS = {"described": "a description"}

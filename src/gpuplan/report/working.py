@@ -1,12 +1,16 @@
 """A calculator's answer with its working: each step's formula, with the user's numbers in it."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuplan.core.units import figure, money, percent, plural, unit_price
-from gpuplan.hardware.fit import Estimate, Fit
-from gpuplan.hardware.peak import Peak
-from gpuplan.planning.breakeven import Breakeven
-from gpuplan.planning.compare import CONFIDENCE, Comparison, Side
+
+if TYPE_CHECKING:  # one calculator need not load the others
+    from gpuplan.hardware.fit import Estimate, Fit
+    from gpuplan.hardware.peak import Peak
+    from gpuplan.planning.breakeven import Breakeven
+    from gpuplan.planning.compare import Comparison, Side
 
 
 class Step(NamedTuple):
@@ -201,9 +205,7 @@ def _verdicts(result: Comparison) -> list[str]:
     }
     interval = ""
     if (ends := result.advantage_interval_percent) is not None:
-        interval = (
-            f" ({CONFIDENCE:.0%} interval for B's advantage: {ends[0]:+.1f}% to {ends[1]:+.1f}%)"
-        )
+        interval = f" ({result.confidence:.0%} interval for B's advantage: {ends[0]:+.1f}% to {ends[1]:+.1f}%)"
     speed = {"a": "A is faster", "b": "B is faster", "tie": "They are equally fast"}.get(
         result.faster or ""
     )

@@ -5,12 +5,11 @@ Import this late: numba is slow to load.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-import numba
 import numpy as np
 
+from gpuplan.core.compiled import Function, compiled
 from gpuplan.simulation import records
 from gpuplan.simulation.records import FAIL, NONE, ON, REFUSED
 
@@ -20,14 +19,11 @@ Record = Any  # numba's view of one of `records`, or an array of them
 _NEVER, COMPLETED, CANCELLED, LOST = cast(
     list[int], list(np.array([2**62, records.COMPLETED, records.CANCELLED, records.LOST]))
 )
-# Nothing here allocates, and counting references to arrays would take most of the time.
-_UNCOUNTED: dict[str, Any] = {"_nrt": False}
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def jit(function: _Function) -> _Function:
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **_UNCOUNTED)(function)
-    return cast(_Function, compiled)
+def jit(function: Function) -> Function:
+    # Nothing here allocates, and counting references to arrays would take most of the time.
+    return compiled(function, error_model="numpy", _nrt=False)
 
 
 @jit

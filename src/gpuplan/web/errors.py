@@ -20,6 +20,7 @@ class Refusal(BaseModel):
 
 
 def problem(text: str) -> Problem:
+    text = re.sub(r"--[a-z-]+(?: [^\s(]+)? \(in a plan, (.*?)\)", r"\1", text)  # here it is a plan
     if match := _OF_A_KEY.fullmatch(text):
         return Problem(line=(match[1] and int(match[1])) or None, field=match[2], message=match[3])
     if match := _OF_A_FLAG.fullmatch(text):

@@ -7,11 +7,11 @@ import sys
 from contextlib import closing, suppress
 from ipaddress import ip_address
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import uvicorn
 
 from gpuplan.core.errors import InputError, Problems
+from gpuplan.core.files import scratch_folder
 from gpuplan.core.units import parse_bytes, parse_count, parse_duration_s
 from gpuplan.web.app import create_app
 from gpuplan.web.guard import Guard
@@ -32,12 +32,13 @@ def serve(plan: Path | None, host: str, port: str, upload_limit: str, time_limit
         opened = None if plan is None else open_plan(plan)
     problems.raise_any()
     # uvicorn passes a signal on once it has stopped; by default that would skip the cleaning up.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         _listen(host, number) as listener,
-        TemporaryDirectory(prefix="gpuplan-serve-") as folder,
-        closing(Jobs(Path(folder), limit_s)) as jobs,
+        scratch_folder() as folder,
+        closing(Jobs(folder, limit_s)) as jobs,
     ):
         bound, number = listener.getsockname()[:2]
         shared = not ip_address(bound).is_loopback

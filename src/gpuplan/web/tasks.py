@@ -31,11 +31,11 @@ class Outcome:
 
 
 def recognise_files() -> Outcome:
-    names, found = sorted(path.name for path in Path().iterdir()), []
+    names, found = sorted(path.name for path in Path().iterdir()), list[object]()
     with fenced(Path()):
         for index, name in enumerate(names):
             announce(f"Reading {name}", index / len(names) if names[1:] else None)
-            found.append(asdict(recognise(name)))
+            found += map(asdict, recognise(name))
     return Outcome({"files": found})
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from gpuplan.core.errors import InputError, located
@@ -53,12 +54,13 @@ class _Run:
 
 
 def _read(file: File) -> list[Step] | None:
-    with file.source.open_text() as lines:  # a server's log is long, and this is the quick look
+    with file.source.open_text() as text:  # a server's log is long, and this is the quick look
+        lines = iter(lambda: text.readline(1 << 20), "")
         if not any("serving benchmark result" in line.lower() for line in lines):
             return None
     steps = []
-    with file.source.open_text() as lines:
-        for run in _runs(lines, str(file)):
+    with closing(file.source.lines()) as whole_lines:
+        for run in _runs(whole_lines, str(file)):
             with located(f"{file}, line {run.line}"):
                 steps.append(_step(run, str(file)))
     return steps or None

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from gpuplan.core.errors import InputError, located, shown
@@ -61,7 +61,7 @@ def _read_csv(file: File) -> list[Step] | None:
         raise ByProductError(report.path.name)
     if not start.startswith("Run Info"):
         return None
-    with source.open_text() as text:
+    with closing(source.lines()) as text:
         reader = csv.reader(text)
         try:
             rows = [(reader.line_num, cells) for cells in reader if any(cells)]

@@ -1,9 +1,10 @@
 """How a time column is written, and the SQL that turns it into seconds."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from statistics import median
 
 from gpuplan.core.errors import InputError, shown
@@ -20,6 +21,9 @@ _SERIAL_DATES = (40_000, 55_000)  # 2009 to 2050, as a spreadsheet counts days
 _SERIAL_1970 = 25_569
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d{2})\b")
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+][01]\d(?::[0-5]\d)?|)", re.ASCII
+)
 _NAMED_DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y"]
 _NAMED_DATES += ["%b %d %Y", "%B %d %Y", "%a %d %b %Y", "%d/%b/%Y"]
 _TIMES = [" %H:%M:%S", " %H:%M:%S.%n", " %H:%M", "", " %H:%M:%S%z", " %H:%M:%S.%n%z", " %H:%M%z"]
@@ -121,11 +125,22 @@ def _written(cells: Sequence[str], options: TrafficOptions) -> Clock:
     parsed = f"epoch(try(try_strptime({tidy}, [{patterns}])))"
     if match is None:
         # TIMESTAMPTZ, because a cast to TIMESTAMP drops an offset without a word.
-        parsed = f"coalesce(epoch(try_cast(timestamp AS TIMESTAMPTZ)), {parsed})"
-    # A year such as 0026 is a misreading, so it becomes NULL.
-    sql = f"nullif(greatest({parsed}, -1), -1)"
+        tried = [*_as_sampled(cells, options), "epoch(try_cast(timestamp AS TIMESTAMPTZ))", parsed]
+        parsed = f"coalesce({', '.join(tried)})"
     local = not any(re.search(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d)", cell) for cell in cells)
-    return Clock(sql, True, False, _zone_reading(options), local=local)
+    return Clock(parsed, True, False, _zone_reading(options), local=local)
+
+
+def _as_sampled(cells: Sequence[str], options: TrafficOptions) -> Iterator[str]:
+    """The commonest ISO spellings in the sample. An exact pattern is read five times as fast."""
+    found = (match.groups() for match in map(_ISO.fullmatch, cells) if match)
+    spellings = Counter((between, bool(fraction), zone) for between, fraction, zone in found)
+    for (between, has_fraction, zone), _ in spellings.most_common(2):
+        if zone or options.time_zone in (None, "UTC"):
+            offset = datetime.fromisoformat(f"2000-01-01T00:00{zone or 'Z'}").utcoffset()
+            pattern = f"%Y-%m-%d{between}%H:%M:%S{'.%f' * has_fraction}{zone}"
+            ahead_us = round((offset or timedelta()).total_seconds() * 1e6)
+            yield f"(epoch_us(try_strptime(timestamp::VARCHAR, '{pattern}')) - {ahead_us}) / 1e6"
 
 
 def _zone_reading(options: TrafficOptions) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from gpuplan.core.errors import InputError, shown, suggest
 from gpuplan.readers.private import shown_header
@@ -47,6 +48,7 @@ UNIT_WORDS = {
 }
 
 
+@lru_cache(4096)
 def role_of(name: str) -> tuple[str, int] | None:
     """What a column holds, and its rank among the names for that (lower is likelier)."""
     if HISTOGRAM.fullmatch(name.lower()):
@@ -117,7 +119,8 @@ def unused_token_columns(table: Table, columns: Mapping[str, int]) -> list[str]:
 
 def count_known(cells: Sequence[str], named: Mapping[str, str]) -> int:
     wanted = {name.strip().casefold() for name in named.values()}
-    return sum(cell.casefold() in wanted or role_of(cell[:80]) is not None for cell in cells)
+    names = (cell for cell in cells if cell in wanted or not cell.replace(".", "").isdigit())
+    return sum(cell.casefold() in wanted or role_of(cell[:80]) is not None for cell in names)
 
 
 def column_index(table: Table, name: str) -> int:

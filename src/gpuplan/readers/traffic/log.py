@@ -1,14 +1,17 @@
 """Request logs: one row for each request, bucketed in one pass."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from gpuplan.core import executor
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.load import Floats, Grid, Mask, residency, runs
 from gpuplan.core.results import Notice, fingerprint
 from gpuplan.core.traffic import Gap, Spread, Traffic
 from gpuplan.core.units import duration, plural
+from gpuplan.readers.database import connect
 from gpuplan.readers.traffic.extras import OUTCOMES
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.options import TrafficOptions
@@ -25,12 +28,10 @@ _EXTRAS = ("cached_tokens", *OUTCOMES)
 Rows = Mapping[str, Floats]
 
 
-def read_log(
-    scanner: Scanner, files: Sequence[TrafficFile], bucket_s: float, options: TrafficOptions
-) -> Traffic:
+def read_log(files: Sequence[TrafficFile], bucket_s: float, options: TrafficOptions) -> Traffic:
     roles = [role for role in TOKEN_COLUMNS if role in files[0].columns]
     extras = [e for e in _EXTRAS if any(e in {*f.columns, *f.selection.sql} for f in files)]
-    rows = _scan(scanner, files, lambda file: _select(file, roles, extras, bucket_s))
+    rows = _scan(files, partial(_totals, roles, extras, bucket_s, options.time_zone))
     buckets = {name: values[~np.isnan(rows["bucket"])] for name, values in rows.items()}
     first_s, last_s = float(buckets["first_s"].min()), float(buckets["last_s"].max())
     with located(str(files[0].table.source)):
@@ -110,34 +111,43 @@ def read_log(
     )
 
 
+def _totals(
+    roles: Sequence[str],
+    extras: Sequence[str],
+    bucket_s: float,
+    time_zone: str | None,
+    file: TrafficFile,
+) -> Rows:
+    with connect(time_zone) as database:
+        return Scanner(*database).query(file, _select(file, roles, extras, bucket_s))
+
+
 def _select(file: TrafficFile, roles: Sequence[str], extras: Sequence[str], bucket_s: float) -> str:
     """Totals per bucket and, in the same pass, how many requests have each token length."""
-    fields = [f"{r}, sum({r}) AS sum_{r}, count({r}) AS known_{r}" for r in roles]
+    fields = [f"sum({r}) AS sum_{r}, count({r}) AS known_{r}" for r in roles]
     if len(roles) == 2:
         held = "output_tokens * (prompt_tokens + output_tokens / 2)"
         fields.append(f"sum({held}) AS residency, count({held}) AS known_residency")
     own = [name for name in extras if name in {*file.columns, *file.selection.sql}]
     fields += [f"sum({f'{name}::DOUBLE' if name in own else 'NULL'}) AS {name}" for name in extras]
     kept = "".join(f", if(kept, {name}, NULL) AS {name}" for name in (*roles, *own))
-    groups = ", ".join(f"({name})" for name in ("bucket", *roles))
+    lengths = "".join(
+        f" UNION ALL BY NAME SELECT {role}, count(*) AS requests, 0 AS bad FROM used GROUP BY 1"
+        for role in roles
+    )
     return (
-        "SELECT bucket, count(*) AS rows, count_if(kept) AS requests, "
-        "min(time_s) AS first_s, max(time_s) AS last_s, "
-        f"{''.join(field + ', ' for field in fields)}"
-        "count_if(bad) * (1 - grouping(bucket)) AS bad "
-        f"FROM (SELECT floor(time_s / {bucket_s!r}::DOUBLE) AS bucket, time_s, kept, bad{kept} "
-        "FROM rows) "
-        f"GROUP BY GROUPING SETS ({groups}) ORDER BY ALL"
+        f"FROM (WITH used AS (SELECT time_s, kept, bad{kept} FROM rows) "
+        f"SELECT floor(time_s / {bucket_s!r}::DOUBLE) AS bucket, count(*) AS rows, "
+        "count_if(kept) AS requests, min(time_s) AS first_s, max(time_s) AS last_s, "
+        f"{''.join(field + ', ' for field in fields)}count_if(bad) AS bad "
+        f"FROM used GROUP BY 1{lengths}) ORDER BY ALL"
     )
 
 
-def _scan(
-    scanner: Scanner, files: Sequence[TrafficFile], select: Callable[[TrafficFile], str]
-) -> Rows:
-    results, seen = [], dict[str, TrafficFile]()
-    for file in files:
-        results.append(scanner.query(file, select(file)))
-        twin = seen.setdefault(fingerprint(*results[-1].values()), file)
+def _scan(files: Sequence[TrafficFile], totals: Callable[[TrafficFile], Rows]) -> Rows:
+    results, seen = executor.each(totals, files, "Reading"), dict[str, TrafficFile]()
+    for file, result in zip(files, results, strict=True):
+        twin = seen.setdefault(fingerprint(*result.values()), file)
         if twin is not file:
             raise InputError(
                 f"{file.table.source}: holds the same requests as {twin.table.source}, which "

@@ -1,8 +1,8 @@
 """Queries over a traffic file's rows, with an exact error for the first bad one."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
@@ -32,12 +32,9 @@ class Scanner:
 
     connection: duckdb.DuckDBPyConnection
     scratch: Path
-    stored: Mapping[int, str] = field(default_factory=dict)  # by a file's id: its checked rows
 
     def query(self, file: TrafficFile, select: str, into: str | None = None) -> dict[str, Floats]:
         """`select` must return a column `bad`. Nulls come back as NaN."""
-        if id(file) in self.stored:
-            return self._fetch(f"WITH rows AS ({self.stored[id(file)]}) {select}")
         try:
             if relation := self._in_place(file):
                 result = self._run(file, relation, select, in_place=True, into=into)
@@ -119,7 +116,16 @@ class Scanner:
                 fields = list(dict.fromkeys(names))
                 shape = "array" if json_start(source) == "[" else "newline_delimited"
                 settings += f"format = '{shape}'"
-            typed = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in fields)
+            # A cell that is no number is an error here, which sends the file the slow way.
+            numbers = {
+                f"c{i}"
+                for i in {*file.columns.values()} - {*file.time_columns, *file.selection.texts}
+            }
+            quick = table.format == "csv" and table.delimiter == ","
+            typed = ", ".join(
+                f"{literal(name)}: '{'DOUBLE' if quick and name in numbers else 'VARCHAR'}'"
+                for name in fields
+            )
             path = path_literal(source.path)
             reader = f"read_{table.format}({path}, {settings}, columns = {{{typed}}})"
         quoted = list(map(identifier, names))
@@ -165,7 +171,8 @@ def _cells(file: TrafficFile) -> list[str]:
 
 def _faults(file: TrafficFile) -> list[str]:
     """For the time and then each column, the SQL that says its cell is bad."""
-    faults = ["NOT coalesce(time_s BETWEEN -6e10 AND 2.5e11, false)"]  # within the calendar
+    earliest_s = -6e10 if file.clock.numeric else 0  # a year such as 0026 is a misreading
+    faults = [f"NOT coalesce(time_s BETWEEN {earliest_s} AND 2.5e11, false)"]  # within the calendar
     for role in file.columns:
         whole = f" AND {role} = floor({role})" if file.layout == "request_log" else ""
         # A latency past a histogram's last bound is written as infinite.

@@ -79,13 +79,13 @@ class TrafficSource:
         )
         return problem if self.layout == "demand_series" else f"{problem}, or set {_SHAPE_HINT}"
 
-    def read(
-        self, bucket_s: float, grid: Grid | None = None, log: RequestLog | None = None
-    ) -> Traffic:
-        """`grid` is where described traffic lies; by default, a week from time zero.
+    @property
+    def log(self) -> RequestLog | None:
+        is_log = self.layout == "request_log"
+        return RequestLog(self.files, self.options.time_zone) if is_log else None
 
-        `log` is filled with a request log's rows.
-        """
+    def read(self, bucket_s: float, grid: Grid | None = None) -> Traffic:
+        """`grid` is where described traffic lies; by default, a week from time zero."""
         options = self.options
         if not self.files:
             traffic = describe(options, grid or Grid.covering(0, WEEK_S - 1e-3, bucket_s, False))
@@ -93,9 +93,8 @@ class TrafficSource:
         file = self.files[0]
         warnings = [notice for each in self.files for notice in each.table.notices()]
         if self.intervals is None:
-            with scanning(self.files, options) as scanner:
-                scanner = scanner if log is None else log.fill(scanner, self.files)
-                traffic = read_log(scanner, self.files, bucket_s, options)
+            with _filtering(self.files, options):
+                traffic = read_log(self.files, bucket_s, options)
         else:
             with located(str(file.table.source)):
                 traffic = read_series(file, self.intervals, bucket_s, options)
@@ -173,15 +172,20 @@ class TrafficSource:
 
 @contextmanager
 def scanning(files: Sequence[TrafficFile], options: TrafficOptions) -> Iterator[Scanner]:
-    with connect(options.time_zone or "UTC") as database:
-        try:
-            yield Scanner(*database)
-        except NothingKeptError:
-            table, hint = files[0].table, "check the values"
-            if public := [name for name in options.where if not is_private(name)]:
-                seen = {row[column_index(table, public[0])] for row in table.sample}
-                hint = f"its first rows have {listed([shown(value) for value in sorted(seen)], 8)}"
-            raise InputError(f"{table.source}: no row has {_filters(options)}; {hint}") from None
+    with connect(options.time_zone) as database, _filtering(files, options):
+        yield Scanner(*database)
+
+
+@contextmanager
+def _filtering(files: Sequence[TrafficFile], options: TrafficOptions) -> Iterator[None]:
+    try:
+        yield
+    except NothingKeptError:
+        table, hint = files[0].table, "check the values"
+        if public := [name for name in options.where if not is_private(name)]:
+            seen = {row[column_index(table, public[0])] for row in table.sample}
+            hint = f"its first rows have {listed([shown(value) for value in sorted(seen)], 8)}"
+        raise InputError(f"{table.source}: no row has {_filters(options)}; {hint}") from None
 
 
 def _filters(options: TrafficOptions) -> str:

@@ -38,7 +38,7 @@ class Buckets:
             "Share of the time", even if problem.weights is None else problem.weights
         )
         self.fixed_gpus = {
-            name: cells.input(name, "GPUs paid for", gpus, "in whole nodes")
+            name: self._paid_for(problem.offer(name), gpus)
             for name, gpus in schedule.fixed_gpus.items()
         }
         types = dict.fromkeys(problem.offer(name).gpu for name in self.fixed_gpus)
@@ -52,6 +52,12 @@ class Buckets:
         for pool in problem.pools:
             self._serve(pool)
         self.rented = {name: self._rent(problem.offer(name)) for name in schedule.elastic_gpus}
+
+    def _paid_for(self, offer: Offer, gpus: int) -> str:
+        size = offer.gpus_per_node
+        nodes = self._cells.input(offer.name, "Nodes paid for", gpus // size)
+        formula = f"ROUNDUP({nodes},0)*{size}"
+        return self._cells.input(offer.name, "GPUs paid for", gpus, formula=formula)
 
     def _may_serve(self, gpu: str) -> str:
         names = [name for name in self.fixed_gpus if self._problem.offer(name).gpu == gpu]

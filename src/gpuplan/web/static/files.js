@@ -1,6 +1,7 @@
 // Files as [name, file] pairs, where a name keeps the folders that were dropped with it.
 
-export const topName = (name) => name.split("/")[0];
+export const isWithin = (name, outer) => name === outer || name.startsWith(`${outer}/`);
+const topName = (name) => name.split("/")[0];
 export const isPlan = (name) => /^[^/]*\.ya?ml$/i.test(name);
 
 export const chosen = (input) => tidy([...input.files].map((f) => [f.webkitRelativePath || f.name, f]));

@@ -1,9 +1,10 @@
 // The plan as a form. Each control edits one key; keys that have no control are kept, and named.
 
 import { element, markInvalid } from "./common.js";
-import { addPart, asList, get, isMapping, parts, removePart, set } from "./plan.js";
+import { addPart, asList, get, isMapping, parts, removePart, renameOffer, set } from "./plan.js";
 
 const KINDS = { on_demand: "On demand", committed: "Committed", owned: "Owned", spot: "Spot", serverless: "Serverless" };
+const IN_TEXT = { value: "Set in the text", disabled: true };
 const FILE_KINDS = { traffic: ["traffic", "metrics"], demand: ["demand"], load_tests: ["load_tests"], metrics: ["metrics"] };
 
 export class PlanForm {
@@ -16,6 +17,7 @@ export class PlanForm {
     const focused = this.root.contains(document.activeElement) && document.activeElement.id;
     Object.assign(this, { plan, files, places: [], count: 0 });
     const top = this.#scope(plan, () => "", ["version", "pools", "offers"]);
+    const todaysFleet = get(plan, "current") && !get(plan, "current.monthly_cost");
     const sections = [
       element("h2", {}, "Latency objective"),
       this.#fields(
@@ -34,7 +36,7 @@ export class PlanForm {
         top.text("title", "Title"),
         top.text("currency", "Currency", "Of every price.", { placeholder: "USD" }),
         top.text("policy.headroom_gpus", "Spare GPUs", "Of each type that you own or commit to.", { placeholder: "0" }),
-        top.text("current.monthly_cost", "Today's monthly bill", "Optional; shows the saving."),
+        top.text("current.monthly_cost", "Today's monthly bill", "Optional; shows the saving.", todaysFleet ? IN_TEXT : {}),
       ),
     ];
     this.root.replaceChildren(...sections, top.others());
@@ -48,6 +50,7 @@ export class PlanForm {
       const near = this.places.filter((place) => under(place.key()));
       const place = near.sort((a, b) => b.key().length - a.key().length)[0];
       if (!place) return true;
+      if (message.startsWith("is already on line")) message = "another has this name; change one";
       const rest = field.slice(place.key().length + 1);
       markInvalid(place.control, place.note, rest ? `${rest}: ${message}` : message);
       place.note.closest("details")?.setAttribute("open", "");
@@ -169,14 +172,21 @@ export class PlanForm {
           part[0] = event.target.value.trim();
           this.changed(false);
         };
-        return field("", "Name", hint, element("input", { ...plain, value: part[0], oninput }));
+        let known = part[0]; // as other keys call it
+        const onchange = () => {
+          const namesakes = parts(this.plan, "offers").filter(([name]) => name === part[0]);
+          if (namesakes.length !== 1 || namesakes[0] !== part) return;
+          renameOffer(this.plan, known, part[0]);
+          known = part[0];
+        };
+        return field("", "Name", hint, element("input", { ...plain, value: part[0], oninput, onchange }));
       },
       text: (path, label, hint, more = {}) => {
         shown.push(path);
         const value = get(owner, path) ?? "";
-        const state = typeof value === "string" ? { value } : { value: "Set in the text", disabled: true };
+        const state = typeof value === "string" ? { value } : IN_TEXT;
         const oninput = (event) => write(path, event.target.value.trim());
-        return field(path, label, hint, element("input", { ...plain, ...more, ...state, oninput }));
+        return field(path, label, hint, element("input", { ...plain, ...state, ...more, oninput }));
       },
       choice: (path, label, choices, redraw) => {
         shown.push(path);

@@ -79,10 +79,46 @@ export function forgetFile(plan, name) {
   }
 }
 
+const lastPart = (name) => name.split("/").filter(Boolean).at(-1) ?? "";
+const stem = (name) => lastPart(name).replace(/(\.[a-z]+)+$/i, "");
+const namesIn = (plan) => fileKeys(plan).flatMap(([owner, path]) => asList(get(owner, path))).map(String);
+
+function standsFor(pattern, file) {
+  const parts = pattern.split("/").filter((part) => part && part !== ".");
+  const asRegex = (part) => RegExp(`^${part.replace(/[^\w*?]/g, "\\$&").replace(/\*/g, ".*").replace(/\?/g, ".")}$`);
+  return file.name.split("/").every((part, index) => index >= parts.length || asRegex(parts[index]).test(part));
+}
+
+// A plan's path to a file that was dropped on its own becomes the file's name, if only one fits.
+export function relink(plan, found) {
+  const lost = [...new Set(namesIn(plan))].filter((name) => !found.some((file) => standsFor(name, file)));
+  const same = (names, name) => names.filter((other) => lastPart(other) === lastPart(name));
+  for (const [owner, path] of fileKeys(plan)) {
+    const names = asList(get(owner, path));
+    const linked = names.map((name) => {
+      const fits = lost.includes(name) && same(lost, name).length === 1 && same(found.map((f) => f.name), name);
+      return fits.length === 1 ? fits[0] : name;
+    });
+    if (linked.some((name, index) => name !== names[index])) set(owner, path, linked);
+  }
+}
+
+export function renameOffer(plan, old, name) {
+  const paths = [[plan, "current.offer"], [plan, "current.elastic"]];
+  paths.push(...parts(plan, "pools").map(([, pool]) => [pool, "offers"]));
+  paths.push(...parts(plan, "offers").map(([, offer]) => [offer, "fallback"]));
+  for (const [owner, path] of paths) {
+    const value = get(owner, path);
+    if (value === old) set(owner, path, name);
+    else if (Array.isArray(value)) set(owner, path, value.map((each) => (each === old ? name : each)));
+  }
+  for (const each of get(plan, "current.gpus")?.entries ?? []) if (each[0] === old) each[0] = name;
+}
+
 // Put new files where they most likely belong. The form shows it, and the user can change it.
 export function place(plan, found) {
-  const names = fileKeys(plan).flatMap(([owner, path]) => asList(get(owner, path)));
-  const named = (file) => names.some((name) => String(name).split("/")[0] === file.name);
+  const names = namesIn(plan);
+  const named = (file) => names.some((name) => standsFor(name, file));
   const ofKind = (kind) => found.filter((file) => file.kind === kind && !named(file));
   const pool = (parts(plan, "pools")[0] ?? addPart(plan, "pools", "chat"))[1];
   const isBare = () => !get(pool, "traffic") && !get(pool, "demand");
@@ -90,14 +126,14 @@ export function place(plan, found) {
     const unused = ([, config]) => !["load_tests", "metrics", "goodput_rps"].some((k) => get(config, k));
     const spare = parts(pool, "configs").find((part) => part[0] === "config" && unused(part));
     if (spare) removePart(pool, "configs", spare);
-    return addPart(pool, "configs", name.replace(/\..*/, "") || "config", Object.fromEntries(spare?.[1].entries ?? []))[1];
+    return addPart(pool, "configs", stem(name) || "config", Object.fromEntries(spare?.[1].entries ?? []))[1];
   };
 
   const traffic = [...ofKind("traffic"), ...ofKind("metrics").slice(0, ofKind("traffic").length ? 0 : 1)];
   if (traffic.length && isBare()) set(pool, "traffic.files", traffic.map((file) => file.name));
   for (const file of ofKind("demand")) {
     if (isBare() && !ofKind("load_tests").length) removePart(plan, "pools", parts(plan, "pools")[0]);
-    addPart(plan, "pools", file.name.replace(/\..*/, "") || "pool", { demand: file.name });
+    addPart(plan, "pools", stem(file.name) || "pool", { demand: file.name });
   }
   // A file with several steps is a sweep of its own; single steps together make one.
   const steps = ofKind("load_tests").filter((file) => file.steps === 1);

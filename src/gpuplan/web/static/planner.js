@@ -1,9 +1,9 @@
 // From files and a form to a decision. The files stay in the browser, and go with each request.
 
 import { Refused, byId, clearInvalid, element, send } from "./common.js";
-import { chosen, dropped, isPlan, textOf, topName } from "./files.js";
+import { chosen, dropped, isPlan, isWithin, textOf } from "./files.js";
 import { PlanForm } from "./form.js";
-import { asJson, forgetFile, newPlan, place } from "./plan.js";
+import { asJson, forgetFile, newPlan, place, relink } from "./plan.js";
 import { showDecision } from "./result.js";
 
 const settings = JSON.parse(byId("planner").dataset.settings);
@@ -45,9 +45,10 @@ function fileRow({ name, kind, summary, warnings }) {
     element("button", { type: "button", class: "quiet", "aria-label": `Remove ${name}`, onclick: remove }, "Remove"));
 }
 
-function removeFile(top) {
-  recognised.delete(top);
-  for (const name of uploads.keys()) if (topName(name) === top) uploads.delete(name);
+function removeFile(outer) {
+  for (const kept of [recognised, uploads]) {
+    for (const name of kept.keys()) if (isWithin(name, outer)) kept.delete(name);
+  }
 }
 
 function body(pairs, planText) {
@@ -72,6 +73,7 @@ function act(area, work) {
       showErrors(byId(area), error.errors ?? [{ message: String(error) }]);
     }
     byId("decide").disabled = false;
+    if (area === "deciding" && document.activeElement === document.body) byId("decide").focus({ preventScroll: true });
   });
 }
 
@@ -136,15 +138,19 @@ async function addFiles(area, pairs) {
     send(`/api/jobs/${job.id}`, { method: "DELETE" });
     found = job.result.files;
   }
-  for (const file of found) {
-    removeFile(file.name);
-    recognised.set(file.name, file);
-  }
+  const replaces = { message: "it replaces an earlier one of this name; to keep both, add their folders" };
+  for (const file of found) if (recognised.has(file.name)) file.warnings.unshift(replaces);
+  for (const file of found) removeFile(file.name);
+  for (const file of found) recognised.set(file.name, file);
   for (const [name, file] of data) uploads.set(name, file);
   changed();
-  if (!plans.length && text === null && !asText()) place(plan, found);
   draw();
   if (plans.length) await openPlan(await textOf(plans[0][1]));
+  if (asText()) return;
+  const before = asJson(plan);
+  relink(plan, [...recognised.values()]);
+  if (!plans.length) place(plan, found);
+  if (asJson(plan) !== before) form.changed(true);
 }
 
 async function decide(area) {
@@ -190,6 +196,8 @@ for (const name of ["dragover", "dragleave", "drop"]) {
     act("reading", async (area) => addFiles(area, await pairs));
   });
 }
+// Nothing is stored anywhere, so leaving the page would lose the files and the form.
+addEventListener("beforeunload", (event) => edits && event.preventDefault());
 
 draw();
 if (settings.opened) {
