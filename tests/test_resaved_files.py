@@ -52,6 +52,11 @@ def test_a_counter_is_known_in_any_spelling(write, spelling):
     assert minutes(write("a.csv", text)) == [1000] * 4
 
 
+def test_a_counter_is_whole_so_its_points_mark_thousands(write):
+    text = panel("vllm:request_success_total", 800, 900, "1.000", "1.100", "1.200", delimiter=";")
+    assert minutes(write("a.csv", text)) == [100] * 4
+
+
 def test_a_panel_whose_time_is_not_its_first_column(write):
     assert minutes(write("a.csv", rows([RATE, "Time"], [1, TIMES[0]], [2, TIMES[1]]))) == [60, 120]
 

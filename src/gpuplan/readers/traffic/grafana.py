@@ -20,6 +20,7 @@ _FORMATTED = re.compile(
     r"([\d.,]*\d)\s*(K|k|Mil|M|Bil|B|G)?\s*"
     r"(?:([a-z]+)/(s|sec|m|min)|(req|r|c|o|q|t)p(s|m)|(ops))?"
 )
+_POINT_THOUSANDS = re.compile(r"\d{0,3}|[1-9]\d{0,2}(\.\d{3})+")
 _SCALES = {None: 1.0, "K": 1e3, "k": 1e3, "M": 1e6, "Mil": 1e6, "B": 1e9, "Bil": 1e9, "G": 1e9}
 _METRICS = {
     "requests": r"request_success|num_requests_total|tgi_request_(count|success)|requests_total",
@@ -110,7 +111,9 @@ def _interpreted(table: Table, options: TrafficOptions, forced: bool) -> Table |
                 f"rate too, say --column {role}_per_second=NAME, or end its name in _per_request"
             )
     header = [_heading(table, role, parts[0]) for role, parts in by_role.items()]
-    mark = decimal_mark(table, [column.index for parts in by_role.values() for column in parts])
+    used = [column for parts in by_role.values() for column in parts]
+    counters = [column.index for column in used if column.per_s == _COUNTER]
+    mark = decimal_mark(table, [column.index for column in used], counters)
     return replace(
         table,
         header=(table.header[0], *header),
@@ -170,7 +173,9 @@ def _column(table: Table, index: int, stated: str | None) -> _Column | None:
 
 def _rises(table: Table, index: int) -> bool:
     """A legend keeps a counter's name whether or not the panel took its rate."""
-    numbers = (_number(row[index]) for row in table.sample)
+    cells = [row[index] for row in table.sample]
+    grouped = table.delimiter == ";" and all(map(_POINT_THOUSANDS.fullmatch, cells))
+    numbers = (_number(cell, "," if grouped else None) for cell in cells)
     values = [number for number in numbers if number is not None and number >= 0]
     changes = [b > a for a, b in pairwise(values) if a != b and a and b]
     return len(changes) > 2 and sum(changes) >= 0.8 * len(changes)
