@@ -115,3 +115,11 @@ def test_results_fit_their_schemas(run):
     for result in results:
         jsonschema.validate(result.to_dict(), json.loads(run("schema", result.kind).out))
     assert not published("decision").is_valid(decision.to_dict() | {"bucket_s": "5m"})
+
+
+def test_a_renamed_pool_is_no_new_traffic(decide, pool):
+    configs = [{"h100": {"gpu": "H100", "goodput_rps": rps}} for rps in (10, 5)]
+    old = decide({"chat": pool([20, 40], configs=configs[0])}, {"cloud": CLOUD})
+    new = decide({"talk": pool([20, 40], configs=configs[1])}, {"cloud": CLOUD})
+    effects = gpuplan.diff(old, new).effects
+    assert (effects.traffic, effects.goodput) == (0, pytest.approx(730 * 3 * 4))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import codes, refusal
+from helpers import codes, refusal, table
 from prometheus_mock import matrix
 from test_prometheus_saved import PROMPT, REQUESTS, points
 
@@ -55,3 +55,56 @@ def test_a_nameless_rate_needs_its_role(saved):
 def test_a_date_that_could_be_either_order(write):
     file = write("log.csv", "timestamp,requests\n01/02/2026 10:00,5\n01/02/2026 10:05,6\n")
     assert "which number of '01/02/2026' is the month" in refusal(gpuplan.traffic, file)
+
+
+def by_model(rows):
+    return table("timestamp,model,requests", rows)
+
+
+def test_a_model_with_no_row_beside_others_is_idle(write):
+    rows = [(hour * 3600, "a", 3600) for hour in range(4)] + [(3600, "b", 7200), (14400, "a", None)]
+    summary = gpuplan.traffic(write("t.csv", by_model(rows)), where={"model": "b"})
+    assert (summary.mean_rps, summary.coverage) == (0.5, 0.8)
+    assert "absent_as_idle" in codes(summary)
+
+
+def test_subtotals_are_not_counted_twice(write):
+    rows = [(t, model, n) for t in (0, 300) for model, n in (("a", 1), ("b", 2), ("Total", 3))]
+    assert gpuplan.traffic(write("long.csv", by_model(rows))).requests == 6
+    wide = table("Time,a,b,Total", [(t, "500 mreq/s", "2 req/s", "2.5 req/s") for t in (0, 300)])
+    assert gpuplan.traffic(write("wide.csv", wide), columns={"rps": "*"}).mean_rps == 2.5
+    footed = table("timestamp,requests", [(0, 1), (300, 3), ("Gesamt", 4), ("Average", 2)])
+    assert gpuplan.traffic(write("footed.csv", footed)).requests == 4
+
+
+def test_tokens_with_no_unit_beside_a_rate(write):
+    text = table("timestamp,rps,prompt_tokens", [(t, 10, 10_000) for t in (0, 15, 30)])
+    assert "check_units" in codes(gpuplan.traffic(write("t.csv", text)))
+
+
+def test_a_gap_does_not_thin_the_share_of_queueing(write):
+    text = table("timestamp,requests,waiting", [(0, 5, 9), (300, 5, 0), (600, None, None)])
+    assert "queueing 50.0%" in str(gpuplan.traffic(write("t.csv", text)).warnings)
+
+
+def test_a_log_that_counts_each_rows_one_request(write):
+    rows = [(1_767_225_600_000 + n * n, 1, 100, 10) for n in range(30)]
+    text = table("timestamp,requests,prompt_tokens,output_tokens", rows)
+    assert gpuplan.traffic(write("t.csv", text)).layout == "request_log"
+
+
+def test_one_page_of_many(write):
+    rows = [{"startTime": t, "prompt_tokens": 50, "spend": 0.1} for t in (0, 5)]
+    page = write("spend.json", json.dumps({"data": rows, "total_pages": 24}))
+    assert "more_pages" in codes(gpuplan.traffic(page))
+
+
+def test_a_saved_replys_labels_choose_and_split(saved):
+    file = saved(
+        points(REQUESTS, [0, 10, 20], model_name="a", pod="x"),
+        points(REQUESTS, [0, 1, 2], model_name="b", pod="y"),
+    )
+    assert "several_models" in codes(gpuplan.traffic(file))
+    assert gpuplan.traffic(file, where={"pod": "y"}).requests == 2
+    parts = gpuplan.traffic(file, split_by="model_name").parts
+    assert {name: part.requests for name, part in parts.items()} == {"a": 20, "b": 2}

@@ -97,6 +97,8 @@ def test_files_are_recognised(server):
         "log.csv": table("timestamp,prompt_tokens,output_tokens", [(0, 90, 9), (70, 80, 8)]),
         "bench/a.csv": table("offered_rps,throughput_rps", [(1, 1), (2, 2)]),
         "pods.csv": table("timestamp,replica,requests,waiting", [(0, "a", 1, 0), (60, "a", 1, 0)]),
+        "two/a100.csv": table("offered_rps,throughput_rps", [(1, 1), (2, 1.2)]),
+        "two/h100.csv": table("offered_rps,throughput_rps", [(1, 1), (2, 2)]),
         "notes.txt": "buy more GPUs\n",
     }
     sent = [("files", pair) for pair in files.items()]
@@ -106,6 +108,8 @@ def test_files_are_recognised(server):
         "log.csv": "traffic",
         "bench": "load_tests",
         "pods.csv": "metrics",
+        "two/a100.csv": "load_tests",  # two sweeps of one mix are not one config
+        "two/h100.csv": "load_tests",
         "notes.txt": "unknown",
     }
 

@@ -4,7 +4,7 @@ import json
 import zipfile
 
 import pytest
-from helpers import series, table
+from helpers import CLOUD, series, table
 from playwright.sync_api import expect, sync_playwright
 from web_server import serving
 
@@ -157,3 +157,32 @@ def test_the_example(page, server):
     expect(page.get_by_label("Title")).to_have_value("Synthetic example")
     page.get_by_role("button", name="Decide").click()
     expect(page.locator(".verdict")).to_contain_text("Own 16 H100-SXM")
+
+
+def test_a_plan_finds_its_files_by_name_and_follows_a_renamed_offer(page, server, write):
+    plan = {
+        "pools": {"p": {"demand": "../../data/gpus.csv", "gpu": "H100"}},
+        "offers": {"cloud": CLOUD},
+        "current": {"gpus": {"cloud": 4}},
+    }
+    files = [write("own.yaml", json.dumps(plan)), write("gpus.csv", series([1, 3], 3600, "gpus"))]
+    page.goto(server.url)
+    page.locator("#files").set_input_files(files)
+    expect(page.get_by_label("gpus.csv", exact=True)).to_be_checked()
+    card(page, "Offer").get_by_label("Name").fill("rented")
+    page.get_by_role("button", name="Decide").click()
+    expect(page.locator(".figures")).to_contain_text("50.0% on today's $11,680")
+
+
+def test_dropping_files(page, server):
+    page.goto(server.url)
+    dropped = page.evaluate_handle(
+        """(text) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([text], "traffic.csv"));
+            return transfer;
+        }""",
+        series([5, 7]),
+    )
+    page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
+    expect(page.get_by_label("traffic.csv", exact=True)).to_be_checked()

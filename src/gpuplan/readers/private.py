@@ -9,7 +9,7 @@ from gpuplan.readers.table import words
 _PRIVATE = {"prompt", "prompts", "message", "messages", "content", "response", "text", "body"}
 _PRIVATE |= {"user", "username", "userid", "email", "ip", "addr", "address", "key", "apikey"}
 _PRIVATE |= {"metadata", "session", "authorization"}
-_MEASURES = {"tokens", "token", "len", "length", "time", "code", "status"}
+_MEASURES = {"tokens", "token", "len", "length", "time", "code", "status", "team"}
 
 
 def is_private(column: str) -> bool:

@@ -194,6 +194,13 @@ def _in_our_units(
             values[role] = _shares(file, role, values[role], warnings)
         elif role.endswith("rps") or period_s(name):
             values[role] = values[role] * step_s / (period_s(name) or 1)
+    if any(warning.code == "read_as_percent" for warning in warnings):
+        fix = "if it is a percentage too, end its name in _percent"
+        warnings += [
+            Notice("check_units", f"{file.name(role)} stays small, so it is read as a share; {fix}")
+            for role in SHARES
+            if role in values and np.nanmax(values[role]) == np.nanmax(rows[role]) > 0
+        ]
     if "queue_mean_ms" in values:
         values["queue_mean_s"] = values.pop("queue_mean_ms") / 1000
     # The plain tables differ: a series gives tokens in total, and a load test per request.

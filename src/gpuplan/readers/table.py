@@ -22,7 +22,10 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 60
 _SAMPLE_ROWS = 500
 _LISTS_OF_ROWS = ("data", "rows", "records", "results", "items", "requests")
-_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum):?\s*", re.IGNORECASE)
+TOTAL = re.compile(
+    r"(?i)\s*((grand |sub)?(totals?|sum)|gesamt(summe|ergebnis)?|summe|totaal|totale|合计|合計):?\s*"
+)
+_SUMMARY = re.compile(r"(?i)(average|avg|mean|min(imum)?|max(imum)?):?")
 
 csv.field_size_limit(MAX_LINE)
 
@@ -104,7 +107,10 @@ class Table:
             return False
         # A totals row has its label and otherwise nothing but numbers.
         others = "".join(cells).replace(first, "", 1)
-        return not (_TOTAL.fullmatch(first) and re.fullmatch(r"[\d\s.,eE+]*", others))
+        return not (
+            (TOTAL.fullmatch(first) or _SUMMARY.fullmatch(first))
+            and re.fullmatch(r"[\d\s.,eE+]*", others)
+        )
 
     def _ragged(self, line: int, cells: list[str]) -> str:
         if any("\n" in cell for cell in cells):

@@ -205,7 +205,8 @@ def _verdicts(result: Comparison) -> list[str]:
     }
     interval = ""
     if (ends := result.advantage_interval_percent) is not None:
-        interval = f" ({result.confidence:.0%} interval for B's advantage: {ends[0]:+.1f}% to {ends[1]:+.1f}%)"
+        span = f"{ends[0]:+.1f}% to {ends[1]:+.1f}%"
+        interval = f" ({result.confidence:.0%} interval for B's advantage: {span})"
     speed = {"a": "A is faster", "b": "B is faster", "tie": "They are equally fast"}.get(
         result.faster or ""
     )

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuplan.core.cells import time_cells
-from gpuplan.core.errors import InputError, located, shown
+from gpuplan.core.errors import InputError, located, shown, suggest
 from gpuplan.core.load import Ints, Mask, runs
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
@@ -41,8 +41,11 @@ class _Saved:
         raise ReplyError("a saved reply has no sample times")
 
 
-def series_table(source: Source) -> SeriesTable | None:
-    """The header, rows and warnings, or None if the file is not such a reply."""
+def series_table(source: Source, labels: Sequence[str] = ()) -> SeriesTable | None:
+    """The header, rows and warnings, or None if the file is not such a reply.
+
+    Series that differ in `labels` get rows of their own, with those labels as columns.
+    """
     if json_start(source) is None or not _SIGN.search(source.head_text):
         return None
     replies: list[dict[str, Any]] = []
@@ -55,7 +58,16 @@ def series_table(source: Source) -> SeriesTable | None:
     if not replies:
         return None
     with located(str(source)):
-        header, rows, warnings = _table(_metrics(replies))
+        metrics = _metrics(replies)
+        header, rows, warnings = _by_labels(metrics, labels) if labels else _table(metrics)
+    models = {s.labels.get("model_name", "") for each in metrics.values() for s in each} - {""}
+    if (
+        len(models) > 1
+        and "model_name" not in labels
+        and all(w.code != "several_models" for w in warnings)
+    ):
+        message = f"{listed(sorted(models))} are added together; if they are served apart, split by"
+        warnings.append(Notice("several_models", f"{message} model_name"))
     remarks = dict.fromkeys(remark[:300] for reply in replies for remark in remarks_of(reply))
     return header, rows, [*server_doubts(remarks), *warnings]
 
@@ -101,6 +113,26 @@ def _metrics(replies: list[dict[str, Any]]) -> Metrics:
     if not metrics:
         raise InputError("the reply holds no series; check the query's names, labels and times")
     return metrics
+
+
+def _by_labels(metrics: Metrics, labels: Sequence[str]) -> SeriesTable:
+    known = {label for each in metrics.values() for series in each for label in series.labels}
+    for label in set(labels) - known:
+        raise InputError(f"no series has the label {shown(label)}; {suggest(label, sorted(known))}")
+    groups: dict[tuple[str, ...], Metrics] = defaultdict(lambda: defaultdict(list))
+    for name, each in metrics.items():
+        for series in each:
+            groups[tuple(series.labels.get(label, "") for label in labels)][name].append(series)
+    working = {key: g for key, g in groups.items() if any(found(g, work) for work in WORK)}
+    tables = {key: _table(group) for key, group in (working or groups).items()}
+    header = list(dict.fromkeys(name for names, _, _ in tables.values() for name in names))
+    rows = [
+        [*(row[names.index(name)] if name in names else "" for name in header), *key]
+        for key, (names, own, _) in tables.items()
+        for row in own
+    ]
+    warnings = dict.fromkeys(warning for _, _, own in tables.values() for warning in own)
+    return (*header, *labels), rows, list(warnings)
 
 
 def _table(metrics: Metrics) -> SeriesTable:

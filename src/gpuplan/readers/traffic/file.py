@@ -50,7 +50,7 @@ def open_files(sources: Sequence[Source], options: TrafficOptions) -> list[Traff
     problems, found = Problems(), []
     for source in sources:
         with problems.at():
-            table = _saved_reply(source) or open_table(
+            table = _saved_reply(source, options) or open_table(
                 source, lambda cells: count_known(cells, options.columns)
             )
             table = (
@@ -64,11 +64,19 @@ def open_files(sources: Sequence[Source], options: TrafficOptions) -> list[Traff
     return with_clocks(found, options)
 
 
-def _saved_reply(source: Source) -> Table | None:
-    if (found := series_table(source)) is None:
+def _saved_reply(source: Source, options: TrafficOptions) -> Table | None:
+    labels = list(dict.fromkeys(filter(None, [*options.where, *options.exclude, options.split_by])))
+    if (found := series_table(source, labels)) is None:
         return None
     header, rows, warnings = found
-    return Table(source, "sheet", header, made=lambda: enumerate(rows, 1), remarks=(*warnings,))
+    return Table(
+        source,
+        "sheet",
+        header,
+        made=lambda: enumerate(rows, 1),
+        remarks=(*warnings,),
+        sparse=bool(labels),
+    )
 
 
 def with_clocks(found: Sequence[Found], options: TrafficOptions) -> list[TrafficFile]:
@@ -120,6 +128,12 @@ def time_columns(table: Table, index: int) -> tuple[int, ...]:
     return (index, hours[0]) if hours and [index] == dates[:1] else (index,)
 
 
+def _singles(table: Table, columns: Mapping[str, int]) -> bool:
+    """A log may have a column that counts each row's one request."""
+    counts = [row[columns["requests"]] for row in table.sample]
+    return len(counts) >= 20 and set(counts) == {"1"} and columns.keys() >= {*TOKEN_COLUMNS}
+
+
 def _recognise(
     table: Table, options: TrafficOptions
 ) -> tuple[Layout, dict[str, int], tuple[int, ...]]:
@@ -131,6 +145,8 @@ def _recognise(
     if not (table.header and table.sample):
         raise InputError(f"{table.source}: no rows of data; export it again, or leave it out")
     times = time_columns(table, columns.pop("timestamp"))
+    if "requests" in columns and "requests" not in options.columns and _singles(table, columns):
+        del columns["requests"]
     if columns.keys() & {"requests", "rps"} and "gpus" not in options.columns:
         columns.pop("gpus", None)
         return "traffic_series", columns, times

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from gpuplan.core.errors import InputError
@@ -59,9 +60,22 @@ def _pages(table: Table) -> Table:
     )
 
 
+def _missing_pages(table: Table) -> Notice | None:
+    pages = takewhile(
+        lambda page: "total_pages" in page, (r for _, r in json_records(table.source))
+    )
+    counts = [page["total_pages"] for page in pages]
+    if not counts or not isinstance(counts[0], int) or counts[0] <= len(counts):
+        return None
+    held = f"{table.source.path.name} holds {len(counts)} of {counts[0]} pages"
+    return Notice("more_pages", f"{held}; give the others too, if you have not")
+
+
 def litellm_spend(table: Table) -> Table | None:
     """Cached tokens are kept only within the JSON of its `metadata` column."""
     names = [name.strip().lower() for name in table.header]
+    if table.format == "json" and "spend" in names and (remark := _missing_pages(table)):
+        return replace(table, remarks=(*table.remarks, remark))
     if "metadata" not in names or "cached_tokens" in names:
         return None
     index = names.index("metadata")

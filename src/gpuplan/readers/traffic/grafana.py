@@ -12,16 +12,17 @@ from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed, parse_duration_s
 from gpuplan.readers.numbers import decimal_mark, plain
-from gpuplan.readers.table import Row, Table
+from gpuplan.readers.table import TOTAL, Row, Table
 from gpuplan.readers.traffic.columns import column_index, is_mean, period_s, role_of
 from gpuplan.readers.traffic.options import RATE_ROLES, TrafficOptions, option
 
 _FORMATTED = re.compile(
-    r"([\d.,]*\d)\s*(K|k|Mil|M|Bil|B|G)?\s*"
+    r"([\d.,]*\d)\s*(K|k|Mil|M|Bil|B|G|m(?=req|ops))?\s*"
     r"(?:([a-z]+)/(s|sec|m|min)|(req|r|c|o|q|t)p(s|m)|(ops))?"
 )
 _POINT_THOUSANDS = re.compile(r"\d{0,3}|[1-9]\d{0,2}(\.\d{3})+")
 _SCALES = {None: 1.0, "K": 1e3, "k": 1e3, "M": 1e6, "Mil": 1e6, "B": 1e9, "Bil": 1e9, "G": 1e9}
+_SCALES["m"] = 1e-3
 _METRICS = {
     "requests": r"request_success|num_requests_total|tgi_request_(count|success)|requests_total",
     "prompt_tokens": r"prompt_tokens_(total|sum)|input_length_sum",
@@ -131,6 +132,7 @@ def _stated(table: Table, options: TrafficOptions) -> dict[int, str]:
             continue
         wanted = pattern.strip().casefold().replace("[", "[[]")
         found = [i for i, n in enumerate(table.header) if i and fnmatchcase(n.casefold(), wanted)]
+        found = [i for i in found if not TOTAL.fullmatch(table.header[i])] or found
         stated |= dict.fromkeys(found or [column_index(table, pattern)], role)
     return stated
 

@@ -25,14 +25,15 @@ class Intervals:
     step_s: float
     values: Mapping[str, Floats]  # NaN where the cell was empty
     kept_share: float
+    idle_share: float  # of the times, those with rows for other models or tenants alone
 
 
 def read_intervals(
     scanner: Scanner, files: Sequence[TrafficFile], options: TrafficOptions, bucket_s: float | None
 ) -> Intervals:
-    starts_s, values, kept_share = _summed(scanner, files, options)
+    starts_s, values, *shares = _summed(scanner, files, options)
     step_s = steady_step_s(scanner, files, starts_s, options.step_s, bucket_s)
-    return Intervals(starts_s, step_s, values, kept_share)
+    return Intervals(starts_s, step_s, values, *shares)
 
 
 def read_rows(scanner: Scanner, files: Sequence[TrafficFile], *more: str) -> dict[str, Floats]:
@@ -66,7 +67,7 @@ def refuse_repeats(
 
 def _summed(
     scanner: Scanner, files: Sequence[TrafficFile], options: TrafficOptions
-) -> tuple[Floats, dict[str, Floats], float]:
+) -> tuple[Floats, dict[str, Floats], float, float]:
     """One row for each time: models, tenants and replicas are added up."""
     rows, file = read_rows(scanner, files), files[0]
     times_s, parts, kept = rows.pop("time_s"), rows.pop("part"), rows.pop("kept") > 0
@@ -77,6 +78,10 @@ def _summed(
         refuse_repeats(scanner, files, times_s[kept], parts[kept], fix)
     starts_s, firsts = np.unique(times_s, return_index=True)
     present = (np.add.reduceat(kept, firsts) > 0) | file.table.sparse
+    # As in a log: where others were recorded, a part with no row was idle.
+    load = next(rows[role] for role in ("requests", "rps", "gpus") if role in rows)
+    absent = ~present & (np.add.reduceat(~np.isnan(load), firsts) > 0)
+    present |= absent
 
     def total(values: Floats) -> Floats:
         return np.where(present, np.add.reduceat(np.where(kept, values, 0.0), firsts), np.nan)
@@ -97,7 +102,7 @@ def _summed(
             totals[role] = total(np.where(idle, 0.0, values))
         elif not np.isnan(values).all():  # what is only noted beside the load makes no gap
             totals[role] = total(np.nan_to_num(values))
-    return starts_s, totals, float(kept.mean())
+    return starts_s, totals, float(kept.mean()), float(absent.mean())
 
 
 def steady_step_s(

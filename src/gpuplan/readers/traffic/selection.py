@@ -8,7 +8,7 @@ from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.database import literal
 from gpuplan.readers.private import is_private
-from gpuplan.readers.table import Table, words
+from gpuplan.readers.table import TOTAL, Table, words
 from gpuplan.readers.traffic.columns import column_index
 from gpuplan.readers.traffic.options import TrafficOptions, option
 
@@ -48,6 +48,10 @@ def select(table: Table, options: TrafficOptions, is_log: bool, label: int | Non
         for name, values in wanted.items()
     ]
     parts = [] if is_log else [text(index) for index in named(table, _PARTS)]
+    for index in () if is_log else named(table, _PARTS):
+        labels = {row[index] for row in table.sample}
+        if (totals := sorted(filter(TOTAL.fullmatch, labels))) and len(totals) < len(labels):
+            tests.append(f"{text(index)} NOT IN ({', '.join(map(literal, totals))})")  # subtotals
     sql = {
         "kept": " AND ".join(tests) or "true",
         "part": f"hash({', '.join(parts)}) >> 12" if parts else "0",  # a double holds it exactly
@@ -87,7 +91,9 @@ def mixture_doubts(table: Table, options: TrafficOptions) -> Iterator[Notice]:
 
     def seen(names: Sequence[str]) -> tuple[str, list[str]]:
         for index in named(table, names) if settled.isdisjoint(names) else ():
-            if values := sorted({row[index][:60] for row in table.sample} - {""}):
+            if values := sorted(
+                {row[index][:60] for row in table.sample if not TOTAL.fullmatch(row[index])} - {""}
+            ):
                 return table.header[index], values
         return "", []
 

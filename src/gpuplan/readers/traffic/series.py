@@ -8,7 +8,7 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Load, Mask, residency_of_totals
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Gap, Traffic
-from gpuplan.core.units import duration, plural
+from gpuplan.core.units import duration, percent, plural
 from gpuplan.readers.traffic.columns import is_mean, period_s
 from gpuplan.readers.traffic.extras import queue_doubts, spreads
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
@@ -28,7 +28,13 @@ def read_series(
     values, warnings = _totals_per_row(file, intervals)
     totals = {name: float(np.nansum(column)) for name, column in values.items()}
     if "waiting" in values:
-        warnings += queue_doubts(values["waiting"])
+        warnings += queue_doubts(values["waiting"][~np.isnan(values["requests"])])
+    if intervals.idle_share:
+        message = (
+            f"at {percent(intervals.idle_share)} of the times only other models or tenants have a "
+            "row, so this one counts as idle; if it went unrecorded, give it rows with empty cells"
+        )
+        warnings.append(Notice("absent_as_idle", message))
     values = {name: column for name, column in values.items() if name in _WORK}
     known: Mask = ~np.isnan(sum(values.values(), np.zeros(1)))
     if not known.any():
@@ -91,6 +97,12 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
             continue
         if is_mean(file.name(role)):
             tokens = tokens * requests
+        elif "rps" in file.columns and rows.step_s != 1 and not period_s(file.name(role)):
+            message = (
+                f"requests are a rate, but {file.name(role)} is read as each interval's total; if "
+                f"it is a rate too, say --column {role}_per_second=NAME"
+            )
+            warnings.append(Notice("check_units", message))
         values[role] = tokens
     idle = sum(((requests == 0) & (values[n] > 0) for n in TOKEN_COLUMNS if n in values), start=0)
     if count := int(np.count_nonzero(idle)):

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.load import DEFAULT_BUCKET_S, Grid
 from gpuplan.core.results import Notice
@@ -135,7 +137,7 @@ class TrafficSource:
                 "another column, or keep fewer with --where"
             )
         sources = [file.table.source for file in self.files]
-        return {
+        parts = {
             label or "unlabelled": TrafficSource.open(
                 sources,
                 replace(self.options, split_by=None, where={**self.options.where, column: [label]}),
@@ -143,6 +145,10 @@ class TrafficSource:
             )
             for label in sorted(spellings.values())
         }
+        blank = parts["unlabelled"].intervals if "" in spellings and len(parts) > 1 else None
+        if blank is not None and not any(np.nansum(values) for values in blank.values.values()):
+            del parts["unlabelled"]  # an export's rows for its quiet times
+        return parts
 
     def _check_options(self) -> None:
         """An option that would do nothing is more likely a misunderstanding than a habit."""
