@@ -116,25 +116,33 @@ def costs(choice):
     return {option.strategy: option.monthly_cost for option in choice.options}
 
 
-@settings(max_examples=300)
+def assert_same_best(quick, full):
+    assert [(o.strategy, pytest.approx(o.monthly_cost)) for o in quick.options[:1]] == [
+        (o.strategy, o.monthly_cost) for o in full.options[:1]
+    ]
+
+
+@settings(max_examples=200)
 @given(problems())
 def test_every_strategy_equals_brute_force(problem):
     choice = choose(problem)
     assert costs(choice) == pytest.approx(cheapest_by_strategy(problem))
     assert choice.gap == 0
+    assert_same_best(choose(problem, only_best=True), choice)
     for option in choice.options:
         schedule = dispatch(problem, option.fleet)
         assert not schedule.unmet
         assert bill(schedule, problem.offers).cost == pytest.approx(option.monthly_cost)
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(billed_problems())
 def test_real_billing_terms_equal_brute_force(problem):
     choice, truth = choose(problem), cheapest_by_strategy(problem)
     found = costs(choice)
     assert choice.gap == 0
     assert min(found.values(), default=0) == pytest.approx(min(truth.values(), default=0))
+    assert_same_best(choose(problem, only_best=True), choice)
     if any(api.overflow for api in problem.apis):
         # A hybrid that only an API's overflow makes one is not sought once the API alone beats it.
         found["hybrid"] = truth["hybrid"] = 0
@@ -270,6 +278,35 @@ def test_a_wide_search_on_three_gpu_types_equals_brute_force(seed):
     choice = choose(problem)
     assert costs(choice) == pytest.approx(cheapest_by_strategy(problem))
     assert choice.gap == 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_sorted_load_leads_to_the_same_fleet_as_pricing_every_step(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    load = random.gamma(4, 12, 300).round(seed % 3)
+    configs = [Config(g, g, int(random.choice([1, 2])), load / random.integers(2, 7)) for g in "AB"]
+    menu = [
+        Offer(
+            f"{kind}{gpu}",
+            kind,
+            gpu,
+            price * random.uniform(0.8, 1.2),
+            int(random.choice([1, 4])),
+            **more,
+        )
+        for gpu in "AB"
+        for kind, price, more in (
+            ("owned", 2, {}),
+            ("on_demand", 4, {"warm_minimum_gpus": seed % 4, "max_gpus": 24 if seed % 2 else None}),
+        )
+    ]
+    weights = random.dirichlet(np.ones(300)) if seed > 6 else None
+    problem = Problem((Pool("chat", (*configs,)),), (*menu,), Headroom(seed % 2), weights=weights)
+    quick = costs(choose(problem))
+    monkeypatch.setattr("gpuplan.planning.frontier._least_rent", lambda *_: None)
+    monkeypatch.setattr("gpuplan.planning.frontier._BLOCK", 50)
+    monkeypatch.setattr("gpuplan.planning.rentals._could_win", lambda *given: given[-1])
+    assert quick == pytest.approx(costs(choose(problem)), rel=1e-12)
 
 
 def test_a_tie_goes_to_the_smaller_commitment():

@@ -55,15 +55,15 @@ def refused(process):
 
 
 def packed(compress):
-    return lambda: compress(HEADER) + compress(b"1,500\n" * 2_000_000) * 200  # 2.4 GB
+    return lambda: compress(HEADER) + compress(b"1,500\n" * 200_000) * 2000  # 2.4 GB
 
 
 @pytest.mark.parametrize(
     ("command", "content", "words"),
     [
         ("decide", lambda: "# padding\n" * 200_000, "limit of 1,000,000 characters"),
-        ("decide", lambda: "pools: " + "[" * 100 + "]" * 100, "nests or repeats"),
-        ("decide", lambda: "pools: " + "[" * 100_000, "input"),
+        ("decide", lambda: "pools: " + "[" * 25 + "]" * 25, "nests or repeats"),
+        ("decide", lambda: "pools: " + "[" * 100_000, "nest too deeply"),
         ("decide", lambda: ALIASES, "nests or repeats"),
         ("traffic", lambda: HEADER + b"1970-01-01,5\n2026-01-01,5\n", "remove the stray row"),
         ("traffic --bucket 1s", lambda: HEADER + b"0,5\n1e8,5\n", "2,000,000 buckets"),

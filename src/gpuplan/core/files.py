@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from gpuplan.core.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _unfinished: set[Path] = set()
+_lock = threading.RLock()
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -44,7 +46,8 @@ def write_together(files: Mapping[Path, Iterable[str | bytes]]) -> None:
 def scratch_folder() -> Iterator[Path]:
     fix = "make room there, or set TMPDIR to a folder that has some"
     try:
-        _unfinished.add(folder := Path(tempfile.mkdtemp(prefix="gpuplan-")))
+        with _lock:
+            _unfinished.add(folder := Path(tempfile.mkdtemp(prefix="gpuplan-")))
     except OSError as error:
         raise InputError(f"no temporary folder can be made ({error.strerror}); {fix}") from None
     try:
@@ -59,7 +62,10 @@ def scratch_folder() -> Iterator[Path]:
 
 def remove_unfinished() -> None:
     """For a process that must end at once, whatever its threads are doing."""
+    _lock.acquire()  # for good, so that no thread makes another
     for path in list(_unfinished):
+        with suppress(OSError):  # under another name, no thread can add to it either
+            path = path.rename(path.with_suffix(".gone"))
         _remove(path)
 
 

@@ -96,6 +96,8 @@ class Pool:
 
     def times(self, factors: Sequence[float]) -> "Pool":
         """Its buckets once for each factor, multiplied by it."""
+        if list(factors) == [1]:
+            return self
         return self.map(lambda values: np.multiply.outer(np.array(factors), values).ravel())
 
 

@@ -29,7 +29,7 @@ def round_up(values: Floats) -> Floats:
 
 def mean(values: Floats, weights: Floats | None) -> float:
     """Over buckets. The weights, if any, add up to one."""
-    return float(values.mean() if weights is None else values @ weights)
+    return float(values.sum() / values.size if weights is None else values @ weights)
 
 
 def residency(prompt_tokens: Number, output_tokens: Number) -> Number:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import lru_cache
 
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.results import Notice
@@ -84,11 +85,12 @@ def format_in(name: str) -> str | None:
     return next((_FORMAT_WORDS[w] for w in _model_words(name)[::-1] if w in _FORMAT_WORDS), None)
 
 
-def _gpu_words(name: str) -> set[str]:
+@lru_cache(1024)
+def _gpu_words(name: str) -> frozenset[str]:
     text = re.sub(r"\b(\d+) ?g(?:i?b)?\b", r"\1gb", name.lower().replace("_", " "))
     text = re.sub(r"sxm\d", "sxm", text.replace("pci-e", "pcie"))
     text = re.sub(r"(rtx|pro|\d)(?=pro|sxm|pcie|nvl)|(rtx|pro)(?=\d)", r"\g<0> ", text)
-    return set(re.findall(r"[^\W_]+", re.sub(r"\bmi (?=\d)", "mi", text))) - _GPU_FILLER
+    return frozenset(re.findall(r"[^\W_]+", re.sub(r"\bmi (?=\d)", "mi", text))) - _GPU_FILLER
 
 
 def _model_words(name: str) -> list[str]:

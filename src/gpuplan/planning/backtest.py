@@ -28,7 +28,7 @@ def backtest(sizing: Sizing) -> Backtest:
     earlier, later = problem.part(slice(split)), problem.part(slice(split, None))
     if not all(p.configs[0].replicas.any() for part in (earlier, later) for p in part.pools):
         return Backtest("a pool has no traffic in one half of the trace")
-    then, hindsight = choose(earlier, SIDE_WORK), choose(later, SIDE_WORK).best
+    then, hindsight = choose(earlier, SIDE_WORK), choose(later, SIDE_WORK, only_best=True).best
     if then.best is None or hindsight is None:
         return Backtest("no fleet was found for one half of the trace")
     flat = tuple(pool.map(lambda v: np.array([earlier.mean(v)])) for pool in earlier.pools)

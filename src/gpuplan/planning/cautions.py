@@ -94,7 +94,7 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notic
     """Choose again with each GPU type's goodput at the top of its bracket."""
     for gpu in dict.fromkeys(config.gpu for config in sizing.hopeful):
         problem = _hopeful(sizing, gpu)
-        options = choose(problem, SIDE_WORK).options
+        options = choose(problem, SIDE_WORK, only_best=True).options
         kept = best.schedule if best.strategy == "api" else dispatch(problem, best.fleet)
         if options and options[0].monthly_cost < bill(kept, problem.offers).cost * (1 - 1e-9):
             fleet, rented = options[0].fleet, options[0].schedule.peak_elastic_gpus

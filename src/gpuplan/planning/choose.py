@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.core.fleet import Problem, Scenario
 from gpuplan.core.offers import Offer
 from gpuplan.planning.boxes import explore
-from gpuplan.planning.frontier import climb, frontier
+from gpuplan.planning.frontier import Frontier, climb, frontier
 from gpuplan.planning.hosted import all_hosted
 from gpuplan.planning.rentals import Choices, all_choices
 from gpuplan.planning.search import Priced, Search
@@ -17,6 +19,9 @@ from gpuplan.planning.search import Priced, Search
 # exact answer get five times as much, and rarely need any of the rest.
 WORK = 2e8
 SIDE_WORK = 2e7  # for the many searches that only explain the answer
+# Once it has freed a block this large, glibc reuses the memory of long series, and stops handing it
+# back to the system after every array operation.
+_KEPT_BYTES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,12 @@ class Choice:
         return self.options[0] if self.options else None
 
 
-def choose(problem: Problem, work: float | None = None) -> Choice:
+def choose(problem: Problem, work: float | None = None, only_best: bool = False) -> Choice:
+    """With `only_best`, a strategy is searched only as far as it could beat the others."""
+    np.empty(_KEPT_BYTES, np.uint8)
     if not problem.required:
-        return _choose(problem, work)
-    choice = _choose(with_required(problem), work)
+        return _choose(problem, work, only_best)
+    choice = _choose(with_required(problem), work, only_best)
     options = [
         all_hosted(problem)
         if option.strategy == "api"
@@ -59,7 +66,7 @@ def _by_cost(options: Iterable[Priced | None]) -> tuple[Priced, ...]:
     return tuple(sorted(filter(None, options), key=lambda o: float(f"{o.monthly_cost:.11g}")))
 
 
-def _choose(problem: Problem, work: float | None) -> Choice:
+def _choose(problem: Problem, work: float | None, only_best: bool) -> Choice:
     problem = replace(problem, offers=_contenders(problem))
     if work is None:
         one_type = len({offer.gpu for offer in problem.offers}) == 1
@@ -69,7 +76,7 @@ def _choose(problem: Problem, work: float | None) -> Choice:
         pool.configs and (choices[pool.name] or any(map(pool.configs_on, problem.offers)))
         for pool in problem.pools
     )
-    searches = _searches(problem, choices, work) if served else []
+    searches = _searches(problem, choices, work, only_best) if served else []
     options = _by_cost([all_hosted(problem), *(search.best for search in searches)])
     floor = min((search.floor for search in searches), default=math.inf)
     done = sum(search.work_done for search in searches)
@@ -79,9 +86,10 @@ def _choose(problem: Problem, work: float | None) -> Choice:
     return Choice(options, gap if gap > 1e-9 else 0.0, done)
 
 
-def _searches(problem: Problem, choices: Choices, work: float) -> list[Search]:
+def _searches(problem: Problem, choices: Choices, work: float, only_best: bool) -> list[Search]:
     no_rentals: Choices = {name: [] for name in choices}
     elastic, hybrid, fixed = (Search(problem, s, work) for s in ("elastic", "hybrid", "fixed"))
+    hybrid.sheds = fixed.sheds = work > SIDE_WORK
     gpus_only = all_choices(problem, overflow=False)
     elastic.price(elastic.low, gpus_only)
     if choices != gpus_only:
@@ -89,21 +97,40 @@ def _searches(problem: Problem, choices: Choices, work: float) -> list[Search]:
     if not fixed.fixed:
         return [elastic, hybrid]
     fleets = frontier(fixed)
-    if fleets is None:
-        explore(fixed, no_rentals)
+    if only_best:
+        hybrid.rival = elastic.to_beat
+        _search_hybrid(hybrid, fleets, choices, math.inf)
+        fixed.rival = hybrid.to_beat
+        _search_fixed(fixed, fleets, no_rentals)
     else:
-        # The last reaches the peak; the one before may, to rounding.
-        for covering in fleets.nodes[-2:]:
-            fixed.price(covering, no_rentals)
-    fixed.polish(no_rentals)
-    if any(choices.values()):
-        if fleets is not None:
-            climb(hybrid, fleets, choices)
-        # The frontier lacks hybrids whose fixed part costs more than covering the whole peak.
-        if fleets is None or (fixed.best is not None and hybrid.to_beat > fixed.to_beat):
-            explore(hybrid, choices)
-        hybrid.polish(choices)
+        _search_fixed(fixed, fleets, no_rentals)
+        _search_hybrid(hybrid, fleets, choices, fixed.to_beat if fixed.best else math.inf)
     return [elastic, hybrid, fixed]
+
+
+def _search_fixed(search: Search, fleets: Frontier | None, no_rentals: Choices) -> None:
+    if fleets is None:
+        explore(search, no_rentals)
+    else:
+        for nodes in fleets.nodes[
+            -2:
+        ]:  # the last reaches the peak; the one before may, to rounding
+            if nodes @ search.node_cost < search.to_beat:
+                search.price(nodes, no_rentals)
+    search.polish(no_rentals)
+
+
+def _search_hybrid(
+    search: Search, fleets: Frontier | None, choices: Choices, all_fixed_cost: float
+) -> None:
+    if not any(choices.values()):
+        return
+    if fleets is not None:
+        climb(search, fleets, choices)
+    # The frontier lacks hybrids whose fixed part costs more than covering the whole peak.
+    if fleets is None or search.to_beat > all_fixed_cost:
+        explore(search, choices)
+    search.polish(choices)
 
 
 def _contenders(problem: Problem) -> tuple[Offer, ...]:

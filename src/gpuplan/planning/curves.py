@@ -16,7 +16,7 @@ from gpuplan.planning.rerun import unmet_share
 from gpuplan.planning.search import Priced, Search
 from gpuplan.planning.sizing import Sizing
 
-_COST_POINTS = 40
+_COST_POINTS, _LONG = 40, 30_000  # a series of more buckets gets half the points
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _holding(problem: Problem, choice: Choice) -> Holding | None:
     nodes = search.nodes_of(held)
     index, choices, costs = search.fixed.index(offer), all_choices(problem), []
     low, top, size = int(search.low[index]), int(search.top[index]), offer.gpus_per_node
-    spaced = np.linspace(low, top, _COST_POINTS).round()
+    spaced = np.linspace(low, top, _COST_POINTS // (1 + (problem.buckets > _LONG))).round()
     for count in sorted({*spaced.astype(int).tolist(), int(nodes[index])}):
         nodes[index] = count
         _, priced = search.price(nodes, choices)

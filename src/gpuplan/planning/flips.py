@@ -19,7 +19,7 @@ from gpuplan.planning.rerun import outline
 from gpuplan.planning.sizing import Sizing
 from gpuplan.planning.varied import varied, varied_outlook
 
-_WORK = 4e8  # for all inputs together, unless the plan asks to be thorough
+_WORK = 1.5e8  # for all inputs together, unless the plan asks to be thorough
 _TRIES = 16  # about what one input takes
 _PRECISION = 0.002
 _Unit = Literal["money", "rps", "factor", "change"]
@@ -47,7 +47,7 @@ def sensitivities(
     case: Case, sizing: Sizing, choice: Choice, course: Course | None
 ) -> tuple[list[Sensitivity], list[Notice]]:
     def monthly(key: Key, value: float) -> _Answer:
-        return _of_choice(choose(varied(sizing, case.doubts, {key: value})))
+        return _of_choice(choose(varied(sizing, case.doubts, {key: value}), only_best=True))
 
     def ahead(key: Key, value: float) -> _Answer:
         assert case.outlook is not None

@@ -20,6 +20,8 @@ from gpuplan.planning.rentals import Choices
 from gpuplan.planning.search import CALL_WORK, Search
 
 _MAX_COMBINATIONS = 4_000_000
+_BLOCK = 1_000_000
+_BANDS = 4000
 _NOISE = 1e-7  # of a replica; more than the billing overlooks
 
 
@@ -45,18 +47,31 @@ def frontier(search: Search) -> Frontier | None:
     if not problem.pools[0].one_shape:
         return None
     top = _worth_buying(problem, search.fixed, search.top, search.node_cost)
-    nodes, capacity = np.zeros((1, len(top)), dtype=np.int64), np.zeros(1)
+    fleets = Frontier(np.zeros((1, len(top)), dtype=np.int64), np.zeros(1))
     try:
         for config in configs:
-            more, more_capacity = _of_one_type(search, config, top)
-            first, second = _pairs(len(nodes), len(more))
-            capacity = capacity[first] + more_capacity[second]
-            cost = (nodes @ search.node_cost)[first] + (more @ search.node_cost)[second]
-            kept = _undominated(cost, capacity)
-            nodes, capacity = nodes[first[kept]] + more[second[kept]], capacity[kept]
+            fleets = _joined(search, fleets, Frontier(*_of_one_type(search, config, top)))
     except _TooManyError:
         return None
-    return Frontier(nodes, capacity)
+    return fleets
+
+
+def _joined(search: Search, one: Frontier, other: Frontier) -> Frontier:
+    """The best of every pair of their fleets, a block of pairs at a time."""
+    count, width = len(one.nodes), len(other.nodes)
+    if count * width > 5 * _MAX_COMBINATIONS:
+        raise _TooManyError
+    search.work -= count * width / 2 + 10 * CALL_WORK
+    costs = one.nodes @ search.node_cost, other.nodes @ search.node_cost
+    rows, found = max(_BLOCK // width, 1), []
+    for start in range(0, count, rows):
+        cost = np.add.outer(costs[0][start : start + rows], costs[1]).ravel()
+        capacity = np.add.outer(one.capacity[start : start + rows], other.capacity).ravel()
+        found.append(start * width + _undominated(cost, capacity))
+    first, second = np.divmod(np.concatenate(found), width)
+    capacity = one.capacity[first] + other.capacity[second]
+    kept = _undominated(costs[0][first] + costs[1][second], capacity)
+    return Frontier(one.nodes[first[kept]] + other.nodes[second[kept]], capacity[kept])
 
 
 def climb(search: Search, fleets: Frontier, choices: Choices) -> None:
@@ -94,23 +109,38 @@ def _least_rent(search: Search, choices: Choices) -> Callable[[float], float] | 
     if not all(r.config is not None and problem.offer(r.offer).plain for r in rentals):
         return None
     order, shape = pool.rising_shape
-    weights = (
-        np.full(len(order), 1 / len(order)) if problem.weights is None else problem.weights[order]
+    weights = 1 / len(order) if problem.weights is None else problem.weights[order]
+    time_above, load_above = (
+        np.r_[np.cumsum((weights * values)[::-1])[::-1], 0.0]
+        for values in (np.ones_like(shape), shape)
     )
-    time_above = np.r_[np.cumsum(weights[::-1])[::-1], 0.0]
 
     def on(offer: Offer, config: Config, capacity: float) -> float:
         peak = config.peak_replicas
         replicas = np.arange(max(math.ceil((1 - capacity) * peak - _NOISE), 0) + 1.0)
         gpus = held_gpus(offer, replicas * config.gpus_per_replica)
-        search.work -= CALL_WORK + 10 * len(gpus)
+        search.work -= 5 * CALL_WORK + 50 * len(gpus)
         if len(gpus) == 1 or gpus[-1] > offer.cap_gpus:
             return 0.0 if len(gpus) == 1 else math.inf
         needed = time_above[np.searchsorted(shape, capacity + (replicas[:-1] + _NOISE) / peak)]
         return float(gpus[0] + np.diff(gpus) @ needed) * offer.rate_per_gpu_hour * MONTH_HOURS
 
     ways = [(problem.offer(rental.offer), pool.config(rental.config)) for rental in rentals]
-    return lambda capacity: min(on(*way, capacity) for way in ways)
+    ways.sort(key=lambda way: _rent_of_peak(*way))
+
+    def least(capacity: float) -> float:
+        first, rent = np.searchsorted(shape, capacity), math.inf
+        mean_left = (load_above[first] - capacity * time_above[first]) * (1 - 1e-6)
+        for way in ways:
+            if mean_left * _rent_of_peak(*way) < rent:  # else it loses even before rounding up
+                rent = min(rent, on(*way, capacity))
+        return rent
+
+    return least
+
+
+def _rent_of_peak(offer: Offer, config: Config) -> float:
+    return config.peak_replicas * config.gpus_per_replica * offer.rate_per_gpu_hour * MONTH_HOURS
 
 
 def _capacity_is_all(problem: Problem) -> bool:
@@ -180,6 +210,11 @@ def _pairs(first_count: int, second_count: int) -> tuple[Ints, Ints]:
 def _undominated(cost: Floats, capacity: Floats) -> Ints:
     """By rising cost, the entries with more capacity than any cheaper one, up to the peak."""
     capacity = np.minimum(capacity, 1.0)
-    order = np.lexsort((-capacity, cost))
+    # Sorting is the slow part, so first drop what a clearly cheaper entry beats.
+    band = ((cost - cost.min()) * (_BANDS / (np.ptp(cost) or 1))).astype(np.int64)
+    best = np.full(_BANDS + 2, -1.0)
+    np.maximum.at(best, band + 1, capacity)
+    kept = np.flatnonzero(capacity > np.maximum.accumulate(best)[band])
+    order = kept[np.lexsort((-capacity[kept], cost[kept]))]
     most_before = np.r_[-1.0, np.maximum.accumulate(capacity[order])[:-1]]
     return np.asarray(order[capacity[order] > most_before + 1e-13])

@@ -77,7 +77,31 @@ def assign(problem: Problem, fixed: Schedule, choices: Choices, max_steps: int) 
     if all(len(choices[name]) <= 1 for name in fixed.unmet):
         only = {name: choices[name][0] for name in fixed.unmet if choices[name]}
         return Assignment(only, math.inf, 0)
+    if len(fixed.unmet) == 1:
+        [(name, left)] = fixed.unmet.items()
+        choices = {**choices, name: _could_win(problem, problem.pool(name), left, choices[name])}
     return _Assigning(problem, fixed, choices).search(max_steps)
+
+
+def _could_win(
+    problem: Problem, pool: Pool, left: Floats, rentals: Sequence[Rental]
+) -> Sequence[Rental]:
+    """For a pool that rents alone: without those that cost more unrounded than one does in full."""
+    plain = all(r.config is not None and problem.offer(r.offer).plain for r in rentals)
+    if not plain or problem.autoscaler is not None:
+        return rentals
+    ways = {r: (problem.offer(r.offer), pool.config(r.config)) for r in rentals}
+    weighted = left / len(left) if problem.weights is None else left * problem.weights
+    least = {
+        rental: np.einsum("i,i", weighted, config.gpus) * offer.rate_per_gpu_hour
+        for rental, (offer, config) in ways.items()
+    }
+    offer, config = ways[min(least, key=least.__getitem__)]
+    gpus = held_gpus(offer, wanted_replicas(config, offer, left) * config.gpus_per_replica)
+    if gpus.max() > offer.cap_gpus:
+        return rentals
+    whole = problem.mean(gpus) * offer.rate_per_gpu_hour
+    return [rental for rental in rentals if least[rental] <= whole * (1 + 1e-6) + 1e-6]
 
 
 class _Assigning:

@@ -29,7 +29,9 @@ def _run(problem: Problem, choice: Choice, scenario: Scenario) -> ScenarioResult
     unmet, cost, worst, changed, priced = max(runs, key=lambda run: run[:2])
     if problem.required or replace(scenario, name="") != Scenario(""):
         # The defaults run unasked, so they must not multiply a large plan's time.
-        choice = choose(changed, SIDE_WORK if scenario.name in DEFAULT_SCENARIOS else None)
+        choice = choose(
+            changed, SIDE_WORK if scenario.name in DEFAULT_SCENARIOS else None, only_best=True
+        )
     suited = choice.best
     if not unmet and (suited is None or cost < suited.monthly_cost * (1 - 1e-9)):
         suited = priced  # the search was cut short

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
@@ -67,12 +68,11 @@ def _strategy(problem: Problem, schedule: Schedule) -> Strategy | None:
 def useful_nodes(problem: Problem, offer: Offer) -> int:
     """The nodes of a fixed offer past which more change nothing, or its cap."""
     users = [configs for pool in problem.pools if (configs := pool.configs_on(offer))]
-    needed_gpus = sum(np.maximum.reduce([c.whole_gpus for c in configs]) for configs in users)
+    needs = [reduce(np.maximum, (c.whole_gpus for c in configs)) for configs in users]
     # Standby as a share is of all the type's GPUs, which other pools and offers may swell.
     if problem.headroom.share:
-        configs = [c for pool in problem.pools for c in pool.configs if c.gpu == offer.gpu]
-        needed_gpus = sum(config.whole_gpus for config in configs)
-    gpus = problem.with_spares(offer.gpu, np.max(needed_gpus)) if users else 0
+        needs = [c.whole_gpus for pool in problem.pools for c in pool.configs if c.gpu == offer.gpu]
+    gpus = problem.with_spares(offer.gpu, reduce(np.add, needs).max()) if users else 0
     most_gpus = max(min(gpus, offer.cap_gpus), problem.least_gpus.get(offer.name, 0))
     return math.ceil(most_gpus / offer.gpus_per_node)
 
@@ -89,9 +89,10 @@ class Search:
         self._done = 0.0  # before the budget was last renewed
         self.best: Priced | None = None
         self.floor = math.inf  # no fleet left unpriced costs less
+        self.rival = math.inf  # another strategy's cost, where only the winner is wanted
+        self.sheds = True  # whether to look for a smaller fleet at the same cost
         self.fixed = [offer for offer in problem.offers if offer.fixed]
         self.low = self.nodes_of(problem.least_gpus)
-        self.top = np.array([useful_nodes(problem, offer) for offer in self.fixed], dtype=np.int64)
         self.node_cost = np.array(
             [o.price_per_gpu_hour * o.gpus_per_node * MONTH_HOURS for o in self.fixed]
         )
@@ -101,8 +102,16 @@ class Search:
             for o in self.fixed
             if o.held
         )
-        self.ceiling = _ceiling(problem)  # the cost to beat until a fleet is found
         self._pass_work = _pass_work(problem, strategy)
+
+    @cached_property
+    def top(self) -> Ints:
+        return np.array([useful_nodes(self.problem, o) for o in self.fixed], dtype=np.int64)
+
+    @cached_property
+    def ceiling(self) -> float:
+        """The cost to beat until a fleet is found."""
+        return _ceiling(self.problem)
 
     def nodes_of(self, gpus: Mapping[str, int]) -> Ints:
         nodes = [gpus.get(offer.name, 0) // offer.gpus_per_node for offer in self.fixed]
@@ -110,7 +119,8 @@ class Search:
 
     @property
     def to_beat(self) -> float:
-        return self.ceiling if self.best is None else self.best.monthly_cost * (1 - _TIE)
+        own = self.ceiling if self.best is None else self.best.monthly_cost * (1 - _TIE)
+        return min(own, self.rival)
 
     @property
     def work_done(self) -> float:
@@ -139,6 +149,8 @@ class Search:
     def polish(self, choices: Choices) -> None:
         """Shed nodes that save nothing; after a search cut short, also walk downhill."""
         cut_short = self.floor < self.to_beat
+        if not (cut_short or self.sheds):
+            return
         if self.best is None and cut_short:
             for nodes in (self.top, np.maximum(self.top // 4, self.low)):
                 self.price(nodes, choices)
@@ -160,7 +172,7 @@ class Search:
                 stride //= 2
 
     def _leads(self, priced: Priced) -> bool:
-        if self.best is None or priced.monthly_cost < self.to_beat:
+        if self.best is None or priced.monthly_cost < self.best.monthly_cost * (1 - _TIE):
             return True
         # At the same cost, the smaller commitment is the safer one.
         smaller = sum(priced.fleet.fixed_gpus.values()) < sum(self.best.fleet.fixed_gpus.values())
@@ -171,8 +183,10 @@ def _ceiling(problem: Problem) -> float:
     """Dearer than any fleet in range."""
     rule, hourly = problem.autoscaler, 0.0
     for offer in problem.offers:
-        gpus = (useful_nodes(problem, offer) + 1) * offer.gpus_per_node + offer.warm_gpus
-        gpus += sum(c.gpus_per_replica for pool in problem.pools for c in pool.configs_on(offer))
+        configs = [c for pool in problem.pools for c in pool.configs if c.gpu == offer.gpu]
+        peak_gpus = sum((c.peak_replicas + 2) * c.gpus_per_replica for c in configs)
+        gpus = max(problem.with_spares(offer.gpu, peak_gpus), problem.least_gpus.get(offer.name, 0))
+        gpus += 2 * offer.gpus_per_node + offer.warm_gpus
         target = rule.targets[-1] if rule and problem.autoscales(offer) else 1
         hourly += gpus * offer.rate_per_gpu_hour / target
         hourly += offer.held.gpus * offer.held.price_per_gpu_hour if offer.held else 0

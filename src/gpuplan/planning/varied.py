@@ -35,6 +35,8 @@ def _own(pool: str, doubts: Doubts, values: Mapping[Key, float]) -> dict[Key, fl
 
 
 def _pool(sizing: Sizing, pool: Pool, values: Mapping[Key, float]) -> Pool:
+    if not values:
+        return pool  # with what it has cached
     stated, configs = sizing.pools[pool.name], []
     for config in pool.configs:
         goodput_rps = values.get(("configs", config.name, "goodput_rps"))

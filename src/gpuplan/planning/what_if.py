@@ -83,5 +83,5 @@ def api_break_even(problem: Problem) -> ApiBreakEven | None:
 
 
 def _best_cost(problem: Problem, work: float | None = SIDE_WORK) -> float | None:
-    best = choose(problem, work).best
+    best = choose(problem, work, only_best=True).best
     return None if best is None else best.monthly_cost

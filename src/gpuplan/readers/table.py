@@ -23,7 +23,7 @@ _HEADER_WITHIN_LINES = 60
 _SAMPLE_ROWS = 500
 _LISTS_OF_ROWS = ("data", "rows", "records", "results", "items", "requests")
 TOTAL = re.compile(
-    r"(?i)\s*((grand |sub)?(totals?|sum)|gesamt(summe|ergebnis)?|summe|totaal|totale|合计|合計):?\s*"
+    r"(?i)\s*((grand |sub)?(totals?|sum)|gesamt\w*|summe|totaal|totale|合计|合計):?\s*"
 )
 _SUMMARY = re.compile(r"(?i)(average|avg|mean|min(imum)?|max(imum)?):?")
 

@@ -4,11 +4,13 @@ import io
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import xlsxwriter
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.files import scratch_folder
 from gpuplan.core.units import DAY_S
 from gpuplan.planning.decision import Decision, Option
 from gpuplan.report import decision_words as words
@@ -40,7 +42,13 @@ _GUIDE = (
 
 
 def workbook(decision: Decision) -> bytes:
-    book = _Book()
+    with scratch_folder() as scratch:
+        book = _Book(scratch)
+        _sheets(book, decision)
+        return book.close()
+
+
+def _sheets(book: "_Book", decision: Decision) -> None:
     names = ("Summary", "Bill", "Inputs", "Buckets")[: 4 if decision.best else 1]
     summary, *working = (book.file.add_worksheet(name) for name in names)
     book.widths(summary, 52, 18, 44)
@@ -56,18 +64,20 @@ def workbook(decision: Decision) -> bytes:
     rows += [("Assumption", notice.message) for notice in decision.assumptions]
     for row, cells in enumerate([*rows, ("Excluded", words.left_out(decision))]):
         book.texts(notes, row, cells)
-    return book.close()
 
 
 class _Book:
-    def __init__(self) -> None:
+    def __init__(self, scratch: Path) -> None:
         self._saved = io.BytesIO()
-        self.file = xlsxwriter.Workbook(self._saved, {"constant_memory": True})
+        self.file = xlsxwriter.Workbook(self._saved, {"constant_memory": True, "tmpdir": scratch})
         self.file.set_properties({"created": datetime(2000, 1, 1)})  # so that bytes repeat
         self.styles = {name: self.file.add_format(style) for name, style in _STYLES.items()}
 
     def close(self) -> bytes:
-        self.file.close()
+        try:
+            self.file.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # the system's own, such as a full disk
         return self._saved.getvalue()
 
     def widths(self, sheet: Any, *widths: int) -> None:
