@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test bench
+.PHONY: demo test test-oldest bench
 
 demo: .venv/.installed
 	@$(BIN)/gpuplan demo
@@ -12,21 +13,33 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -n auto
+	@$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n logical --dist loadfile
+
+# The tests again, with each dependency at its lower bound.
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	sed -nE '/^dependencies/,/^cluster/s/.*"([a-z0-9.-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml \
+		> .venv/oldest/bounds.txt
+	.venv/oldest/bin/$(PIP) --constraint .venv/oldest/bounds.txt --editable '.[dev]'
+	.venv/oldest/bin/pytest -n logical --dist loadfile -W ignore::DeprecationWarning
 
 bench: .venv/.installed
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/estimates.py
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py $(PEER_PYTHON)
+	$(BIN)/python benchmarks/web.py
 	$(BIN)/python benchmarks/simulator_accuracy.py
 	$(BIN)/python benchmarks/replay_speed.py
 	$(BIN)/python benchmarks/peer_simulator.py $(PEER_PYTHON)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/$(PIP) --editable .
 	@touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
-	@touch $@
+.venv/.installed-dev: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/$(PIP) --editable '.[dev]'
+	@touch $@ .venv/.installed

@@ -1,106 +1,103 @@
-"""Whole commands, each against a baseline timed in the same run. The large inputs are synthetic."""
+"""Whole commands, each beside its baseline in the same run, and at ten times the size.
+
+Usage: python benchmarks/speed.py [PEER_PYTHON]
+
+PEER_PYTHON is that of an environment with aiconfigurator; see peer_simulator.py. The larger log
+takes 3.5 GB of temporary disk.
+"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-import duckdb
-import numpy as np
+import inputs
 
-CASES = Path(__file__).resolve().parents[2] / "shared/cases"
 GPUPLAN = (sys.executable, "-m", "gpuplan")
-LOG_ROWS = 10_000_000
-AHEAD = (
-    "scenarios={doubled: {traffic_factor: 2}, outage: {failed_gpus: 2}}",
-    "horizon={length: 3y, discount_rate: 8%, rent_change: {low: -30%, mid: -15%, high: 0}}",
-    "horizon.traffic_growth={low: 0, mid: 30%, high: 80%}",
-    "offers.cloud.price_per_gpu_hour={low: 3, mid: 4.5, high: 6}",
-    "offers.buy={kind: owned, gpu: H100-SXM, lead_time: 3mo, ownership: {node_price: 35000,"
-    " life: 4y, node_power_kw: 1, price_per_kwh: 0.12, monthly_cost_per_node: 600}}",
-    "pools.chat.traffic_factor={low: 0.8, mid: 1, high: 1.3}",
+CASES = inputs.SHARED / "cases"
+# azure-week's model, GPU, mean lengths and rate, and objective.
+PEER_SIZING = (
+    "cli default --model-path meta-llama/Meta-Llama-3.1-8B --system h100_sxm --backend vllm "
+    "--isl 1632 --osl 106 --target-request-rate 45.1 --ttft 500 --tpot 25"
 )
 
 
-def seconds(*command):
-    """The best of three runs."""
-    times_s = []
-    for _ in range(3):
-        start_s = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        times_s.append(time.perf_counter() - start_s)
-    return min(times_s)
+class Run(NamedTuple):
+    wall_s: float
+    peak_mb: float
+    printed: str
+
+    def __str__(self):
+        return f"{self.wall_s:6.2f} s {self.peak_mb:5.0f} MB"
 
 
-def report(name, taken_s, baseline, baseline_s):
-    ratio = taken_s / baseline_s
-    print(f"{name:40} {taken_s:5.2f} s = {ratio:4.1f} x {baseline} ({baseline_s:.2f} s)")
+def run(*command):
+    start_s = time.perf_counter()
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, text=True, env=offline, **streams) as process:
+        printed = process.stdout.read()
+        _, status, used = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"failed: {' '.join(map(str, command))}")
+    peak_mb = used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Run(time.perf_counter() - start_s, peak_mb, printed)
 
 
-def synthetic_log(path):
-    duckdb.sql(
-        f"""COPY (SELECT TIMESTAMP '2026-01-05' + to_microseconds(range * 60000) AS timestamp,
-                         hash(range) % 3000 AS prompt_tokens, hash(-range) % 300 AS output_tokens
-                  FROM range({LOG_ROWS})) TO '{path}'"""
-    )
+def compare(name, command, baseline, its_command, times=3):
+    """The best of some runs of each, taken in turn so that both meet the same machine."""
+    pairs = [(run(*GPUPLAN, *command), run(*its_command)) for _ in range(times)]
+    ours, theirs = (min(side) for side in zip(*pairs, strict=True))
+    gap = json.loads(ours.printed)["optimality_gap"] if "json" in command else None
+    ratio = f"{ours.wall_s / theirs.wall_s:5.2f} x {baseline} ({theirs.wall_s:.2f} s)"
+    print(f"{name:46} {ours} = {ratio}{f'; gap {gap:.2%}' if gap is not None else ''}", flush=True)
 
 
-def synthetic_year(folder):
-    """A year of five-minute buckets, 10 GPU types and 30 offers."""
-    random, step = np.random.default_rng(0), np.arange(105_120)
-    requests = (
-        3e5 * (1 + 0.6 * np.sin(step * 2 * np.pi / 288)) * random.lognormal(0, 0.12, len(step))
-    )
-    rows = np.c_[step * 300, requests]
-    np.savetxt(folder / "year.csv", rows, "%d", ",", header="timestamp,requests", comments="")
-    configs, offers = {}, {}
-    for gpu in "ABCDEFGHIJ":
-        goodput_rps = random.uniform(2, 12)
-        configs[gpu] = {"gpu": gpu, "goodput_rps": goodput_rps}
-        price = goodput_rps * random.uniform(0.2, 0.25)
-        for kind, markup in (("owned", 1), ("committed", 1.3), ("on_demand", 2.1)):
-            offer = {"kind": kind, "gpu": gpu, "price_per_gpu_hour": price * markup}
-            offers[f"{kind}-{gpu}"] = offer | {"gpus_per_node": int(random.choice([1, 4, 8]))}
-    plan = {"pools": {"chat": {"traffic": "year.csv", "configs": configs}}, "offers": offers}
-    (folder / "year.yaml").write_text(json.dumps(plan))
-    return folder / "year.yaml"
+def deciding(plan):
+    return "decide", plan, "--format", "json"
 
 
-def main():
-    imports = "importing NumPy and DuckDB", seconds(sys.executable, "-c", "import numpy, duckdb")
-    for case in ("two-gpus", "azure-week", "burstgpt"):
-        if (CASES / case).is_dir():
-            report(
-                f"decide {case}", seconds(*GPUPLAN, "decide", CASES / case / "plan.yaml"), *imports
-            )
+def main(folder):
+    numpy = "importing NumPy", (sys.executable, "-c", "import numpy")
+    for command in (["--help"], ["peak", "H100-SXM"], ["compare"]):
+        compare(command[0], command, *numpy, times=10)
+
+    plans = [inputs.many_offers(folder, inputs.YEAR_BUCKETS // part) for part in (1, 10)]
+    year, tenth = map(deciding, plans)
+    compare("decide: a year, 10 GPU types, 30 offers", year, "a tenth of it", (*GPUPLAN, *tenth))
+
+    if inputs.SHARED.is_dir():
+        for types in (1, 2):
+            many, few = (deciding(inputs.many_pools(folder, n, types)) for n in (43, 4))
+            name = f"decide: 43 ServeGen pools, {types} GPU type{'s' * (types > 1)}"
+            compare(name, many, "4 of them", (*GPUPLAN, *few))
+        week = deciding(CASES / "azure-week/plan.yaml")
+        if peer := sys.argv[1:]:
+            sizing = Path(peer[0]).with_name("aiconfigurator"), *PEER_SIZING.split()
+            compare("decide: azure-week", week, "aiconfigurator", sizing, times=2)
         else:
-            print(f"skipped: {CASES / case} is absent")
-    if (week := CASES / "azure-week" / "plan.yaml").is_file():
-        real = "--set", "policy.autoscaler=hpa", "--set", "offers.cloud.startup_delay=5m"
-        report("decide azure-week, autoscaled", seconds(*GPUPLAN, "decide", week, *real), *imports)
-        ahead = [part for setting in AHEAD for part in ("--set", setting)]
-        report("decide azure-week, 3 years", seconds(*GPUPLAN, "decide", week, *ahead), *imports)
-    with tempfile.TemporaryDirectory() as name:
-        year = synthetic_year(Path(name))
-        report(
-            "decide a year, 10 GPU types, 30 offers", seconds(*GPUPLAN, "decide", year), *imports
-        )
-        log = Path(name, "log.csv")
-        synthetic_log(log)
+            compare("decide: azure-week (no PEER_PYTHON given)", week, *numpy)
+    else:
+        print(f"skipped the public traces: {inputs.SHARED} is absent")
+
+    for rows, times in ((10_000_000, 3), (100_000_000, 1)):
+        # In another process, since a child's peak memory starts from its parent's.
+        making = f"import inputs; print(inputs.request_log(inputs.Path({str(folder)!r}), {rows}))"
+        log = run(sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path[:1]}; {making}")
+        path = log.printed.split()[-1]
         query = (
             "SELECT floor(epoch(timestamp) / 300), count(*), sum(prompt_tokens), "
-            f"sum(output_tokens) FROM '{log}' GROUP BY 1"
+            f"sum(output_tokens) FROM '{path}' GROUP BY 1"
         )
-        bare_s = seconds(sys.executable, "-c", f"import duckdb; duckdb.sql({query!r}).fetchall()")
-        report(
-            f"traffic on {LOG_ROWS:,} rows",
-            seconds(*GPUPLAN, "traffic", log),
-            "a bare DuckDB query",
-            bare_s,
-        )
+        bare = sys.executable, "-c", f"import duckdb; duckdb.sql({query!r}).fetchall()"
+        compare(f"traffic: {rows:,} rows", ("traffic", path), "a bare DuckDB query", bare, times)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

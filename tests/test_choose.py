@@ -23,8 +23,8 @@ from gpuplan.core.fleet import (
 )
 from gpuplan.core.offers import Held, HostedApi, Interruptions, NamedCost, Offer
 from gpuplan.planning import boxes
-from gpuplan.planning.choose import choose
 from gpuplan.planning.options import option_of
+from gpuplan.planning.search.choose import choose
 
 
 @st.composite
@@ -303,9 +303,9 @@ def test_the_sorted_load_leads_to_the_same_fleet_as_pricing_every_step(seed, mon
     weights = random.dirichlet(np.ones(300)) if seed > 6 else None
     problem = Problem((Pool("chat", (*configs,)),), (*menu,), Headroom(seed % 2), weights=weights)
     quick = costs(choose(problem))
-    monkeypatch.setattr("gpuplan.planning.frontier._least_rent", lambda *_: None)
-    monkeypatch.setattr("gpuplan.planning.frontier._BLOCK", 50)
-    monkeypatch.setattr("gpuplan.planning.rentals._could_win", lambda *given: given[-1])
+    monkeypatch.setattr("gpuplan.planning.search.frontier._least_rent", lambda *_: None)
+    monkeypatch.setattr("gpuplan.planning.search.frontier._BLOCK", 50)
+    monkeypatch.setattr("gpuplan.planning.search.rentals._could_win", lambda *given: given[-1])
     assert quick == pytest.approx(costs(choose(problem)), rel=1e-12)
 
 

@@ -101,7 +101,7 @@ def test_sglang(imported, prefix):
     result = imported(samples, 2)
     assert (result.engine, result.requests, result.prompt_tokens) == ("sglang", 20, 1800)
     assert column("waiting") == [3, 3]
-    assert "queueing" in codes(result)
+    assert "demand_understated" in codes(result)
 
 
 def test_tgi(imported):

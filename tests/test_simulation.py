@@ -272,7 +272,7 @@ def test_failures_timeouts_and_cache_hits(plan):
     hasty = gpuplan.replay("plan.yaml", replicas=1, overrides={"replay.timeout": "100ms"})
     assert (hasty.completed, hasty.pools["chat"].cancelled) == (0, 900)
     cached = gpuplan.replay(
-        "plan.yaml", replicas=1, overrides={"replay.prefix_cache_hit_rate": "90%"}
+        "plan.yaml", replicas=1, overrides={"pools.chat.traffic.cache_hit_rate": "90%"}
     )
     assert usual.ttft_s.mean - cached.ttft_s.mean == pytest.approx(180 * 1e-4, rel=0.35)
 

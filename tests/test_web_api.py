@@ -102,7 +102,7 @@ def test_files_are_recognised(server):
         "notes.txt": "buy more GPUs\n",
     }
     sent = [("files", pair) for pair in files.items()]
-    found = finished(server.http, server.http.post("/api/recognise", files=sent))["result"]["files"]
+    found = finished(server.http, server.http.post("/api/inspect", files=sent))["result"]["files"]
     assert {file["name"]: file["kind"] for file in found} == {
         "gpus.csv": "demand",
         "log.csv": "traffic",
@@ -131,7 +131,7 @@ def test_a_plan_can_name_only_the_files_sent(server, write):
 
 @pytest.mark.parametrize("name", ["../gpus.csv", "a/../../gpus.csv", "/gpus.csv", "", "x" * 300])
 def test_an_upload_stays_in_its_folder(server, name):
-    reply = server.http.post("/api/recognise", files=[("files", (name, "a"))])
+    reply = server.http.post("/api/inspect", files=[("files", (name, "a"))])
     assert (reply.status_code, left_behind(server)) == (422, [])
 
 
@@ -153,10 +153,10 @@ def test_other_sites_are_refused(server):
 
 def test_an_upload_is_limited_whether_or_not_it_states_its_size(server):
     stated = server.http.build_request(
-        "POST", "/api/recognise", files={"files": ("a.csv", b"1" * 2_100_000)}
+        "POST", "/api/inspect", files={"files": ("a.csv", b"1" * 2_100_000)}
     )
     kind = {"Content-Type": stated.headers["Content-Type"]}
-    unstated = server.http.post("/api/recognise", content=iter([stated.read()]), headers=kind)
+    unstated = server.http.post("/api/inspect", content=iter([stated.read()]), headers=kind)
     for reply in (unstated, server.http.send(stated)):
         assert reply.status_code == 413
         assert "over the limit of 2 MB" in reply.text

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from gpuplan.planning.decision import Decision
     from gpuplan.planning.diagnosis import Diagnosis
     from gpuplan.planning.diff import Diff
-    from gpuplan.planning.proof import Replay
+    from gpuplan.planning.proof.results import Replay
     from gpuplan.planning.traffic import TrafficSummary
     from gpuplan.readers.prometheus.summary import PrometheusImport
     from gpuplan.simulation.calibration import Calibration
@@ -87,7 +87,7 @@ _HOMES = {
     "Peak": "hardware.peak",
     "Prediction": "simulation.predict",
     "PrometheusImport": "readers.prometheus.summary",
-    "Replay": "planning.proof",
+    "Replay": "planning.proof.results",
     "TrafficSummary": "planning.traffic",
     "breakeven": "api.breakeven",
     "calibrate": "api.simulate",

@@ -32,7 +32,6 @@ class Candidates:
         self._running = running
         self._plan, self._document, self._catalog = plan, document, catalog
         self._read_once = cache(read_load_tests)  # pools often share one set of tests
-        self._models: dict[object, ReplicaModel] = {}
         # A GPU goes by the name that its first offer gives it.
         self._names = {
             gpu_key(catalog, o.gpu): o.gpu for o in reversed(plan.offers.values()) if o.gpu
@@ -76,8 +75,6 @@ class Candidates:
         return tuple(found)
 
     def _hit_share(self, capacity: Capacity | None, traffic: Traffic | None) -> float:
-        if (stated := self._plan.replay.prefix_cache_hit_rate) is not None:
-            return stated
         if not isinstance(capacity, LoadTested) or traffic is None:
             return 0.0
         misses = (1 - (traffic.load.cache_hit_rate or 0)) / (1 - capacity.hit_rate(traffic.load))
@@ -90,15 +87,7 @@ class Candidates:
             return None
         sources, limits = tuple(config.load_tests), config.limits
         replica = capacity.replica if isinstance(capacity, OnHardware) else None
-        key = sources, tuple(limits.items()), repr(replica)
-
-        def calibrate() -> ReplicaModel:
-            if key not in self._models:
-                steps = self._read_once(sources)[0]
-                self._models[key] = fitted_model(sources, steps, replica, limits)[0]
-            return self._models[key]
-
-        return calibrate
+        return cache(lambda: fitted_model(sources, self._read_once(sources)[0], replica, limits)[0])
 
     def _known(
         self, pool: PoolSpec, config: ConfigSpec, model: Model | None

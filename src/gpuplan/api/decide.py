@@ -22,8 +22,8 @@ from gpuplan.planfile.schema import Plan
 from gpuplan.planning import decide as planning
 from gpuplan.planning.case import Case, Spike, Workload
 from gpuplan.planning.decision import Decision
-from gpuplan.planning.proof import Replay
-from gpuplan.planning.replay import replay as replay_case
+from gpuplan.planning.proof.replay import replay as replay_case
+from gpuplan.planning.proof.results import Replay
 
 
 def decide(

@@ -25,6 +25,10 @@ def init(path: str | Path = ".", *, prices: str | None = None, force: bool = Fal
     `path` is a folder, or the plan's own name. A file that differs is replaced only with `force`.
     `prices` names a provider whose dated example prices replace the synthetic ones.
     """
+    return decide(write_example(path, prices, force))
+
+
+def write_example(path: str | Path, prices: str | None, force: bool) -> Path:
     plan = plan_path(path)
     files = {plan.with_name(name): text for name, text in example_data().items()}
     files |= {plan.with_name("plan.schema.json"): schema_text("plan"), plan: example_plan(prices)}
@@ -41,7 +45,7 @@ def init(path: str | Path = ".", *, prices: str | None = None, force: bool = Fal
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; choose another folder") from None
     write_together({file: [text] for file, text in files.items()})
-    return decide(plan)
+    return plan
 
 
 def example_data() -> dict[str, str]:

@@ -51,7 +51,7 @@ def init(
     output: options.Output = None,
 ) -> None:
     """Write the example as a commented plan, for you to edit."""
-    from gpuplan.api.demo import plan_path
+    from gpuplan.api.demo import plan_path, write_example
 
     if output is not None and plan_path(output) == output:  # -o plan.yaml names the plan itself
         path, output = path / output, None
@@ -59,9 +59,9 @@ def init(
         arguments = {"path": path, "prices": prices, "force": force}
         answer(gpuplan.init, "decision", arguments | {"format": format, "output": output})
         return
-    gpuplan.init(path, prices=prices, force=force)
-    print(f"Wrote {plan_path(path)}, with synthetic traffic and load tests beside it.")
-    print(f"Edit it, then run: gpuplan decide {shlex.quote(str(plan_path(path)))}")
+    plan = write_example(path, prices, force)
+    print(f"Wrote {plan}, with synthetic traffic and load tests beside it.")
+    print(f"Edit it, then run: gpuplan decide {shlex.quote(str(plan))}")
 
 
 def traffic(

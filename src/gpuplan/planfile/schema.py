@@ -152,7 +152,6 @@ class LimitsSpec(Model):
 
 class ReplaySpec(Model):
     router: Annotated[Router, BeforeValidator(Choice(get_args(Router)))] = "least_loaded"
-    prefix_cache_hit_rate: Share | None = None
     timeout: DurationS = math.inf
 
     @property

@@ -17,7 +17,7 @@ from gpuplan.core.results import Notice, Result
 from gpuplan.core.traffic import Traffic
 from gpuplan.planning.assumptions import IDEAL_SCALING
 from gpuplan.planning.cautions import trace_cautions
-from gpuplan.planning.choose import choose
+from gpuplan.planning.search.choose import choose
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from gpuplan.core.load import Floats, Grid, Mask, round_up
 from gpuplan.core.results import Notice
 from gpuplan.core.units import HOUR_S, WEEK_S, duration, listed, moment, money, percent
 from gpuplan.planning.case import Case
-from gpuplan.planning.choose import SIDE_WORK, choose
 from gpuplan.planning.options import in_words
-from gpuplan.planning.search import Priced
+from gpuplan.planning.search.choose import SIDE_WORK, choose
+from gpuplan.planning.search.pricing import Priced
 from gpuplan.planning.sizing import Sizing
 
 _NEAR_PEAK = 0.9

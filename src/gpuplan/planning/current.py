@@ -10,7 +10,7 @@ from gpuplan.core.results import Notice
 from gpuplan.core.units import percent
 from gpuplan.planning.case import Today
 from gpuplan.planning.decision import Current
-from gpuplan.planning.rentals import all_choices, with_rentals
+from gpuplan.planning.search.rentals import all_choices, with_rentals
 
 
 def compare_today(

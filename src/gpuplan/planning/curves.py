@@ -8,12 +8,12 @@ from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.errors import InputError
 from gpuplan.core.fleet import Problem
-from gpuplan.planning.choose import SIDE_WORK, Choice, with_required
 from gpuplan.planning.decision import Curves, Decision, Holding
 from gpuplan.planning.options import break_even_utilization
-from gpuplan.planning.rentals import all_choices
-from gpuplan.planning.rerun import unmet_share
-from gpuplan.planning.search import Priced, Search
+from gpuplan.planning.search.choose import SIDE_WORK, Choice, with_required
+from gpuplan.planning.search.pricing import Priced, Search
+from gpuplan.planning.search.rentals import all_choices
+from gpuplan.planning.search.rerun import unmet_share
 from gpuplan.planning.sizing import Sizing
 
 _COST_POINTS, _LONG = 40, 30_000  # a series of more buckets gets half the points

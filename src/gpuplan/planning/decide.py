@@ -6,20 +6,20 @@ from gpuplan.core.errors import located
 from gpuplan.core.progress import announce
 from gpuplan.core.results import Basis, Notice, weakest
 from gpuplan.core.units import percent
-from gpuplan.planning import what_if
-from gpuplan.planning.ahead import Ahead, look_ahead
+from gpuplan.planning.ahead import what_if
+from gpuplan.planning.ahead.contracts import break_even_hours, renewals
+from gpuplan.planning.ahead.outlook import Ahead, look_ahead
 from gpuplan.planning.assumptions import assumptions, excluded
-from gpuplan.planning.bursts import Proved, prove
 from gpuplan.planning.case import Case
 from gpuplan.planning.cautions import bracket_flips, plan_cautions, trace_cautions
-from gpuplan.planning.choose import choose
-from gpuplan.planning.contracts import break_even_hours, renewals
 from gpuplan.planning.current import compare_today
 from gpuplan.planning.curves import curves
 from gpuplan.planning.decision import Decision
 from gpuplan.planning.explain import bucket_at, explain
 from gpuplan.planning.options import option_of
+from gpuplan.planning.proof.bursts import Proved, prove
 from gpuplan.planning.rejections import nearest_miss, rejections
+from gpuplan.planning.search.choose import choose
 from gpuplan.planning.sizing import Sizing, size
 from gpuplan.planning.term_cautions import term_cautions
 

@@ -14,7 +14,7 @@ from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.results import NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
 from gpuplan.hardware.roofline import Ceilings
-from gpuplan.planning.ahead_results import (
+from gpuplan.planning.ahead.results import (
     Backtest,
     Horizon,
     ScenarioResult,
@@ -22,8 +22,8 @@ from gpuplan.planning.ahead_results import (
     Uncertainty,
 )
 from gpuplan.planning.findings import Finding
-from gpuplan.planning.proof import PoolProof
-from gpuplan.planning.search import Strategy
+from gpuplan.planning.proof.results import PoolProof
+from gpuplan.planning.search.pricing import Strategy
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from gpuplan.core.fleet import Pool, Problem
 from gpuplan.core.load import Floats
 from gpuplan.core.units import HOUR_S
 from gpuplan.planning.decision import BucketPart, Explanation, PoolBucket
-from gpuplan.planning.search import Priced
+from gpuplan.planning.search.pricing import Priced
 from gpuplan.planning.sizing import Sizing
 
 

@@ -9,7 +9,7 @@ from gpuplan.core.fleet import Config, Pool, Problem, Rental
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S, listed
 from gpuplan.planning.decision import Commitment, Option, Renting
-from gpuplan.planning.search import Priced, Strategy
+from gpuplan.planning.search.pricing import Priced, Strategy
 from gpuplan.planning.usage import usage
 
 _VERBS = {"owned": "own", "committed": "commit to"}

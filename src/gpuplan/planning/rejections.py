@@ -13,12 +13,12 @@ from gpuplan.core.fleet import Problem
 from gpuplan.core.load import round_up
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.units import figure, listed, money, percent, plural
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.decision import Rejected
-from gpuplan.planning.hosted import all_hosted
-from gpuplan.planning.rentals import all_choices, assign
-from gpuplan.planning.rerun import outline
-from gpuplan.planning.search import Priced, useful_nodes
+from gpuplan.planning.search.choose import SIDE_WORK, Choice, choose
+from gpuplan.planning.search.hosted import all_hosted
+from gpuplan.planning.search.pricing import Priced, useful_nodes
+from gpuplan.planning.search.rentals import all_choices, assign
+from gpuplan.planning.search.rerun import outline
 
 
 def rejections(problem: Problem, choice: Choice, currency: str) -> Iterator[Rejected]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from gpuplan.core.units import MONTH_S, duration, figure, listed, money, percent, plural, term
-from gpuplan.planning.ahead_results import (
+from gpuplan.planning.ahead.results import (
     Action,
     Backtest,
     Flip,

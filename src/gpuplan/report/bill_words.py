@@ -14,6 +14,7 @@ from gpuplan.core.units import (
     term,
     unit_price,
 )
+from gpuplan.planning.ahead.what_if import MOST_FACTOR
 from gpuplan.planning.decision import (
     ApiBreakEven,
     Commitment,
@@ -24,7 +25,6 @@ from gpuplan.planning.decision import (
     Renewal,
     Renting,
 )
-from gpuplan.planning.what_if import MOST_FACTOR
 from gpuplan.report.layout import paragraph, table
 
 _Cash = Callable[[float], str]

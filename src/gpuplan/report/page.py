@@ -9,15 +9,15 @@ from gpuplan.core.results import Result
 from gpuplan.core.units import money
 from gpuplan.planning.decision import Decision
 from gpuplan.report import (
-    ahead_charts,
     ahead_words,
     bill_words,
-    charts,
     decision_words,
     simulated,
-    simulated_charts,
     summary,
 )
+from gpuplan.report.charts import ahead as ahead_charts
+from gpuplan.report.charts import fleet as charts
+from gpuplan.report.charts import simulated as simulated_charts
 
 
 def page(result: Result) -> str:

@@ -9,30 +9,30 @@ from gpuplan.report.layout import printable, warning_lines
 
 # By kind of result and format. Only the one that is used is imported, so calculators start fast.
 _WRITERS = {
-    "breakeven": {"text": "calculators.breakeven_text"},
+    "breakeven": {"text": "text.calculators.breakeven_text"},
     "calibration": {"text": "simulated.calibration_text", "html": "page.page"},
-    "catalog": {"text": "calculators.catalog_text"},
-    "comparison": {"text": "calculators.comparison_text"},
+    "catalog": {"text": "text.calculators.catalog_text"},
+    "comparison": {"text": "text.calculators.comparison_text"},
     "decision": {
-        "text": "decided.decision_text",
+        "text": "text.decision.decision_text",
         "html": "page.page",
         "markdown": "markdown.markdown",
         "xlsx": "workbook.sheets.workbook",
         "csv": "series_csv.demand_csv",
     },
-    "diagnosis": {"text": "diagnosed.diagnosis_text"},
+    "diagnosis": {"text": "text.diagnosis.diagnosis_text"},
     "diff": {"text": "diff_words.diff_text", "markdown": "markdown.markdown"},
-    "fit": {"text": "calculators.fit_text"},
-    "goodput": {"text": "judged.goodput_text"},
-    "peak": {"text": "calculators.peak_text"},
+    "fit": {"text": "text.calculators.fit_text"},
+    "goodput": {"text": "text.goodput.goodput_text"},
+    "peak": {"text": "text.calculators.peak_text"},
     "prediction": {"text": "simulated.prediction_text", "html": "page.page"},
-    "import_prometheus": {"text": "imported.import_text"},
+    "import_prometheus": {"text": "text.prometheus.import_text"},
     "replay": {
         "text": "simulated.replay_text",
         "html": "page.page",
         "csv": "series_csv.replay_csv",
     },
-    "traffic": {"text": "summarised.traffic_text", "csv": "series_csv.traffic_csv"},
+    "traffic": {"text": "text.traffic.traffic_text", "csv": "series_csv.traffic_csv"},
 }
 
 

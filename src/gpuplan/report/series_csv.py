@@ -8,7 +8,7 @@ from dataclasses import fields
 from gpuplan.core.cells import text_cell, time_cells
 from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.planning.decision import Decision
-from gpuplan.planning.proof import Replay, Window
+from gpuplan.planning.proof.results import Replay, Window
 from gpuplan.planning.traffic import TrafficSummary
 
 

@@ -4,7 +4,7 @@ from gpuplan.capacity.mix import mix_label
 from gpuplan.core.engine import NO_CACHE_LIMIT, ReplicaModel
 from gpuplan.core.units import attained, duration, figure, listed, moment, money, percent, plural
 from gpuplan.planning.decision import Decision
-from gpuplan.planning.proof import PoolProof, PoolReplay, Replay
+from gpuplan.planning.proof.results import PoolProof, PoolReplay, Replay
 from gpuplan.report.layout import Text, paragraph, table
 from gpuplan.simulation.calibration import Calibration
 from gpuplan.simulation.predict import Latency, Prediction

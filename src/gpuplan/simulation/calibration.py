@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import Any, ClassVar, Literal
 
 from gpuplan.core.engine import NO_CACHE_LIMIT, Engine, FitErrors, LimitBasis, ReplicaModel
 from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import Metric, Statistic, Step
-from gpuplan.core.results import Notice, Result
+from gpuplan.core.results import Notice, Result, fingerprint
 from gpuplan.core.units import listed, percent, plural
 from gpuplan.simulation.evidence import (
     Observation,
@@ -18,13 +18,17 @@ from gpuplan.simulation.evidence import (
     usual_engine,
     with_overheads,
 )
-from gpuplan.simulation.fitting import fit
+from gpuplan.simulation.fitting import Fit, fit
 from gpuplan.simulation.trials import Outcome
 
 _FEWEST_STEPS = 3
 _POOR = {"tpot": 0.15, "ttft": 0.35, "e2e": 0.15, "top_throughput": 0.15}  # mean errors past these
 _LOOSE_TAIL = 0.3
+_FITS_KEPT = 32
 _FAR, _FAR_FROM_ONE = 2.0, 1.5  # times the tested lengths
+
+# A fit takes seconds, and pools, and runs with other prices, often share their load tests.
+_fits: dict[str, Fit] = {}
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,12 @@ def calibrate(
     if stated.get("cache_tokens", math.inf) < longest:
         raise InputError(f"cache_tokens is less than a tested request of {longest:,.0f}; raise it")
     prior = usual_engine(seen) if roofline is None else with_overheads(roofline)
-    fitted = fit(seen, prior, 1.0 if roofline is None else 0.6, stated)
+    unnamed = [replace(each, step=replace(each.step, file="")) for each in seen]
+    problem = unnamed, prior, 1.0 if roofline is None else 0.6, stated
+    if (fitted := _fits.get(key := fingerprint(*problem))) is None:
+        if len(_fits) >= _FITS_KEPT:
+            _fits.clear()
+        fitted = _fits[key] = fit(*problem)
     found = checks(seen, fitted.left_out) if len(seen) > 1 else []
     full = any(each.saturated for each in seen)
     inferred: dict[str, LimitBasis] = {

@@ -41,8 +41,8 @@ class Status(BaseModel):
 def planner_routes(jobs: Jobs, opened: Opened | None) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["Planner"])
 
-    @router.post("/recognise", status_code=202)
-    def recognise(files: Files) -> Status:
+    @router.post("/inspect", status_code=202)
+    def inspect(files: Files) -> Status:
         """Start finding out what each file or top folder holds."""
         return _status(jobs.start(tasks.recognise_files, files))
 

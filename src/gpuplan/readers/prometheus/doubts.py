@@ -96,7 +96,7 @@ def _counting(readings: Readings, work: Work) -> Iterator[Notice]:
         if column not in columns or np.isnan(columns[column][known]).any():
             where = "some intervals" if column in columns else "any replica"
             yield Notice(
-                "missing_metric",
+                "metrics_missing",
                 f"no counter of {column.replace('_', ' ')} was found for {where}; check that it "
                 "is scraped and selected",
             )
@@ -112,7 +112,7 @@ def _load(work: Work) -> Iterator[Notice]:
         yield Notice("tokens_without_requests", f"{message}; the tokens count as load")
     if (queued := columns.get("waiting", none) >= 1).any():
         yield Notice(
-            "queueing",
+            "demand_understated",
             f"requests were queueing in {percent(float(queued.mean()))} of intervals, up to "
             f"{figure(columns['waiting'].max())} at once. Counters show work served, so demand "
             "is understated there, and its true peak may be higher",

@@ -152,7 +152,7 @@ def _table(metrics: Metrics) -> SeriesTable:
         return _as_they_are(metrics)
     # Any other counter is corrected as a known one is, but its role is for the user to say.
     _, rows, warnings = _counters({spellings("requests")[0]: series})
-    kept = [w for w in warnings if w.code not in ("missing_metric", "possible_duplicates")]
+    kept = [w for w in warnings if w.code not in ("metrics_missing", "possible_duplicates")]
     return ("timestamp", "value"), [row[:2] for row in rows], kept
 
 

@@ -134,7 +134,7 @@ async function addFiles(area, pairs) {
   if (plans.length > 1) throw new Refused([{ message: "There are several plans here; add one at a time." }]);
   let found = [];
   if (data.length) {
-    const job = await follow(area, send("/api/recognise", body(data)));
+    const job = await follow(area, send("/api/inspect", body(data)));
     send(`/api/jobs/${job.id}`, { method: "DELETE" });
     found = job.result.files;
   }

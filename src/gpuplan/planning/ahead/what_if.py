@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from gpuplan.core.fleet import Problem
 from gpuplan.core.units import MAX_GPUS, MONTH_HOURS
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.decision import ApiBreakEven, Sharing
-from gpuplan.planning.hosted import all_hosted
+from gpuplan.planning.search.choose import SIDE_WORK, Choice, choose
+from gpuplan.planning.search.hosted import all_hosted
 
 MOST_FACTOR = 1024.0  # how far above and below today's traffic a break-even is sought
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuplan.core.fleet import Problem
 from gpuplan.core.units import DAY_S, WEEK_S, duration
-from gpuplan.planning.ahead_results import Backtest, Trial
-from gpuplan.planning.choose import SIDE_WORK, choose
-from gpuplan.planning.rerun import rerun, unmet_share
-from gpuplan.planning.search import Priced
+from gpuplan.planning.ahead.results import Backtest, Trial
+from gpuplan.planning.search.choose import SIDE_WORK, choose
+from gpuplan.planning.search.pricing import Priced
+from gpuplan.planning.search.rerun import rerun, unmet_share
 from gpuplan.planning.sizing import Sizing
 
 LEAST_S = 4 * DAY_S

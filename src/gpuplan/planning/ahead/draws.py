@@ -10,15 +10,15 @@ from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Schedule, summed
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats
-from gpuplan.planning.ahead_results import Percentiles, Uncertainty
+from gpuplan.planning.ahead.horizon import Course
+from gpuplan.planning.ahead.ledger import Ledger
+from gpuplan.planning.ahead.results import Percentiles, Uncertainty
+from gpuplan.planning.ahead.varied import varied, varied_outlook
 from gpuplan.planning.case import Case, Key, Range
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose
-from gpuplan.planning.horizon import Course
-from gpuplan.planning.ledger import Ledger
-from gpuplan.planning.rerun import rerun
-from gpuplan.planning.search import Priced
+from gpuplan.planning.search.choose import SIDE_WORK, Choice, choose
+from gpuplan.planning.search.pricing import Priced
+from gpuplan.planning.search.rerun import rerun
 from gpuplan.planning.sizing import Sizing
-from gpuplan.planning.varied import varied, varied_outlook
 
 # A draw of load or growth runs the trace again, and a draw of prices only bills it. So there are
 # at most this many of the first, each paired with several of the second.

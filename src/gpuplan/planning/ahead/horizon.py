@@ -14,10 +14,10 @@ import numpy as np
 
 from gpuplan.core.fleet import Problem, Scenario
 from gpuplan.core.offers import Offer
-from gpuplan.planning.ahead_results import Action, Horizon, Year
+from gpuplan.planning.ahead.ledger import Account, Ledger, Lot, in_month, in_months, level
+from gpuplan.planning.ahead.results import Action, Horizon, Year
 from gpuplan.planning.case import Outlook
-from gpuplan.planning.choose import SIDE_WORK, choose
-from gpuplan.planning.ledger import Account, Ledger, Lot, in_month, in_months, level
+from gpuplan.planning.search.choose import SIDE_WORK, choose
 
 _SAMPLE_MONTHS = 3  # stand for a period's growing traffic when choosing; billing takes every month
 _FASTEST_FALL = -0.95

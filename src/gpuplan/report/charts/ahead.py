@@ -2,10 +2,10 @@
 
 import itertools
 
-from gpuplan.planning.ahead_results import Horizon
+from gpuplan.planning.ahead.results import Horizon
 from gpuplan.planning.decision import Decision
 from gpuplan.report import ahead_words as words
-from gpuplan.report.vega import (
+from gpuplan.report.charts.vega import (
     ACCENT,
     ALERT,
     FIXED,

@@ -6,13 +6,13 @@ from dataclasses import replace
 from gpuplan.core.errors import InputError, located, suggest
 from gpuplan.core.results import Notice, about
 from gpuplan.core.units import percent
-from gpuplan.planning.bursts import prove
 from gpuplan.planning.case import Case, Workload
-from gpuplan.planning.choose import choose
-from gpuplan.planning.proof import Replay, attainment, latencies, pool_replay
+from gpuplan.planning.proof.bursts import prove
+from gpuplan.planning.proof.results import Replay, attainment, latencies, pool_replay
+from gpuplan.planning.proof.stage import Stage, for_each, on_fleet, on_replicas, rules_assumption
 from gpuplan.planning.rejections import nearest_miss
+from gpuplan.planning.search.choose import choose
 from gpuplan.planning.sizing import size
-from gpuplan.planning.stage import Stage, for_each, on_fleet, on_replicas, rules_assumption
 from gpuplan.simulation.replay import Tally, together
 
 _RESTART_S = 300.0  # where no offer states a start-up delay

@@ -20,7 +20,7 @@ from gpuplan.core.load import Ints
 from gpuplan.core.offers import Offer
 from gpuplan.core.results import Basis, weakest
 from gpuplan.core.units import MONTH_HOURS
-from gpuplan.planning.rentals import Choices, assign
+from gpuplan.planning.search.rentals import Choices, assign
 
 Strategy = Literal["elastic", "fixed", "hybrid", "api"]
 

@@ -7,7 +7,7 @@ from gpuplan.core.load import Floats, Mask, runs
 from gpuplan.core.loadtest import METRIC_LABELS, Metric
 from gpuplan.core.units import DAY_S, HOUR_S, duration, figure, money, percent
 from gpuplan.planning.decision import Curves, Holding
-from gpuplan.report.vega import (
+from gpuplan.report.charts.vega import (
     ACCENT,
     ALERT,
     FIXED,

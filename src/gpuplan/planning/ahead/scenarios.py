@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuplan.core.fleet import DEFAULT_SCENARIOS, Problem, Scenario
-from gpuplan.planning.ahead_results import ScenarioResult
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose
-from gpuplan.planning.rerun import outline, rerun, unmet_share
+from gpuplan.planning.ahead.results import ScenarioResult
+from gpuplan.planning.search.choose import SIDE_WORK, Choice, choose
+from gpuplan.planning.search.rerun import outline, rerun, unmet_share
 
 
 def run_scenarios(

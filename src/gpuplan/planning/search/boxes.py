@@ -8,9 +8,9 @@ import numpy as np
 
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats, Ints
-from gpuplan.planning.bounds import Cuts
-from gpuplan.planning.rentals import Choices
-from gpuplan.planning.search import CALL_WORK, Search
+from gpuplan.planning.search.bounds import Cuts
+from gpuplan.planning.search.pricing import CALL_WORK, Search
+from gpuplan.planning.search.rentals import Choices
 
 _BATCH = 512  # boxes bounded in one matrix product
 _MAX_SEPARATE_WAYS = 16

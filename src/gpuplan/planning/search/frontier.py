@@ -16,8 +16,8 @@ from gpuplan.core.fleet import Config, Problem
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS
-from gpuplan.planning.rentals import Choices
-from gpuplan.planning.search import CALL_WORK, Search
+from gpuplan.planning.search.pricing import CALL_WORK, Search
+from gpuplan.planning.search.rentals import Choices
 
 _MAX_COMBINATIONS = 4_000_000
 _BLOCK = 1_000_000

@@ -12,10 +12,10 @@ from gpuplan.core.executor import width
 from gpuplan.core.results import Notice
 from gpuplan.core.units import attained, money
 from gpuplan.planning.case import Case
-from gpuplan.planning.choose import Choice, choose
-from gpuplan.planning.proof import PoolProof, attainment
+from gpuplan.planning.proof.results import PoolProof, attainment
+from gpuplan.planning.proof.stage import Stage, for_each, on_fleet, own_buckets, rules_assumption
+from gpuplan.planning.search.choose import Choice, choose
 from gpuplan.planning.sizing import Sizing, size
-from gpuplan.planning.stage import Stage, for_each, on_fleet, own_buckets, rules_assumption
 from gpuplan.simulation.replay import Tally
 
 MOST_BURST = 8.0  # times the plan's own factor

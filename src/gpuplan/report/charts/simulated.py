@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpuplan.core.units import HOUR_S
-from gpuplan.planning.proof import PoolReplay
-from gpuplan.report.vega import (
+from gpuplan.planning.proof.results import PoolReplay
+from gpuplan.report.charts.vega import (
     ACCENT,
     ALERT,
     HALF_WIDTH,

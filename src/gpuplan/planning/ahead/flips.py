@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 
 from gpuplan.core.results import Notice
 from gpuplan.core.units import MAX_GPUS, listed
-from gpuplan.planning.ahead_results import Flip, Outline, Sensitivity
+from gpuplan.planning.ahead.horizon import Course, best_course
+from gpuplan.planning.ahead.ledger import Ledger
+from gpuplan.planning.ahead.results import Flip, Outline, Sensitivity
+from gpuplan.planning.ahead.varied import varied, varied_outlook
 from gpuplan.planning.case import Case, Key, Outlook
-from gpuplan.planning.choose import Choice, choose
-from gpuplan.planning.horizon import Course, best_course
-from gpuplan.planning.ledger import Ledger
-from gpuplan.planning.rerun import outline
+from gpuplan.planning.search.choose import Choice, choose
+from gpuplan.planning.search.rerun import outline
 from gpuplan.planning.sizing import Sizing
-from gpuplan.planning.varied import varied, varied_outlook
 
 _WORK = 1.5e8  # for all inputs together, unless the plan asks to be thorough
 _TRIES = 16  # about what one input takes

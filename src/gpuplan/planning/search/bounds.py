@@ -17,8 +17,8 @@ from gpuplan.core.fleet import Config, Pool, Rental
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS
-from gpuplan.planning.rentals import Choices, missable_rent
-from gpuplan.planning.search import Search
+from gpuplan.planning.search.pricing import Search
+from gpuplan.planning.search.rentals import Choices, missable_rent
 
 
 class Cuts:

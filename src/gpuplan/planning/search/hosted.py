@@ -7,7 +7,7 @@ import numpy as np
 from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Hosted, Schedule
 from gpuplan.core.fleet import Fleet, Pool, Problem, Rental
-from gpuplan.planning.search import Priced
+from gpuplan.planning.search.pricing import Priced
 
 
 def all_hosted(problem: Problem) -> Priced | None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuplan.core.fleet import Problem
-from gpuplan.planning.choose import choose
 from gpuplan.planning.decision import Renewal
-from gpuplan.planning.search import Priced
+from gpuplan.planning.search.choose import choose
+from gpuplan.planning.search.pricing import Priced
 
 
 def renewals(problem: Problem, best: Priced) -> Iterator[Renewal]:

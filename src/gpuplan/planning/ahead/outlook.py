@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from gpuplan.core.fleet import Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import WEEK_S, listed, percent, plural
-from gpuplan.planning.ahead_results import (
+from gpuplan.planning.ahead.backtest import backtest
+from gpuplan.planning.ahead.draws import MOST_RUNS, uncertainty
+from gpuplan.planning.ahead.flips import sensitivities
+from gpuplan.planning.ahead.horizon import Course, best_course, horizon
+from gpuplan.planning.ahead.ledger import Ledger, in_month, level
+from gpuplan.planning.ahead.results import (
     Backtest,
     Horizon,
     ScenarioResult,
     Sensitivity,
     Uncertainty,
 )
-from gpuplan.planning.backtest import backtest
+from gpuplan.planning.ahead.scenarios import run_scenarios
 from gpuplan.planning.case import Case, Outlook
-from gpuplan.planning.choose import SIDE_WORK, Choice, choose
-from gpuplan.planning.draws import MOST_RUNS, uncertainty
-from gpuplan.planning.flips import sensitivities
-from gpuplan.planning.horizon import Course, best_course, horizon
-from gpuplan.planning.ledger import Ledger, in_month, level
 from gpuplan.planning.rejections import nearest_miss
-from gpuplan.planning.scenarios import run_scenarios
+from gpuplan.planning.search.choose import SIDE_WORK, Choice, choose
 from gpuplan.planning.sizing import Sizing
 
 

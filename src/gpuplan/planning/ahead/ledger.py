@@ -9,12 +9,12 @@ from gpuplan.billing.schedule import Schedule, summed
 from gpuplan.core.fleet import Problem
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S
-from gpuplan.planning.ahead_results import Month
+from gpuplan.planning.ahead.contracts import after_holdings
+from gpuplan.planning.ahead.results import Month
 from gpuplan.planning.case import Outlook
-from gpuplan.planning.choose import with_required
-from gpuplan.planning.contracts import after_holdings
-from gpuplan.planning.hosted import all_hosted
-from gpuplan.planning.rentals import all_choices, with_rentals
+from gpuplan.planning.search.choose import with_required
+from gpuplan.planning.search.hosted import all_hosted
+from gpuplan.planning.search.rentals import all_choices, with_rentals
 
 
 @dataclass(frozen=True)

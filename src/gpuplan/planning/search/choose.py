@@ -9,11 +9,11 @@ import numpy as np
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.core.fleet import Problem, Scenario
 from gpuplan.core.offers import Offer
-from gpuplan.planning.boxes import explore
-from gpuplan.planning.frontier import Frontier, climb, frontier
-from gpuplan.planning.hosted import all_hosted
-from gpuplan.planning.rentals import Choices, all_choices
-from gpuplan.planning.search import Priced, Search
+from gpuplan.planning.search.boxes import explore
+from gpuplan.planning.search.frontier import Frontier, climb, frontier
+from gpuplan.planning.search.hosted import all_hosted
+from gpuplan.planning.search.pricing import Priced, Search
+from gpuplan.planning.search.rentals import Choices, all_choices
 
 # Each strategy's budget, in buckets handled: a second or two. The plans that are promised an
 # exact answer get five times as much, and rarely need any of the rest.

@@ -2,10 +2,10 @@
 
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Fleet, Problem
-from gpuplan.planning.ahead_results import Outline
-from gpuplan.planning.hosted import all_hosted
-from gpuplan.planning.rentals import all_choices, with_rentals
-from gpuplan.planning.search import Priced
+from gpuplan.planning.ahead.results import Outline
+from gpuplan.planning.search.hosted import all_hosted
+from gpuplan.planning.search.pricing import Priced
+from gpuplan.planning.search.rentals import all_choices, with_rentals
 
 
 def rerun(problem: Problem, chosen: Priced, any_rental: bool = False) -> Priced:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuplan.planning.case import Range
-from gpuplan.planning.search import Strategy
+from gpuplan.planning.search.pricing import Strategy
 
 
 @dataclass(frozen=True)

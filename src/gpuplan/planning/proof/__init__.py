@@ -1,0 +1,1 @@
+"""Replaying the traffic on a fleet, and the margin that its bursts need."""

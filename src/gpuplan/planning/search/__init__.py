@@ -1,0 +1,1 @@
+"""Finding the cheapest fleet. Start at `choose`."""
