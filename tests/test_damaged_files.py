@@ -79,3 +79,8 @@ def test_a_stray_point_in_a_reply_makes_a_gap_and_not_a_year_of_rows(write, name
     assert len(series_table(Source(file))[1]) < 2000
     found = gpuplan.traffic(file, columns=role)
     assert found.step_s == 60 and [round(gap.duration_s / 86400) for gap in found.gaps] == [365]
+
+
+def test_a_line_break_in_a_cell_of_the_first_row(write):
+    records = [{"timestamp": t, "usage": {"prompt_tokens": 50}, "status": "a\nb"} for t in (1, 2)]
+    assert gpuplan.traffic(write("log.json", json.dumps(records))).requests == 2

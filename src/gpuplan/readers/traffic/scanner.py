@@ -141,6 +141,7 @@ class Scanner:
         typed = ", ".join(f"{name}: 'VARCHAR'" for name in ("timestamp", *_cells(file)))
         return (
             f"read_csv({path_literal(path)}, auto_detect = false, header = false, delim = ',', "
+            "new_line = '\\r\\n', "  # or it takes the first break, even one within quotes
             f"quote = '\"', escape = '\"', columns = {{line: 'BIGINT', {typed}}})"
         )
 
