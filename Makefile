@@ -22,7 +22,7 @@ test-oldest:
 	sed -nE '/^dependencies/,/^cluster/s/.*"([a-z0-9.-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml \
 		> .venv/oldest/bounds.txt
 	.venv/oldest/bin/$(PIP) --constraint .venv/oldest/bounds.txt --editable '.[dev]'
-	.venv/oldest/bin/pytest -n logical --dist loadfile -W ignore::DeprecationWarning
+	.venv/oldest/bin/pytest -n logical --dist loadfile -W default
 
 bench: .venv/.installed
 	@$(BIN)/python -m compileall -q src

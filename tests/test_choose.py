@@ -22,8 +22,8 @@ from gpuplan.core.fleet import (
     Scenario,
 )
 from gpuplan.core.offers import Held, HostedApi, Interruptions, NamedCost, Offer
-from gpuplan.planning import boxes
 from gpuplan.planning.options import option_of
+from gpuplan.planning.search import boxes
 from gpuplan.planning.search.choose import choose
 
 

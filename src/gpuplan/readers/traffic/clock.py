@@ -122,7 +122,7 @@ def _written(cells: Sequence[str], options: TrafficOptions) -> Clock:
     for pattern, replacement in _TIDY:
         tidy = f"regexp_replace({tidy}, {literal(pattern)}, {literal(replacement)}, 'g')"
     patterns = ", ".join(literal(date + time) for date in dates for time in _TIMES)
-    parsed = f"epoch(try(try_strptime({tidy}, [{patterns}])))"
+    parsed = f"epoch(try(try_strptime({tidy}, [{patterns}])::TIMESTAMPTZ))"
     if match is None:
         # TIMESTAMPTZ, because a cast to TIMESTAMP drops an offset without a word.
         tried = [*_as_sampled(cells, options), "epoch(try_cast(timestamp AS TIMESTAMPTZ))", parsed]
