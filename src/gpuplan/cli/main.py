@@ -1,6 +1,5 @@
 """The commands."""
 
-import atexit
 import gc
 import io
 import os
@@ -61,7 +60,6 @@ for calculator in (
 def main() -> None:
     # Looking for garbage among the libraries' objects took a tenth of a short command's time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A page or table sent to a file is UTF-8 whatever the locale says.
