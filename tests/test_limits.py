@@ -62,7 +62,11 @@ def packed(compress):
     ("command", "content", "words"),
     [
         ("decide", lambda: "# padding\n" * 200_000, "limit of 1,000,000 characters"),
-        ("decide", lambda: "pools: " + "[" * 25 + "]" * 25, "nests or repeats"),
+        (
+            "decide",
+            lambda: "".join(" " * depth + "a:\n" for depth in range(25)),
+            "nests or repeats",
+        ),
         ("decide", lambda: "pools: " + "[" * 100_000, "nest too deeply"),
         ("decide", lambda: ALIASES, "nests or repeats"),
         ("traffic", lambda: HEADER + b"1970-01-01,5\n2026-01-01,5\n", "remove the stray row"),

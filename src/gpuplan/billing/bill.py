@@ -5,26 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuplan.billing.lines import Line, for_gpus, line_of
 from gpuplan.billing.schedule import Hosted, Schedule, Serving
 from gpuplan.core.load import Floats, mean
-from gpuplan.core.offers import HostedApi, Offer, OfferKind
+from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.units import MONTH_HOURS
 
 _ALL = slice(None)
-
-
-@dataclass(frozen=True)
-class Line:
-    """Its cost is its quantity times its price."""
-
-    offer: str
-    kind: OfferKind
-    item: str
-    quantity: float
-    unit: str  # gpu_hour, request, million_tokens or month
-    unit_price: float
-    gpu_hours: float  # billed; zero where the line is a further charge on another's hours
-    cost: float
 
 
 @dataclass(frozen=True)
@@ -48,13 +35,13 @@ def bill(
             held_gpus = min(gpus, offer.held_gpus)
             if offer.held is not None:
                 price, gpu_hours = offer.held.price_per_gpu_hour, held_gpus * hours
-                lines.append(_line(offer, "held", gpu_hours, "gpu_hour", price, gpu_hours))
-            lines += _for_gpus(offer, (gpus - held_gpus) * hours, {})
+                lines.append(line_of(offer, "held", gpu_hours, "gpu_hour", price, gpu_hours))
+            lines += for_gpus(offer, (gpus - held_gpus) * hours, {})
         elif offer.name in schedule.elastic_gpus:
             scaling = schedule.scaling.get(offer.name)
             extra = {} if scaling is None else scaling.extra_gpus
             extra_hours = {item: period.total(gpus) for item, gpus in extra.items()}
-            lines += _for_gpus(offer, period.total(schedule.elastic_gpus[offer.name]), extra_hours)
+            lines += for_gpus(offer, period.total(schedule.elastic_gpus[offer.name]), extra_hours)
         else:
             continue
         if offer.costs:
@@ -63,7 +50,7 @@ def bill(
     for api in dict.fromkeys(part.api for part in schedule.hosted):
         hosted = [part for part in schedule.hosted if part.api == api]
         for item, price, tokens in _token_charges(api, hosted):
-            lines.append(_line(api, item, period.total(tokens) / 1e6, "million_tokens", price))
+            lines.append(line_of(api, item, period.total(tokens) / 1e6, "million_tokens", price))
         lines += _other_costs(api, hosted, period)
     return Bill(tuple(line for line in lines if line.quantity))
 
@@ -83,37 +70,15 @@ class _Period:
         return mean(per_hour[self.buckets], self.weights) * self.hours
 
 
-def _line(
-    offer: Offer | HostedApi,
-    item: str,
-    quantity: float,
-    unit: str,
-    price: float,
-    gpu_hours: float = 0.0,
-) -> Line:
-    return Line(offer.name, offer.kind, item, quantity, unit, price, gpu_hours, quantity * price)
-
-
-def _for_gpus(offer: Offer, gpu_hours: float, extra_hours: dict[str, float]) -> Iterator[Line]:
-    own, *others = offer.charges
-    for item, hours in {own.item: gpu_hours, **extra_hours}.items():
-        hours *= own.hours or 0
-        yield _line(offer, item, hours, "gpu_hour", own.price_per_gpu_hour, hours)
-    all_hours = gpu_hours + sum(extra_hours.values())
-    for item, share, price in others:
-        hours = all_hours * (1 if share is None else share)
-        yield _line(offer, item, hours, "gpu_hour", price, 0.0 if share is None else hours)
-
-
 def _other_costs(
     offer: Offer | HostedApi, parts: Sequence[Serving | Hosted], period: _Period
 ) -> Iterator[Line]:
     for cost in offer.costs:
         if cost.per_month:
-            yield _line(offer, cost.name, period.hours / MONTH_HOURS, "month", cost.per_month)
+            yield line_of(offer, cost.name, period.hours / MONTH_HOURS, "month", cost.per_month)
         if cost.per_request:
             requests = sum(period.total(_part_of(p, p.pool.rates.requests)) for p in parts)
-            yield _line(offer, cost.name, requests, "request", cost.per_request)
+            yield line_of(offer, cost.name, requests, "request", cost.per_request)
 
 
 def _token_charges(api: HostedApi, parts: Sequence[Hosted]) -> list[tuple[str, float, Floats]]:

@@ -60,6 +60,7 @@ for calculator in (
 def main() -> None:
     # Looking for garbage among the libraries' objects took a tenth of a short command's time.
     gc.set_threshold(100_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and slow ours
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A page or table sent to a file is UTF-8 whatever the locale says.

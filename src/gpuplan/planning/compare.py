@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, variance
 from typing import ClassVar, Literal
 
-from gpuplan.billing.bill import bill
-from gpuplan.billing.schedule import Schedule
+from gpuplan.billing.lines import for_gpus
 from gpuplan.capacity.doubts import doubts
 from gpuplan.capacity.mix import Mix, mix_label
 from gpuplan.capacity.runs import goodput_of_runs_rps
@@ -167,7 +166,7 @@ def _side(contender: Contender, month: Month) -> Side:
     offer, gpus = Offer("gpus", "committed", "", contender.price_per_gpu_hour), contender.gpus
 
     def cost(hours: float) -> float:
-        return bill(Schedule({offer.name: gpus}), [offer], hours).cost
+        return sum(line.cost for line in for_gpus(offer, gpus * hours, {}))
 
     runs, mix = contender.runs, contender.tested
     throughput = fmean(runs) if runs else None

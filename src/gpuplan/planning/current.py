@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuplan.billing.bill import Line, bill
+from gpuplan.billing.bill import bill
+from gpuplan.billing.lines import Line
 from gpuplan.core.fleet import Headroom, Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import percent

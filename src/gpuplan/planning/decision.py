@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from gpuplan.billing.bill import Line
+from gpuplan.billing.lines import Line
 from gpuplan.billing.schedule import Schedule
 from gpuplan.capacity.goodput import MixResult
 from gpuplan.core.fleet import Autoscaler, Headroom, Problem, Rental

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from gpuplan.billing.bill import Line
+from gpuplan.billing.lines import Line
 from gpuplan.core.units import (
     duration,
     figure,

@@ -1,6 +1,8 @@
 """Writing the sheets. Text is always written as text, so no name can become a formula."""
 
+import gc
 import io
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
@@ -77,8 +79,11 @@ class _Book:
         try:
             self.file.close()
         except xlsxwriter.exceptions.FileCreateError as error:
-            raise error.args[0] from None  # the system's own, such as a full disk
-        return self._saved.getvalue()
+            number = error.args[0].errno
+        else:
+            return self._saved.getvalue()
+        gc.collect()  # the library's open archive, while there is still a stream for it to close
+        raise OSError(number, os.strerror(number))
 
     def widths(self, sheet: Any, *widths: int) -> None:
         for column, width in enumerate(widths):
