@@ -1,18 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := pip install --quiet --disable-pip-version-check
+PIP := pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 
-.PHONY: demo test test-oldest bench
+.PHONY: demo check test test-oldest bench
 
 demo: .venv/.installed
 	@$(BIN)/gpuplan demo
 	@$(BIN)/gpuplan demo -o report.html
 
-test: .venv/.installed-dev
+check: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+test: check
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n logical --dist loadfile
 

@@ -1,6 +1,7 @@
 """Traffic and metrics that mislead, each followed from the file to the answer."""
 
 import json
+from datetime import datetime
 
 import pytest
 from helpers import codes, refusal, table
@@ -108,3 +109,13 @@ def test_a_saved_replys_labels_choose_and_split(saved):
     assert gpuplan.traffic(file, where={"pod": "y"}).requests == 2
     parts = gpuplan.traffic(file, split_by="model_name").parts
     assert {name: part.requests for name, part in parts.items()} == {"a": 20, "b": 2}
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+00:00", "+05:30", "-08:00", "-03"])
+@pytest.mark.parametrize("time", ["2026-03-01 23:59:58", "2026-03-01T23:59:58.25"])
+def test_the_quick_reading_of_iso_times_agrees_with_python(write, time, zone):
+    later = "2026-03-03T01:00:00.000001+09:00"
+    rows = [(f"{time}{zone}", 50)] * 3 + [(later, 50)]
+    summary = gpuplan.traffic(write("log.csv", table("timestamp,prompt_tokens", rows)))
+    first_s, last_s = (datetime.fromisoformat(t).timestamp() for t in (time + (zone or "Z"), later))
+    assert (summary.start_s, summary.span_s) == (first_s, round(last_s - first_s, 6))
