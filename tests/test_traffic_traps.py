@@ -119,3 +119,10 @@ def test_the_quick_reading_of_iso_times_agrees_with_python(write, time, zone):
     summary = gpuplan.traffic(write("log.csv", table("timestamp,prompt_tokens", rows)))
     first_s, last_s = (datetime.fromisoformat(t).timestamp() for t in (time + (zone or "Z"), later))
     assert (summary.start_s, summary.span_s) == (first_s, round(last_s - first_s, 6))
+
+
+def test_a_header_that_a_spreadsheet_wrapped(write):
+    text = 'Timestamp,"Prompt\ntokens","Output\ntokens"\r\n0,100,10\r\n5,300,{}\r\n'
+    summary = gpuplan.traffic(write("log.csv", text.format(30).encode()))
+    assert (summary.prompt_tokens, summary.output_tokens) == (400, 40)
+    assert "line 5" in refusal(gpuplan.traffic, write("log.csv", text.format("many").encode()))

@@ -20,6 +20,7 @@ Recognise = Callable[[Sequence[str]], int]  # how many of some cells are known c
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 60
+_HEADER_LINES = 20
 _SAMPLE_ROWS = 500
 _LISTS_OF_ROWS = ("data", "rows", "records", "results", "items", "requests")
 TOTAL = re.compile(
@@ -37,6 +38,7 @@ class Table:
     header: tuple[str, ...]
     delimiter: str = ","
     above: tuple[str, ...] = ()  # the lines above the header
+    header_lines: tuple[str, ...] = ("",)  # several, where a spreadsheet wrapped a name
     made: Callable[[], Iterator[Row]] | None = None  # rows that are not the file's as they stand
     remarks: tuple[Notice, ...] = ()
     sparse: bool = False  # a time has a row for each part that was busy, and for no other
@@ -77,11 +79,11 @@ class Table:
         return list(self.remarks)
 
     def _csv_rows(self) -> Iterator[Row]:
-        width = len(self.header)
+        width, top = len(self.header), len(self.above) + len(self.header_lines)
         with closing(self.source.lines()) as file:
-            lines = itertools.islice(file, len(self.above) + 1, None)
+            lines = itertools.islice(file, top, None)
             reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
-            line = len(self.above) + 2
+            line = top + 1
             try:
                 for raw in reader:
                     cells = [cell.strip() for cell in raw]
@@ -89,7 +91,7 @@ class Table:
                         if len(cells) < width or any(cells[width:]):
                             raise InputError(self._ragged(line, raw))
                         yield line, cells[:width]
-                    line = len(self.above) + 2 + reader.line_num
+                    line = top + 1 + reader.line_num
             except csv.Error as error:
                 raise InputError(f"{self.where(line)}: {error}; check its quotes") from None
 
@@ -141,14 +143,25 @@ def open_table(source: Source, recognise: Recognise) -> Table:
         return Table(source, "json", tuple({key: 0 for _, record in records for key in record}))
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     candidates = []
-    for (index, line), delimiter in itertools.product(enumerate(lines), _DELIMITERS):
-        split = csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
-        if cells := _trimmed(next(split, [])):
+    for index, delimiter in itertools.product(range(len(lines)), _DELIMITERS):
+        cells, used = _first_row(lines[index : index + _HEADER_LINES + 1], delimiter)
+        if cells:
             rank = recognise(cells), len(cells) > 1, -index, len(cells)
-            candidates.append((rank, Table(source, "csv", (*cells,), delimiter, (*lines[:index],))))
+            parts = (*lines[:index],), (*lines[index : index + used],)
+            candidates.append((rank, Table(source, "csv", (*cells,), delimiter, *parts)))
     if not candidates:
         raise InputError(f"{source}: no header in the first {_HEADER_WITHIN_LINES} lines; add one")
     return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _first_row(lines: Sequence[str], delimiter: str) -> tuple[list[str], int]:
+    """Its cells, and how many lines it takes. A quote that stays open ends with the line."""
+    spaced = (line.replace("\0", "") + " " for line in lines)
+    reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
+    cells = _trimmed(next(reader, []))
+    if len(lines) > 1 and reader.line_num == len(lines):
+        return _first_row(lines[:1], delimiter)
+    return cells, reader.line_num
 
 
 def _trimmed(cells: Iterable[str]) -> list[str]:

@@ -38,7 +38,7 @@ class Scanner:
         try:
             if relation := self._in_place(file):
                 result = self._run(file, relation, select, in_place=True, into=into)
-                if not result["bad"].any():
+                if result["bad"].size and not result["bad"].any():
                     return result
         except (duckdb.Error, UnicodeError):
             pass
@@ -94,7 +94,8 @@ class Scanner:
         table, source = file.table, file.table.source
         indexes = [*file.time_columns, *file.columns.values(), *file.selection.texts]
         names = [table.header[index] for index in indexes]
-        if table.made is not None or file.by_line:
+        # DuckDB would take rows for part of a header that leaves a quote open.
+        if table.made is not None or file.by_line or table.header_lines[0].count('"') % 2:
             return None
         if table.format == "parquet":
             reader = parquet_relation(source, self.scratch)
