@@ -31,14 +31,14 @@ ReplayFormat = Annotated[str | None, _format("text, json, html, or csv for the b
 Plan = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan file; see `gpuplan init`.")]
 Tests = Annotated[
     list[str],
-    typer.Argument(metavar="TESTS...", help="Load tests of one replica: files, folders or globs."),
+    typer.Argument(metavar="TESTS", help="Load tests of one replica: files, folders or globs."),
 ]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Change a plan value for this run, like offers.cloud.price_per_gpu_hour=3.9.",
+        help="Change a plan value for this run, like slo.ttft=1s.",
     ),
 ]
 Output = Annotated[
@@ -48,7 +48,7 @@ Output = Annotated[
 Catalog = Annotated[Path | None, value("FILE", "Your own GPUs and models, in TOML.")]
 Cluster = Annotated[
     str | None,
-    value("ADDRESS", "A Dask scheduler to read logs and replay on, like tcp://host:8786."),
+    value("ADDRESS", "A Dask scheduler to send the work to, like tcp://host:8786."),
 ]
 Currency = Annotated[str, value("CODE", "Of the prices.")]
 Ttft = Annotated[str | None, value("DURATION", "Time to first token, like 500ms.", _OBJECTIVE)]
@@ -64,7 +64,7 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Name a column: timestamp, requests, rps, prompt_tokens, gpus and so on.",
+        help="Name a column, like timestamp=when. docs/plan.md lists the roles.",
         rich_help_panel=_READING,
     ),
 ]

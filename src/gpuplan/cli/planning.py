@@ -67,7 +67,7 @@ def init(
 def traffic(
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="FILE...", help="Request logs or series: files, folders or globs."),
+        typer.Argument(metavar="FILE", help="Request logs or series: files, folders or globs."),
     ] = None,
     bucket: Annotated[
         str | None, value("DURATION", "Bucket width. Default 5m, or the series' step if longer.")
@@ -104,7 +104,7 @@ def traffic(
 def diagnose(
     files: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Serving metrics: a row per replica and interval."),
+        typer.Argument(metavar="FILE", help="Serving metrics: a row per replica and interval."),
     ],
     ttft: options.Ttft = None,
     tpot: options.Tpot = None,

@@ -14,7 +14,7 @@ from gpuplan.core.files import write_whole
 
 def serve(
     plan: Annotated[
-        Path | None, typer.Argument(metavar="[PLAN]", help="A plan to open in the planner.")
+        Path | None, typer.Argument(metavar="PLAN", help="A plan to open in the planner.")
     ] = None,
     host: Annotated[
         str, value("ADDRESS", "0.0.0.0 opens it to your network, with no login.")

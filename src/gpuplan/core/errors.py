@@ -16,11 +16,17 @@ class InputError(ValueError):
         return "\n".join(self.problems)
 
 
+class ClusterError(InputError):
+    """No file or key is at fault, so none is named."""
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Put `place` before the problems raised inside."""
     try:
         yield
+    except ClusterError:
+        raise
     except InputError as error:
         raise InputError(*(f"{place}: {problem}" for problem in error.problems)) from None
 
@@ -36,6 +42,8 @@ class Problems:
         try:
             with located(place) if place else nullcontext():
                 yield
+        except ClusterError:
+            raise
         except InputError as error:
             self._found.extend(error.problems)
 

@@ -1,5 +1,6 @@
 """Independent tasks, on this machine's cores or on a Dask cluster. The answers are the same."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from gpuplan.core.errors import InputError, located, shown
+from gpuplan.core.errors import ClusterError, InputError, located, shown
 from gpuplan.core.progress import progress
 
 Item = TypeVar("Item")
@@ -52,7 +53,10 @@ def running_on(cluster: str | None) -> Iterator[None]:
         return
     with located("--cluster"):
         client = _connect(cluster)
-    token = _client.set(client)
+    token, log = _client.set(client), logging.getLogger("distributed")
+    level = log.level
+    log.setLevel(logging.CRITICAL)  # it logs a traceback for what is raised here in one line
+    logging.getLogger("distributed.client").setLevel(logging.NOTSET)
     try:
         with located("--cluster"):
             _check_workers(client)
@@ -63,6 +67,7 @@ def running_on(cluster: str | None) -> Iterator[None]:
             with suppress(OSError):
                 client.run(_forget, on_error="ignore")
         client.close()
+        log.setLevel(level)
 
 
 def _gathered(futures: Sequence[Any], result: Callable[[Any], Answer], label: str) -> list[Answer]:
@@ -121,7 +126,7 @@ def _awaited(client: Any, future: Any) -> Any:
         cause = "a task ended every worker that tried it; give the workers more memory"
     except (CancelledError, OSError):
         cause = "the scheduler went away; start it again"
-    raise InputError(f"--cluster: {cause}")
+    raise ClusterError(f"--cluster: {cause}")
 
 
 def _forget() -> None:

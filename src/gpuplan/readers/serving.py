@@ -133,8 +133,8 @@ def _recognise(table: Table, options: TrafficOptions) -> Found:
     if "timestamp" not in matched or not replicas:
         raise InputError(
             f"{table.source}: serving metrics need the columns timestamp and replica, which are "
-            f"not among {shown_header(table.header)}; `gpuplan import prometheus --metrics` "
-            "writes such a file"
+            f"not among {shown_header(table.header)}; rename their headers, or write the file with "
+            "`gpuplan import prometheus --metrics`"
         )
     if not table.sample:
         raise InputError(f"{table.source}: no rows of data; export it again, or leave it out")
