@@ -114,3 +114,9 @@ def demand(write):
 def server(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("server"), "--upload-limit", "2MB") as running:
         yield running
+
+
+@pytest.fixture
+def skip_flips(monkeypatch):
+    """Call it where flip values are beside the point: they take most of a small plan's time."""
+    return lambda: monkeypatch.setattr("gpuplan.planning.ahead.flips._WORK", -1)

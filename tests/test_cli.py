@@ -43,7 +43,8 @@ def test_json_has_the_envelope_and_the_same_bytes_in_any_process(run):
     assert {"cache_hit_rate", "ideal_scaling"} <= {n["code"] for n in result["assumptions"]}
 
 
-def test_init_never_replaces_an_edited_plan_unasked(run):
+def test_init_never_replaces_an_edited_plan_unasked(run, skip_flips):
+    skip_flips()
     assert run("init", "new").status == 0
     Path("new/plan.yaml").write_text("mine")
     refused = run("init", "new")

@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,9 +30,10 @@ def client():
 
 
 @pytest.fixture
-def plan(write):
+def plan(write, run, skip_flips):
     """Two pools of synthetic bursts, each in three files, that need a margin to pass."""
-    gpuplan.init(Path("example"))
+    skip_flips()
+    run("init", "example")
     random, pools = np.random.default_rng(1), {}
     for name in ("chat", "code"):
         for part in range(3):

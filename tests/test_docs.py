@@ -25,7 +25,9 @@ PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").g
 @pytest.mark.parametrize(
     "name", [name for name in PAGES if "```console" in page(name) and "tutorial" not in name]
 )
-def test_examples(run, write, name):
+def test_examples(run, write, name, skip_flips):
+    if name in ("docs/sharing.md", "docs/billing.md", "docs/commands.md"):
+        skip_flips()
     follow(page(name), run, write)
 
 

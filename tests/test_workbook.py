@@ -55,7 +55,8 @@ PLANS = {
 
 
 @pytest.fixture
-def decided(write):
+def decided(write, skip_flips):
+    skip_flips()
     rates = [12, 14, 30, None, 55, 21, 0, 13, 18, 26, 17, 15]
     rows = [
         (i * 300, *[None] * 4)
