@@ -10,6 +10,7 @@ from gpuplan.planfile.json_schema import plan_schema
 
 
 def schema_text(name: str) -> str:
+    # The plan's schema is answered first, because finding the results imports every verb.
     schema = plan_schema() if name == "plan" else _of_result(name)
     return json.dumps(schema, indent=1) + "\n"
 

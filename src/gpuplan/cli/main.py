@@ -58,7 +58,7 @@ for calculator in (
 
 
 def main() -> None:
-    # Looking for garbage among the libraries' objects took a tenth of a short command's time.
+    # Imports make many objects that last: looking for garbage among them only slows the start.
     gc.set_threshold(100_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and slow ours
     for stream in (sys.stdout, sys.stderr):

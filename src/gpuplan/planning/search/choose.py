@@ -112,9 +112,8 @@ def _search_fixed(search: Search, fleets: Frontier | None, no_rentals: Choices) 
     if fleets is None:
         explore(search, no_rentals)
     else:
-        for nodes in fleets.nodes[
-            -2:
-        ]:  # the last reaches the peak; the one before may, to rounding
+        # The last reaches the peak; the one before may, to rounding.
+        for nodes in fleets.nodes[-2:]:
             if nodes @ search.node_cost < search.to_beat:
                 search.price(nodes, no_rentals)
     search.polish(no_rentals)
