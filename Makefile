@@ -33,6 +33,7 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/speed.py $(PEER_PYTHON)
 	$(BIN)/python benchmarks/web.py
 	$(BIN)/python benchmarks/simulator_accuracy.py
+	$(BIN)/python benchmarks/margins.py
 	$(BIN)/python benchmarks/replay_speed.py
 	$(BIN)/python benchmarks/peer_simulator.py $(PEER_PYTHON)
 

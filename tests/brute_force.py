@@ -92,7 +92,7 @@ def hour_of_work(offer):
 
 def token_cost(api, pool, bucket):
     prompt = pool.rates.prompt_tokens[bucket]
-    cached = prompt * api.cached_share
+    cached = prompt * (api.cached_share or 0)
     cost = (prompt - cached) * api.price_per_million_input_tokens
     cost += cached * (api.price_per_million_cached_tokens or 0)
     return (cost + pool.rates.output_tokens[bucket] * api.price_per_million_output_tokens) / 1e6

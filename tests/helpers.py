@@ -2,7 +2,8 @@ import pytest
 
 import gpuplan
 
-CLOUD = {"kind": "on_demand", "gpu": "H100", "price_per_gpu_hour": 4}
+DEFAULT_CLOUD = {"kind": "on_demand", "gpu": "H100", "price_per_gpu_hour": 4}
+CLOUD = DEFAULT_CLOUD | {"startup_delay": "0s"}  # follows demand exactly, as hand arithmetic does
 BUY = {"kind": "owned", "gpu": "H100", "price_per_gpu_hour": 1.5}
 
 
@@ -17,6 +18,15 @@ def series(values, step_s=3600, column="requests", start_s=0):
 
 def codes(result):
     return {warning.code for warning in result.warnings}
+
+
+def assumed(result):
+    return {assumption.code for assumption in result.assumptions}
+
+
+def warned(result, code):
+    """The messages under this code, as one text."""
+    return "\n".join(warning.message for warning in result.warnings if warning.code == code)
 
 
 def refusal(verb, *arguments, **options):

@@ -4,20 +4,20 @@ import math
 
 import numpy as np
 import pytest
-from helpers import BUY, CLOUD, codes
-from hypothesis import given, settings
+from helpers import BUY, CLOUD, DEFAULT_CLOUD, hourly
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuplan.billing.kernels import hpa_replicas
+from gpuplan.billing.kernels import hpa_replicas, least_minimum
 
 
-def replicas(load, target, window_s=0, bucket_s=15, fixed=None, least=0, most=math.inf):
+def replicas(load, target, window_s=0, bucket_s=15, fixed=None, least=0, most=math.inf, lag_s=0):
     """At each turn of the loop."""
     load = np.array(load, dtype=float)
     fixed = 0 * load if fixed is None else np.array(fixed, dtype=float)
     limits = np.full_like(load, most), float(least)
     times_s, values = hpa_replicas(
-        load, fixed, *limits, float(target), 0.1, float(window_s), float(bucket_s), 15.0
+        load, fixed, *limits, *map(float, (target, 0.1, window_s, lag_s, bucket_s, 15))
     )
     turns_s = np.arange(0, len(load) * bucket_s, 15)
     return values[np.searchsorted(times_s, turns_s, "right") - 1].tolist()
@@ -51,10 +51,11 @@ def test_skipping_turns_changes_nothing(data):
         data.draw(st.sampled_from(values))
         for values in ([0.5, 0.8], [0, 40, 300], [10, 50, 60, 300], [0, 2], [9, math.inf])
     )
+    lag_s = data.draw(st.sampled_from([0, 20, 60]))
     now = min(max(math.ceil(load[0] / target - fixed[0] - 1e-9), least), most)
     expected, wanted = [now], [now]
     for time_s in range(15, len(load) * bucket_s, 15):
-        seen = math.ceil(time_s / bucket_s) - 1
+        seen = max(math.ceil((time_s - lag_s) / bucket_s) - 1, 0)
         total, needed = now + fixed[seen], load[seen] / target
         want = max(math.ceil(needed - fixed[seen] - 1e-9), 0)
         if total == 0:
@@ -66,23 +67,39 @@ def test_skipping_turns_changes_nothing(data):
         now = min(want, now + max(4, int(total))) if want > now else min(now, max(recent))
         now = min(max(now, least), most)
         expected.append(now)
-    assert replicas(load, target, window_s, bucket_s, fixed, least, most) == expected
+    assert replicas(load, target, window_s, bucket_s, fixed, least, most, lag_s) == expected
+
+
+@given(st.data())
+def test_the_least_minimum_equals_brute_force(data):
+    needed = np.array(data.draw(st.lists(st.integers(0, 30), min_size=1, max_size=5))) / 4
+    ready = np.array([data.draw(st.integers(0, 8)) for _ in range(3 * len(needed))], dtype=float)
+    allowed = data.draw(st.sampled_from([0.0, 0.3, 2.0]))
+
+    def missed(least):
+        return np.maximum(np.repeat(needed, 3) - np.maximum(ready, least), 0).sum() / 3
+
+    expected = next(least for least in range(9) if missed(least) <= allowed + 1e-9)
+    assert least_minimum(np.arange(len(ready)) * 20.0, ready, needed, 60.0, allowed) == expected
 
 
 def test_it_is_billed_for_what_it_held_and_reports_what_it_missed(decide, demand):
     rule = {"target": "50%", "node_release_delay": "2m", "max_missed_share": "10%"}
     offers = {"cloud": CLOUD | {"startup_delay": "1m"}}
     decision = decide(demand([1, 3, 1, 1]), offers, policy={"autoscaler": rule})
-    # Two replicas throughout. Four more from 5:15, ready at 6:15, last wanted at 10:00, removed
-    # at 15:00 and released at 17:00. For 75 seconds a load of three meets two replicas.
+    # Two replicas throughout. The rule sees the load a minute late: four more from 6:15, ready at
+    # 7:15, last wanted at 11:00, removed at 16:00 and released at 18:00. For 135 seconds a load of
+    # three meets two replicas.
     minutes = 2 * 20 + 4 * 11.75
     terms = decision.best.renting["cloud"]
     assert decision.best.monthly_cost == pytest.approx(minutes / 20 * 4 * 730)
-    assert terms.missed_share == pytest.approx(1.25 / 30)
+    assert terms.missed_share == pytest.approx(2.25 / 30)
     assert terms.scaling_monthly_cost == pytest.approx((minutes - 30) / 20 * 4 * 730)
     assert decision.ideal_monthly_cost == pytest.approx(1.5 * 4 * 730)
     assert decision.best.peak_elastic_gpus == {"cloud": 6}
-    assert "scaling_lower_bound" in codes(decision)
+    prompt = {"autoscaler": rule | {"metric_delay": "0s"}}
+    terms = decide(demand([1, 3, 1, 1]), offers, policy=prompt).best.renting["cloud"]
+    assert terms.missed_share == pytest.approx(1.25 / 30)
 
 
 def test_the_target_chosen_is_the_cheapest_within_the_allowance(decide, demand):
@@ -92,25 +109,41 @@ def test_the_target_chosen_is_the_cheapest_within_the_allowance(decide, demand):
         return decide(pools, offers, policy={"autoscaler": rule | {"max_missed_share": "2%"}}).best
 
     each = {target: best(target=f"{target}%") for target in range(30, 95, 5)}
-    assert each[90] is None
-    cheapest = min(filter(None, each.values()), key=lambda option: option.monthly_cost)
-    assert best() == cheapest
+    assert each[90].renting["cloud"].minimum_gpus > each[30].renting["cloud"].minimum_gpus
+    assert best().monthly_cost <= min(option.monthly_cost for option in each.values())
+    assert best().renting["cloud"].missed_share <= 0.02
 
 
 def test_fixed_replicas_count_toward_the_target(decide, demand):
     offers = {"cloud": CLOUD, "buy": BUY | {"held": {"gpus": 4}, "max_gpus": 4}}
     rule = {"target": "80%", "max_missed_share": "1%"}
     best = decide(demand([4, 4, 5, 5]), offers, policy={"autoscaler": rule}).best
-    # Four at 80% need five replicas, and five need seven from 10:15; four of them are owned.
-    assert best.elastic_gpu_hours["cloud"] == pytest.approx((20 + 2 * 9.75) / 20 * 730)
+    # Four at 80% need five replicas, and five need seven from 11:15; four of them are owned.
+    assert best.elastic_gpu_hours["cloud"] == pytest.approx((20 + 2 * 8.75) / 20 * 730)
     assert best.renting["cloud"].missed_share == 0
 
 
-def test_where_no_target_is_enough_the_answer_says_so(decide, demand):
-    offers = {"cloud": CLOUD | {"startup_delay": "5m"}}
-    decision = decide(demand([0, 4, 0]), offers, policy={"autoscaler": "hpa"})
-    assert decision.best is None
-    assert "misses 100% of pool chat" in decision.nearest_miss
-    offers["cloud"]["warm_minimum_gpus"] = 4
-    warm = decide(demand([0, 4, 0]), offers, policy={"autoscaler": "hpa"})
-    assert warm.best.renting["cloud"].missed_share == 0
+@pytest.mark.parametrize("policy", [{}, {"autoscaler": "hpa"}])
+def test_the_minimum_rises_until_the_objective_holds(decide, demand, policy):
+    # No rule sees this coming, and a GPU takes the whole bucket to start.
+    decision = decide(demand([0, 4, 0]), {"cloud": DEFAULT_CLOUD}, policy=policy)
+    terms = decision.best.renting["cloud"]
+    assert (terms.minimum_gpus, terms.missed_share, hourly(decision)) == (4, 0, {"elastic": 16})
+    assert decision.ideal_monthly_cost == pytest.approx(16 / 3 * 730)
+
+
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=12).filter(any))
+@settings(max_examples=15, suppress_health_check=list(HealthCheck))
+def test_the_default_is_never_infeasible_and_lies_between_the_ideal_and_the_peak(
+    decide, demand, skip_flips, gpus
+):
+    skip_flips()
+    best = decide(demand(gpus), {"cloud": DEFAULT_CLOUD | {"max_gpus": max(gpus)}}).best
+    assert np.mean(gpus) - 1e-9 <= best.monthly_cost / 730 / 4 <= max(gpus) + 1e-9
+
+
+def test_foresight_and_coarse_traffic_start_nodes_five_minutes_early(decide, demand):
+    offers = {"cloud": DEFAULT_CLOUD}
+    seen = decide(demand([0, 0, 4, 0]), offers, policy={"autoscaler": "foresight"})
+    assert hourly(seen) == {"elastic": 16 * 2 / 4}
+    assert hourly(decide(demand([0, 4], step_s=3600), offers)) == {"elastic": 16 * 65 / 120}

@@ -1,7 +1,7 @@
 """Each billing term, worked by hand."""
 
 import pytest
-from helpers import BUY, CLOUD, codes, hourly, refusal, table
+from helpers import BUY, CLOUD, codes, hourly, refusal, table, warned
 
 PARTS = {
     "node_price": 250000,
@@ -44,14 +44,14 @@ def test_ownership_from_its_parts(decide, demand):
     assert items(decision.best) == {"capital": capital, "power": 1.326, "monthly_cost": 1500 / 730}
     price = decision.to_dict()["offers"]["buy"]["price_per_gpu_hour"]
     assert price == pytest.approx((capital + 1.326 + 1500 / 730) / 8)
-    assert not codes(decision) & {"no_staff_cost", "no_power_cost", "price_looks_per_node"}
+    assert not codes(decision) & {"check_offer", "check_units"}
 
 
 def test_with_no_discount_capital_is_spread_evenly_and_free_staff_is_warned_of(decide, demand):
     parts = {"node_price": 262800, "life": "3y", "monthly_cost_per_node": {"colocation": 730}}
     decision = decide(demand([8, 8]), {"buy": NODE | {"ownership": parts}})
     assert items(decision.best) == {"capital": 10, "colocation": 1}
-    assert {"no_staff_cost", "no_power_cost"} <= codes(decision)
+    assert "staff" in warned(decision, "check_offer") and "power" in warned(decision, "check_offer")
 
 
 def test_lenovos_break_even_hours(decide, demand):
@@ -104,7 +104,7 @@ def test_hardware_already_bought_counts_at_its_running_cost(decide, demand):
     parts = {"node_price": 262800, "life": "3y", "monthly_cost_per_node": {"staff": 730}}
     decision = decide(demand([16, 16]), {"buy": NODE | {"ownership": parts, "held": {"gpus": 8}}})
     assert items(decision.best) == {"held": 1, "capital": 10, "staff": 1}
-    assert "held_at_full_price" in codes(decide(demand([2, 2]), {"b": BUY | {"held": {"gpus": 1}}}))
+    assert "check_offer" in codes(decide(demand([2, 2]), {"b": BUY | {"held": {"gpus": 1}}}))
 
 
 @pytest.mark.parametrize(
@@ -129,14 +129,15 @@ def test_hardware_already_bought_counts_at_its_running_cost(decide, demand):
     ],
 )
 def test_the_minutes_that_a_rented_gpu_is_billed(decide, demand, terms, gpus, minutes):
-    best = decide(demand(gpus), {"cloud": CLOUD | terms}).best
+    policy = {"autoscaler": "foresight"}
+    best = decide(demand(gpus), {"cloud": CLOUD | terms}, policy=policy).best
     assert items(best) == {item: 4 * count / (5 * len(gpus)) for item, count in minutes.items()}
     assert best.elastic_gpu_hours["cloud"] == pytest.approx(best.monthly_cost / 4)
 
 
 def test_a_price_per_node_is_paid_for_whole_nodes(decide, demand):
     offer = {"kind": "on_demand", "gpu": "H100", "price_per_node_hour": 36, "gpus_per_node": 8}
-    decision = decide(demand([1, 9]), {"cloud": offer})
+    decision = decide(demand([1, 9]), {"cloud": offer | {"startup_delay": "0s"}})
     assert hourly(decision) == {"elastic": 54}
     assert decision.offers["cloud"].price_per_gpu_hour == 4.5
 
@@ -155,8 +156,8 @@ def test_spot_pays_for_lost_work_restarts_and_its_fallback(decide, demand):
     # In every five hours: four on spot, six minutes paid again, and one on the fallback.
     assert items(decision.best) == {"gpus": 8 / 5, "interruptions": 0.2 / 5, "fallback": 4 / 5}
     assert decision.best.renting["spot"].monthly_interruptions == pytest.approx(146)
-    assert "spot_without_fallback" in codes(decide(demand([1, 1]), {"spot": spot}))
-    assert "spot_uninterrupted" in codes(decide(demand([1, 1]), {"spot": SPOT}))
+    assert "fallback" in warned(decide(demand([1, 1]), {"spot": spot}), "check_offer")
+    assert "interruption_rate" in warned(decide(demand([1, 1]), {"spot": SPOT}), "check_offer")
 
 
 def test_an_interruption_rate_is_for_its_stated_period(decide, demand):
@@ -164,15 +165,26 @@ def test_an_interruption_rate_is_for_its_stated_period(decide, demand):
     assert best.renting["spot"].monthly_interruptions == pytest.approx(0.18 * 730 / 720)
 
 
-def test_the_requests_that_meet_a_cold_start(decide, tokens):
-    offer = CLOUD | {"kind": "serverless", "startup_delay": "6m"}
-    pools = tokens([0, 3600, 10800, 3600])
-    # A tenth of each hour: all 3,600 requests of the second, and 7,200 of the third.
-    decision = decide(pools, {"fn": offer})
-    assert decision.best.renting["fn"].cold_start_share == pytest.approx(1080 / 18000)
-    assert "cold_starts" in codes(decision)
-    warm = decide(pools, {"fn": offer | {"warm_minimum_gpus": 1}})
-    assert warm.best.renting["fn"].cold_start_share == pytest.approx(720 / 18000)
+def test_serverless_keeps_enough_warm_for_the_requests_that_would_meet_a_cold_start(decide, demand):
+    offers = {"fn": CLOUD | {"kind": "serverless", "startup_delay": "30s"}}
+
+    def terms(allowed):
+        policy = {"autoscaler": {"max_missed_share": allowed}}
+        found = decide(demand([0, 1, 3, 1]), offers, policy=policy).best.renting["fn"]
+        return found.minimum_gpus, pytest.approx(found.cold_start_share)
+
+    # For a tenth of a bucket one GPU's load waits, and later two GPUs', of five in all.
+    assert [terms(share) for share in ("10%", "5%", "0.1%")] == [(0, 0.06), (1, 0.04), (3, 0)]
+
+
+def test_an_apis_cached_price_follows_the_traffics_cached_tokens(decide, tokens, write):
+    pools, api = tokens([1000, 1000]), API | {"price_per_million_cached_tokens": 0.2}
+    rows = [(0, 1000, 1e6, 250000, 800000), (3600, 1000, 1e6, 250000, 200000)]
+    write("chat.csv", table("timestamp,requests,prompt_tokens,output_tokens,cached_tokens", rows))
+    best = decide(pools, {"api": api}).best
+    assert items(best) == {"input_tokens": 0.5, "cached_tokens": 0.1, "output_tokens": 1}
+    assert hourly(decide(pools, {"api": api | {"cached_share": "0%"}})) == {"api": 2}
+    assert hourly(decide(pools, {"api": API})) == {"api": 2}
 
 
 def test_a_hosted_api_and_the_volume_at_which_self_hosting_wins(decide, tokens):
@@ -251,20 +263,20 @@ def test_terms_that_cannot_be_right_are_refused(decide, demand, offer, message):
 @pytest.mark.parametrize(
     ("terms", "code"),
     [
-        ({"kind": "on_demand", "price_per_gpu_hour": 36}, "price_looks_per_node"),
-        ({"kind": "on_demand", "price_per_node_hour": 4.5}, "price_looks_per_gpu"),
+        ({"kind": "on_demand", "price_per_gpu_hour": 36}, "check_units"),
+        ({"kind": "on_demand", "price_per_node_hour": 4.5}, "check_units"),
         (
             {"kind": "on_demand", "price_per_node_hour": 36, "gpus_per_node": 1},
-            "price_looks_per_node",
+            "check_units",
         ),
-        ({"ownership": PARTS | {"node_price": 30000}}, "price_looks_per_gpu"),
-        ({"ownership": PARTS | {"node_price": 300000}, "gpus_per_node": 1}, "price_looks_per_node"),
+        ({"ownership": PARTS | {"node_price": 30000}}, "check_units"),
+        ({"ownership": PARTS | {"node_price": 300000}, "gpus_per_node": 1}, "check_units"),
         ({"kind": "on_demand", "price_per_node_hour": 98.32}, None),
     ],
 )
 def test_a_node_price_that_looks_like_a_gpus_or_the_reverse(decide, demand, terms, code):
     found = codes(decide(demand([1, 1]), {"offer": NODE | terms}))
-    assert {each for each in found if each.startswith("price_")} == {code} - {None}
+    assert found & {"check_units"} == {code} - {None}
 
 
 @pytest.mark.parametrize(

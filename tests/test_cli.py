@@ -19,7 +19,7 @@ offers: {cloud: {kind: on_demand, gpu: H100, price_per_gpu_hour: 4, max_gpus: 2}
 def test_the_demo_is_a_labelled_hybrid_that_fits_a_screen(run):
     done = run("demo")
     lines = (done.out + done.err).splitlines()
-    assert done.status == 0 and len(lines) <= 32 and max(map(len, lines)) <= 100
+    assert done.status == 0 and len(lines) <= 33 and max(map(len, lines)) <= 100
     assert lines[0].startswith("Own ") and "synthetic" in done.out
     assert done.out.splitlines()[-1].startswith("Left out") and done.err.startswith("warning:")
     decision = gpuplan.demo()
@@ -40,7 +40,7 @@ def test_json_has_the_envelope_and_the_same_bytes_in_any_process(run):
     assert (result["kind"], result["schema_version"], result["currency"]) == ("decision", 1, "USD")
     assert all(set(n) == {"code", "message"} for n in result["warnings"] + result["assumptions"])
     assert result["best"] == result["options"][0]
-    assert {"cache_hit_rate", "ideal_scaling"} <= {n["code"] for n in result["assumptions"]}
+    assert {"cache_hit_rate", "arrivals"} <= {n["code"] for n in result["assumptions"]}
 
 
 def test_init_never_replaces_an_edited_plan_unasked(run, skip_flips):

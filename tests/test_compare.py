@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import codes, refusal, table
+from helpers import assumed, codes, refusal, table
 
 import gpuplan
 
@@ -60,7 +60,7 @@ def test_repeated_runs_give_welchs_interval():
         **EXAMPLE | {"a_throughput": [99, 100, 101], "b_throughput": [119, 121]}
     )
     assert steady.faster == "b"
-    assert codes(gpuplan.compare(**EXAMPLE | {"a_throughput": [99, 101]})) == {"one_run"}
+    assert "one_run" in assumed(gpuplan.compare(**EXAMPLE | {"a_throughput": [99, 101]}))
 
 
 def sweep(good_rps, failing_rps, **columns):
@@ -79,7 +79,7 @@ def test_load_tests_are_divided_by_their_gpus(write):
         "b",
         "b",
     )
-    assert "tests_differ" not in codes(result)
+    assert "mixed_configs" not in codes(result)
     mixed = gpuplan.compare(a_gpus=1, a_throughput=115_000, b_tests=b, ttft="500ms", **PRICES)
     assert (mixed.faster, mixed.faster_doubt) == ("unclear", "brackets")
 
@@ -91,7 +91,7 @@ def test_the_gpus_that_a_test_records_are_the_default_and_a_check(write):
     }
     result = gpuplan.compare(**tests, ttft="500ms", **PRICES)
     assert (result.b.gpus, result.faster, result.cheaper) == (4, "b", "a")
-    assert "tests_of_other_size" in codes(gpuplan.compare(**tests, b_gpus=1, **PRICES))
+    assert "ran on 4 GPUs" in refusal(gpuplan.compare, **tests, b_gpus=1, **PRICES)
 
 
 def test_repeated_sweeps_are_runs(write, run):
@@ -122,7 +122,7 @@ def test_repeated_sweeps_are_runs(write, run):
 def test_unlike_tests_are_flagged(write, column, values, named):
     a, b = (write(f"{i}.csv", sweep(10, 11, **{column: value})) for i, value in enumerate(values))
     warning = gpuplan.compare(a_tests=a, b_tests=b, ttft="500ms", **PRICES).warnings[0]
-    assert warning.code == "tests_differ" and warning.message.endswith(named)
+    assert warning.code == "mixed_configs" and f"in {named};" in warning.message
 
 
 def test_a_side_with_no_passing_step_exits_3(write, run):

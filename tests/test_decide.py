@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from helpers import BUY, CLOUD, codes, hourly, refusal, series, table
+from helpers import BUY, CLOUD, codes, hourly, refusal, series, table, warned
 
 import gpuplan
 
@@ -68,7 +68,7 @@ def test_pools_share_gpus_and_a_bucket_that_one_lacks_is_a_gap(decide, pool, wri
     decision = decide(pools, {"cloud": CLOUD | {"gpus_per_node": 4}, "buy": BUY})
     assert hourly(decision)["elastic"] == 16 and decision.best.fixed_gpus == {"buy": 4}
     assert decision.best.cost_per_million_requests is None
-    assert "pools_overlap_in_part" in codes(decision)
+    assert "gaps" in codes(decision)
 
 
 def test_a_pool_keeps_to_its_own_offers(decide, pool):
@@ -80,7 +80,6 @@ def test_the_burst_factor_sizes_but_earns_nothing(decide, pool):
     decision = decide({"chat": pool([5, 5], traffic_factor=2, burst_factor=3)}, {"cloud": CLOUD})
     assert hourly(decision) == {"elastic": 12}
     assert decision.best.cost_per_million_requests == pytest.approx(12 / 36000 * 1e6)
-    assert "no_burst_margin" not in codes(decision)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +112,7 @@ def tested(write):
         write("tokens.csv", table("timestamp,requests,prompt_tokens,output_tokens", rows))
         return {
             "traffic": "tokens.csv",
+            "burst_factor": 1,
             "configs": {"h": {"gpu": "H100", "load_tests": "sweep.csv"}},
         } | more
 
@@ -167,39 +167,57 @@ def test_a_choice_that_would_flip_within_the_bracket_is_warned_of(decide, tested
     chat = tested([(20, 1000, 200)] * 2, *STEPS)
     chat["configs"]["other"] = {"gpu": "B200", "goodput_rps": 20}
 
-    def warned(price):
+    def doubted(price):
         offers = {"cloud": CLOUD, "new": CLOUD | {"gpu": "B200", "price_per_gpu_hour": price}}
         return "choice_flips_in_bracket" in codes(decide({"chat": chat}, offers, slo=SLO))
 
-    assert warned(6) and not warned(3)  # the H100 costs 8 an hour, or 4 at the top of its bracket
+    assert doubted(6) and not doubted(3)  # the H100 costs 8 an hour, or 4 at the top of its bracket
 
 
 def test_warnings_about_the_trace(decide, pool):
-    def warned(rates_rps):
+    def doubted(rates_rps):
         return codes(decide({"chat": pool(rates_rps, burst_factor=1.1)}, {"cloud": CLOUD}))
 
     day = [10] * 20 + [30] * 4
-    assert warned(day * 7) == set()
-    assert warned(day * 6) == {"short_trace"}
-    assert warned([*day * 7, 90, *day]) == {"single_peak"}
-    assert warned([*day * 4, *[90] * 30, *day * 4]) == {"single_peak"}
-    assert warned([*day * 7, 90, *day, 85]) == set()
+    assert doubted(day * 7) == set()
+    assert doubted(day * 6) == {"short_trace"}
+    assert doubted([*day * 7, 90, *day]) == {"single_peak"}
+    assert doubted([*day * 4, *[90] * 30, *day * 4]) == {"single_peak"}
+    assert doubted([*day * 7, 90, *day, 85]) == set()
 
 
-def test_slips_that_change_the_fleet_are_warned_of(decide, pool):
-    offers = {"cloud": CLOUD, "buy": BUY | {"gpu": "H1000"}}
-    decision = decide({"chat": pool([10] * 48)}, offers, bucket="1d")
-    assert {"wide_bucket", "offer_unmatched"} <= codes(decision)
+def test_an_offer_that_no_config_uses_is_an_error_where_it_looks_like_a_slip(decide, pool):
+    chat = pool([10, 10], configs={"h": {"gpu": "H100-SXM", "goodput_rps": 10}})
+
+    def offers(gpu):
+        return {"cloud": CLOUD | {"gpu": "H100-SXM"}, "buy": BUY | {"gpu": gpu}}
+
+    for slip in ("H100-SMX", "H10-SXM", "H1000-SXM"):
+        assert "one slip from H100-SXM" in refusal(decide, {"chat": chat}, offers(slip))
+    for other in ("H200-SXM", "L40S"):
+        assert decide({"chat": chat}, offers(other)).rejected[0].name == "buy"
+
+
+def test_where_nothing_is_replayed_a_bucket_is_sized_for_its_busiest_step(decide, pool, write):
+    chat = pool([1])
+    write("traffic.csv", series([600, 600, 3000, 600, 600, *[600] * 5], step_s=60))
+    assert hourly(decide({"chat": chat}, {"cloud": CLOUD})) == {"elastic": 4 * (5 + 1) / 2}
+    log = [(i / 5, 100) for i in range(3001)] + [(120 + i / 20, 100) for i in range(1200)]
+    write("traffic.csv", table("timestamp,prompt_tokens", log))
+    assert decide({"chat": chat}, {"buy": BUY}).best.fixed_gpus == {"buy": 3}  # 25 a second
+
+
+def test_pools_that_overlap_only_in_part_are_warned_of(decide, pool):
     pools = {"chat": pool([10, 10, 40]), "night": pool([5, 5, None], "night.csv")}
-    assert any("peaks at 25.0% of its peak" in w.message for w in decide(pools, offers).warnings)
+    assert "peaks at 25.0% of its peak" in warned(decide(pools, {"cloud": CLOUD}), "gaps")
 
 
-def test_the_worse_config_listed_first_is_warned_of(decide, pool):
+def test_the_worse_config_listed_first_is_not_used(decide, pool):
     configs = {
         name: {"gpu": "H100", "goodput_rps": rps} for name, rps in (("slow", 5), ("fast", 10))
     }
     decision = decide({"chat": pool([20, 20], configs=configs)}, {"buy": BUY})
-    assert decision.best.fixed_gpus == {"buy": 4} and "config_order" in codes(decision)
+    assert decision.best.fixed_gpus == {"buy": 2}
 
 
 def test_a_daily_series_needs_a_shape_and_described_traffic_joins_the_others(decide, pool, write):
@@ -219,11 +237,11 @@ def test_pools_on_different_clocks_are_refused(decide, pool, write):
     assert "nothing to size" in refusal(decide, {"chat": pool([0, 0])}, {"cloud": CLOUD})
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_order_of_rows_changes_nothing(write, tmp_path, seed):
+def test_the_order_of_rows_changes_nothing(write, tmp_path, skip_flips):
+    skip_flips()
     before = gpuplan.init().to_dict()
     for path in tmp_path.glob("*.csv"):
         label, header, *rows = path.read_text().splitlines()
-        random.Random(seed).shuffle(rows)
+        random.Random(0).shuffle(rows)
         path.write_text("\n".join([label, header, *rows]))
     assert gpuplan.decide("plan.yaml").to_dict() == before

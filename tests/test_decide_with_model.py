@@ -39,7 +39,7 @@ def test_a_config_with_no_test_is_sized_on_the_low_end_and_marked_wherever_it_sh
     )
     assert config.peak_gpus == math.ceil(100 / estimate.goodput_rps)
     assert config.basis == decision.best.basis == "estimated"
-    assert "estimated_goodput" in codes(decision) and "(estimated)" in decision.rejected[0].reason
+    assert decision.assurance.level == "estimated" and "(estimated)" in decision.rejected[0].reason
     for format in ("text", "markdown"):
         assert "for an estimated $" in " ".join(run("decide", path, "--format", format).out.split())
     assert "Estimated monthly cost" in run("decide", path, "--format", "html").out
@@ -80,20 +80,18 @@ def test_goodput_is_a_share_of_the_ceiling_with_a_warning_above_it(
         assert ("above_ceiling" in codes(decision)) == suspect
 
 
-def test_tests_of_another_model_or_size_are_warned_of(plan, write):
+def test_tests_of_another_model_or_size_are_refused(plan, write):
     header = "concurrency,throughput_rps,ttft_p99_ms,tpot_p99_ms,model,tensor_parallel"
     write("test.csv", table(header, [(8, 5, 500, 30, "meta-llama/Llama-3.1-8B-Instruct", 2)]))
-    doubts = {"tests_of_other_model", "tests_of_other_size"}
     config = H100 | {"load_tests": "test.csv"}
-    assert doubts <= codes(gpuplan.decide(plan({"h": config}, "Qwen3-14B")))
-    assert not doubts & codes(gpuplan.decide(plan({"h": config | {"gpus_per_replica": 2}})))
+    assert "give its own tests" in refusal(gpuplan.decide, plan({"h": config}, "Qwen3-14B"))
+    assert "give it 2" in refusal(gpuplan.decide, plan({"h": config | {"gpus_per_replica": 1}}))
+    assert gpuplan.decide(plan({"h": config})).pools["chat"].configs["h"].gpus_per_replica == 2
 
 
 def test_an_estimate_needs_a_known_card_and_token_lengths(plan, write):
     assert "'X1' is not in the catalog" in refusal(gpuplan.decide, plan({"x": {"gpu": "X1"}}))
-    assert "gpu_not_in_catalog" in codes(
-        gpuplan.decide(plan({"x": {"gpu": "X1", "goodput_rps": 5}}))
-    )
+    assert "check_hardware" in codes(gpuplan.decide(plan({"x": {"gpu": "X1", "goodput_rps": 5}})))
     assert "give it prompt_tokens" in refusal(gpuplan.decide, plan({"h": H100}, lengths={}))
     assert "pools.chat.model" in refusal(gpuplan.decide, plan({"h": H100}, "Llama-9"))
     write(
@@ -107,17 +105,17 @@ def test_two_spellings_of_a_card_meet_and_say_so(plan):
         "cloud": {"kind": "on_demand", "gpu": "NVIDIA H100 80GB HBM3", "price_per_gpu_hour": 4}
     }
     decision = gpuplan.decide(plan({"h": {"gpu": "H100", "goodput_rps": 10}}, offers=offers))
-    assert decision.best.elastic_gpu_hours == {"cloud": 7300} and "variant_assumed" in codes(
+    assert decision.best.elastic_gpu_hours == {"cloud": 7300} and "check_hardware" in codes(
         decision
     )
 
 
 def test_example_prices_are_never_used_unannounced(write):
-    assert "example_prices" not in codes(gpuplan.init("plain"))
+    assert "check_offer" not in codes(gpuplan.init("plain"))
     decision = gpuplan.init("priced", prices="GCP")
     listed = {p.price_per_gpu_hour for p in gpuplan.catalog("prices").prices if p.provider == "GCP"}
     assert {offer.price_per_gpu_hour for offer in decision.offers.values()} <= listed
-    assert "example_prices" in codes(decision)
+    assert "check_offer" in codes(decision)
     assert (
         "lambda" in refusal(gpuplan.init, "other", prices="nobody") and not Path("other").exists()
     )

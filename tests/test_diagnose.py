@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from helpers import BUY, CLOUD, codes, refusal
+from helpers import BUY, CLOUD, refusal, warned
 
 import gpuplan
 
@@ -226,7 +226,7 @@ def test_a_plan_sizes_on_observed_goodput_and_carries_the_findings(decide, write
     assert (config.basis, config.goodput_rps, config.peak_gpus) == ("observed", 6, 6)
     assert config.average_gpus == pytest.approx((1 + 2 + 2 + 3 + 4 + 4 + 5 + 6 + 6) / 9)
     assert [finding.code for finding in decision.findings["chat"]] == ["saturated"]
-    assert "saturated" in codes(decision)
+    assert decision.findings["chat"][0].message in warned(decision, "service_trouble")
     assert decision.current.monthly_cost == pytest.approx(4 * 730 * CLOUD["price_per_gpu_hour"])
 
 

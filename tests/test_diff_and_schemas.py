@@ -95,7 +95,7 @@ def test_the_plans_in_the_manual_fit_the_schema_and_a_misspelt_one_does_not():
     assert len(texts) > 5
     for text in texts:
         published("plan").validate(json.loads(json.dumps(YAML().load(text), default=str)))
-    for right, wrong in (("burst_factor:", "burst:"), ("kind: owned", "kind: bought")):
+    for right, wrong in (("headroom_gpus:", "headroom:"), ("kind: owned", "kind: bought")):
         assert not published("plan").is_valid(YAML().load(texts[-1].replace(right, wrong)))
 
 

@@ -8,6 +8,7 @@ import pytest
 from prometheus_server import prometheus, vllm_fleet
 
 import gpuplan
+from gpuplan.core.warnings import WARNING_CODES
 from gpuplan.planfile import schema
 from gpuplan.readers.traffic.shapes import SHAPES
 
@@ -19,7 +20,11 @@ def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md"))),
+]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +109,12 @@ def test_every_top_level_json_key_is_described(write):
     assert {
         key for result in results for key in result if not re.search(f"`{key}[`.]", manual)
     } == set()
+
+
+def test_the_warnings_are_few_and_the_manual_lists_just_those():
+    listed = page("docs/commands.md").partition("## Warnings")[2].partition("\n## ")[0]
+    assert set(re.findall(r"\| `(\w+)` \|", listed)) == WARNING_CODES
+    assert len(WARNING_CODES) <= 35
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -37,7 +37,7 @@ def test_formatted_grafana_cells_in_utf16_with_tabs(write):
     lines = [[f"2026-01-01 00:0{i}:00", cell] for i, cell in enumerate(cells)]
     file = write("panel.csv", rows(["Time", "chat "], *lines, delimiter="\t").encode("utf-16"))
     assert minutes(file) == [950 * 60, 1200 * 60, None, 30 * 60]
-    assert {"formatted_export", "gaps"} <= codes(gpuplan.traffic(file))
+    assert {"coarse_series", "gaps"} <= codes(gpuplan.traffic(file))
 
 
 def test_grafanas_older_layouts(write):
@@ -132,7 +132,7 @@ def test_openai_usage_adds_keys_and_takes_quiet_buckets_as_zero(write, export):
     assert (found.prompt_tokens, found.output_tokens, found.cached_tokens) == (1400, 140, 400)
     assert minutes(file) == [4, 0, 2]
     assert minutes(file, where={"model": "a"}) == [3, 0, 0]
-    assert "more_pages" not in codes(found)
+    assert "gaps" not in codes(found)
 
 
 SECRETS = ["ann@example.com", "203.0.113.9", "a private question"]
@@ -169,11 +169,11 @@ def spend_csv(records):
 @pytest.mark.parametrize("saved", [json.dumps, spend_csv])
 def test_litellm_spend_logs(write, saved):
     file = write("spend", saved(spend()))
-    found = gpuplan.traffic(file, split_by="model")
-    assert (found.requests, found.failed, found.cancelled, found.span_s) == (600, 30, 30, 599)
-    assert (found.cached_tokens, found.cache_hit_rate) == (24000, pytest.approx(0.4))
-    assert {name: part.requests for name, part in found.parts.items()} == {"Small": 200, "big": 400}
-    assert {"gateway_cache_hits", "requests_cut_short"} <= codes(found)
+    found = gpuplan.traffic(file, split_by="model")  # the gateway answered six from its own cache
+    assert (found.requests, found.failed, found.cancelled, found.span_s) == (594, 30, 30, 599)
+    assert (found.cached_tokens, found.cache_hit_rate) == (23760, pytest.approx(0.4))
+    assert {name: part.requests for name, part in found.parts.items()} == {"Small": 198, "big": 396}
+    assert "demand_understated" in codes(found)
     assert "several_models" in codes(gpuplan.traffic(file))
     assert (
         gpuplan.traffic(file, where={"Model": "small"}, exclude={"cache_hit": True}).requests == 198
@@ -246,11 +246,11 @@ def test_a_series_keeps_what_was_imported_beside_its_load(write):
     assert "demand_understated" in codes(found)
 
 
-def test_hits_beyond_the_prompts_are_not_believed(write):
+def test_hits_beyond_the_prompts_were_counted_apart_from_them(write):
     lines = [[t, 20, 10, 900] for t in range(9)]
     header = ["timestamp", "input_tokens", "output_tokens", "cache_read_input_tokens"]
     found = gpuplan.traffic(write("log.csv", rows(header, *lines)))
-    assert found.cache_hit_rate is None and "cached_exceed_prompts" in codes(found)
+    assert (found.prompt_tokens, found.cache_hit_rate) == (9 * 920, pytest.approx(900 / 920))
 
 
 def test_a_log_with_no_cache_information_states_the_rate_assumed(write):
@@ -302,7 +302,11 @@ def test_the_hour_that_clocks_repeat_makes_no_peak(write, order):
     assert "if clocks went back then, set --time-zone" in refusal(gpuplan.traffic, file)
 
 
-def test_a_sorted_log_cannot_show_which_pass_a_row_was_in(write):
+def test_a_sorted_log_deals_its_rows_to_both_passes_of_the_hour(write):
     log = rows(["timestamp", "prompt_tokens"], *([time, 50] for time in sorted(berlin(20))))
-    found = gpuplan.traffic(write("log.csv", log), time_zone="Europe/Berlin")
-    assert "clock_change" in codes(found)
+    assert set(minutes(write("log.csv", log), time_zone="Europe/Berlin")) == {3}
+
+
+def test_a_local_log_with_no_zone_does_not_merge_the_repeated_hour(write):
+    log = rows(["timestamp", "prompt_tokens"], *([time, 50] for time in berlin(20)))
+    assert "--time-zone" in refusal(gpuplan.traffic, write("log.csv", log))

@@ -2,7 +2,7 @@ import csv
 import json
 
 import pytest
-from helpers import codes, refusal
+from helpers import assumed, codes, refusal
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -97,7 +97,7 @@ def test_the_fewest_gpus_and_why_fewer_do_not_fit():
     two = gpuplan.fit("llama3.3-70b", gpu="H100-SXM", gpus=2, context="32k")
     assert "one request of 32,768 tokens needs 10 GiB" in two.reason
     short = gpuplan.fit("llama3.3-70b", gpu="H100-SXM", gpus=2, context=4096)
-    assert short.fits and {"tight_fit", "full_context_does_not_fit"} <= codes(short)
+    assert short.fits and {"tight_fit"} <= codes(short)
 
 
 @pytest.mark.parametrize(
@@ -204,11 +204,12 @@ def test_doubts_about_formats_are_said(write):
         return codes(gpuplan.fit(model, **{"gpu": "B200"} | options))
 
     named = write("Tiny-FP8/config.json", json.dumps(SMALL))
-    assert warned(named) == {"quantization_not_applied"} and not warned(named, weights="fp8")
-    assert warned("nvidia/Gemma-4-31B-IT-NVFP4") == {"quantization_assumed"}
-    assert "rate_missing" in warned("Qwen3-8B", gpu="A100-SXM-80GB", weights="fp8")
+    assert warned(named) == {"check_hardware"} and not warned(named, weights="fp8")
+    assert warned("nvidia/Gemma-4-31B-IT-NVFP4") == {"check_hardware"}
+    assert "check_hardware" in warned("Qwen3-8B", gpu="A100-SXM-80GB", weights="fp8")
     scales = {"quantization_config": {"quant_method": "fp8", "kv_cache_scheme": "FP8"}}
-    assert warned(write("c.json", json.dumps(SMALL | scales))) == {"cache_could_be_smaller"}
+    found = gpuplan.fit(write("c.json", json.dumps(SMALL | scales)), gpu="B200")
+    assert "cache_could_be_smaller" in assumed(found)
 
 
 def test_only_quantized_arithmetic_runs_at_the_quantized_rate(fit):
@@ -239,3 +240,10 @@ def test_a_users_own_model_is_checked_for_slips(write):
         assert message in refusal(
             gpuplan.catalog, catalog=write("own.toml", entry.replace(old, new))
         )
+
+
+def test_no_is_exit_status_3(run):
+    assert run("fit", "Llama-3.1-8B", "--gpu", "H100").status == 0
+    assert run("fit", "Llama-3.3-70B", "--gpu", "L4").status == 3
+    done = run("fit", "Qwen3-8B", "--gpu", "H100", "--context", "200k", "--format", "json")
+    assert (done.status, json.loads(done.out)["fits"]) == (3, False)

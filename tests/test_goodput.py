@@ -5,7 +5,7 @@ import json
 import shlex
 
 import pytest
-from helpers import codes, refusal, table
+from helpers import assumed, codes, refusal, table
 
 import gpuplan
 
@@ -100,27 +100,43 @@ FAIL = at(4.4, ttft_p99_ms=800)
 @pytest.mark.parametrize(
     ("steps", "code"),
     [
-        ([at(4), FAIL], "few_load_levels"),
-        ([at(1), at(2), at(4)], "no_failing_step"),
+        ([at(4), FAIL], "wide_bracket"),
+        ([at(1), at(2), at(4)], "wide_bracket"),
         ([at(1), at(2), FAIL], "wide_bracket"),
         ([at(1), at(4, duration_s=30), FAIL], "short_run"),
-        ([at(1), at(4, arrival="constant"), FAIL], "even_arrivals"),
-        ([at(1), at(4, concurrency=16), FAIL], "closed_loop"),
         ([at(1), at(4, ttft_p50_ms=30), FAIL], "warm_prefix_cache"),
-        ([at(1), at(4, failed=None), FAIL], "failures_unrecorded"),
-        ([at(1, ttft_p99_ms=900), at(4), FAIL], "failure_below_goodput"),
-        ([at(1), at(4, ttft_mean_ms=-1.7e12), FAIL], "impossible_latency"),
-        ([at(1), at(4, tpot_mean_ms=None), FAIL], "queue_guessed"),
+        ([at(1), at(4, ttft_mean_ms=-1.7e12), FAIL], "tests_disagree"),
         ([at(1, model="a"), at(4, model="b"), FAIL], "mixed_configs"),
         ([at(1, gpu="A100"), at(4, gpu="H100"), FAIL], "mixed_configs"),
         ([at(1, tpot_mean_ms=0.02), at(4), FAIL], "check_units"),
-        ([at(0.5, prompt_tokens=600), at(4), FAIL], "lengths_wander"),
-        ([at(1, ttft_mean_ms=100, e2e_mean_ms=8100), at(4), FAIL], "latencies_disagree"),
+        ([at(0.5, prompt_tokens=600), at(4), FAIL], "tests_disagree"),
+        ([at(1, ttft_mean_ms=100, e2e_mean_ms=8100), at(4), FAIL], "tests_disagree"),
     ],
 )
 def test_each_doubt(judge, steps, code):
     result = judge(*steps)
     assert codes(result) == {code} and result.goodput_rps
+
+
+@pytest.mark.parametrize(
+    ("step", "code"),
+    [
+        (at(4, arrival="constant"), "derated"),
+        (at(4, concurrency=16), "derated"),
+        (at(4, failed=None), "failures_unrecorded"),
+        (at(4, tpot_mean_ms=None), "queue_guessed"),
+    ],
+)
+def test_how_a_figure_was_made_is_an_assumption(judge, step, code):
+    result = judge(at(1), step, FAIL)
+    assert code in assumed(result) and not codes(result)
+
+
+def test_repeats_pass_only_together_and_a_pass_above_a_failure_does_not_count(judge):
+    slow = {"ttft_p99_ms": 900}
+    assert judge(at(1), at(2), at(4), at(4, **slow), at(4)).goodput_rps == 2
+    assert judge(at(1), at(2, **slow), at(4), FAIL).goodput_rps == 1
+    assert judge(at(1, **slow), at(2), at(4), FAIL).goodput_rps == 4  # a warm-up
 
 
 def test_mixes_are_judged_apart_but_a_wandering_sweep_is_one(judge):
@@ -170,7 +186,7 @@ def test_vllm_results_one_to_a_file_or_appended(write):
     [mix] = result.mixes
     assert [step.passed for step in mix.steps] == [True, True, False]
     assert (mix.goodput_rps, mix.prompt_tokens, mix.output_tokens) == (1.98, 1000, 200)
-    assert {"files_skipped", "warm_prefix_cache"} <= codes(result)
+    assert {"input_unused", "warm_prefix_cache"} <= codes(result)
 
 
 def test_vllm_runs_with_their_own_seeds_are_not_suspected_of_a_warm_cache(write):

@@ -103,7 +103,7 @@ def test_the_load(save, content, load):
 )
 def test_a_step_whose_load_is_not_recorded_cannot_pass(save, content):
     result = gpuplan.goodput(save(content), ttft="1s")
-    assert "the load was not recorded" in result.nearest_miss and "load_unrecorded" in codes(result)
+    assert "the load was not recorded" in result.nearest_miss and "input_unused" in codes(result)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ def test_a_folder_as_its_tool_leaves_it(save, tool):
     for tests in ("run", paths):
         result = gpuplan.goodput(tests)
         assert len(result.mixes[0].steps) == 1 and result.goodput_rps == pytest.approx(RATE_RPS)
-        assert "files_skipped" not in codes(result)
+        assert "input_unused" not in codes(result)
     for path in paths[1:]:
         assert f"{path}: is no load step by itself; give " in refusal(gpuplan.goodput, path)
 
@@ -225,7 +225,7 @@ def test_a_folder_as_its_tool_leaves_it(save, tool):
 def test_what_is_left_of_an_unfinished_run_is_named(save):
     save(samples.genai_perf(), "runs/a/profile_export_genai_perf.json")
     save({"data": []}, "runs/b/inputs.json")
-    assert "files_skipped" in codes(gpuplan.goodput("runs"))
+    assert "input_unused" in codes(gpuplan.goodput("runs"))
 
 
 def test_each_phase_of_an_aiperf_run_is_a_step_and_their_pool_is_not(save):
@@ -243,18 +243,18 @@ def test_a_genai_perf_sweep_has_its_loads_in_the_names_of_its_folders(save):
 
 
 @pytest.mark.parametrize(
-    ("content", "code"),
-    [
-        (samples.aiperf(was_cancelled=True), "unsteady_run"),
-        (samples.aiperf(PHASE | {"rate_ramp": {"duration": 30}}), "unsteady_run"),
-        (samples.genai_perf(input={"output_tokens": {"mean": 40}}), "lengths_disagree"),
-    ],
+    "content",
+    [samples.aiperf(was_cancelled=True), samples.aiperf(PHASE | {"rate_ramp": {"duration": 30}})],
 )
-def test_a_readers_warning(save, content, code):
-    assert code in codes(gpuplan.goodput(save(content)))
-    assert code not in codes(
-        gpuplan.goodput([save(samples.aiperf()), save(samples.genai_perf(), "b")])
-    )
+def test_a_run_that_held_no_steady_load_does_not_pass(save, content):
+    assert gpuplan.goodput(save(content)).goodput_rps is None
+    assert gpuplan.goodput(save(samples.aiperf())).goodput_rps
+
+
+def test_outputs_that_differ_from_those_asked_for_are_warned_of(save):
+    asked = samples.genai_perf(input={"output_tokens": {"mean": 40}})
+    assert "tests_disagree" in codes(gpuplan.goodput(save(asked)))
+    assert "tests_disagree" not in codes(gpuplan.goodput(save(samples.genai_perf())))
 
 
 @pytest.mark.parametrize(
@@ -293,7 +293,7 @@ def test_llmperf_tpot_is_judged_by_a_bound(save, target, reason, high_rps):
     paths = save(light | {"num_concurrent_requests": 1}, "a.json"), save(samples.llmperf())
     result = gpuplan.goodput(paths, tpot=target)
     assert next(iter(result.mixes[0].steps[1].reasons), None) == reason
-    assert result.goodput_high_rps == pytest.approx(high_rps) and "tpot_bounded" in codes(result)
+    assert result.goodput_high_rps == pytest.approx(high_rps) and "wide_bracket" in codes(result)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -330,7 +330,7 @@ def test_a_calibration_keeps_bounds_delays_and_warnings(save):
     slo = {"ttft": "500ms", "tpot": "35ms"}
     results = [gpuplan.goodput(tests, **slo) for tests in ("runs/[ab].json", saved, "runs")]
     assert results[0].to_dict() == results[1].to_dict() == results[2].to_dict()
-    assert {"tpot_bounded", "latencies_disagree"} <= codes(results[1])
+    assert {"wide_bracket", "tests_disagree"} <= codes(results[1])
     assert [step.passed for step in results[1].mixes[0].steps] == [True, False]
 
 

@@ -27,7 +27,7 @@ def test_requests_that_never_completed_failed(write):
 
 
 def test_a_negative_mean_is_refused_and_stays_out_of_the_fit(shared, judged):
-    assert "impossible_latency" in codes(judged("guidellm/*_256x256", **SLO))
+    assert "tests_disagree" in codes(judged("guidellm/*_256x256", **SLO))
     steps, _ = read_load_tests(find([shared / "data/loadtests/guidellm/*_256x256"]))
     broken = [each for each in observations(steps) if each.step.recorded_s["ttft", "mean"] < 0]
     assert broken and all(min(each.latencies_s.values()) > 0 for each in broken)
@@ -65,7 +65,7 @@ def test_llmperf_inter_token_latency_is_neither_tpot_nor_itl(judged):
 
 def check_halved(result):
     [step] = result.mixes[0].steps
-    [message] = [each.message for each in result.warnings if each.code == "latencies_disagree"]
+    [message] = [each.message for each in result.warnings if each.code == "tests_disagree"]
     assert "15.8 ms" in message and step.tpot_mean_s == pytest.approx(0.0158, abs=5e-5)
     assert not step.passed and step.tpot_s > 0.0158
 

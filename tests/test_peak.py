@@ -76,9 +76,9 @@ def test_names_as_people_and_nvidia_smi_write_them(written, card):
 
 
 def test_a_variant_is_named_only_where_it_changes_the_answer():
-    assert codes(gpuplan.peak("H100")) == {"variant_assumed"}
+    assert codes(gpuplan.peak("H100")) == {"check_hardware"}
     assert not gpuplan.peak("A100").warnings
-    assert "variant_assumed" in codes(gpuplan.fit("Qwen3-8B", gpu="A100"))
+    assert "check_hardware" in codes(gpuplan.fit("Qwen3-8B", gpu="A100"))
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,9 @@ def plan(write):
         (
             "{gpu: H100",
             "{gpu: H1000",
-            "no offer open to it prices H1000; add one, or did you mean 'H100'?",
+            "no config runs on H100, which is one slip from H1000",
         ),
+        ("{gpu: H100", "{gpu: B200", "no offer open to it prices B200; add one"),
         ("1h", "1h\nslo: {ttft: 500m}", "write 500ms, or 500min"),
         ("on_demand", "owned\n    term: 48m", "for months, write it like 48mo"),
         ("goodput_rps: 1", "goodput_rps: 1, weights: fp8", "needs the pool's model"),
@@ -116,7 +117,7 @@ def test_bad_rows_in_several_files_are_reported_together(plan, write):
 
 def test_anchors_odd_names_and_other_encodings(plan):
     text = PLAN.replace("H100", "4090").replace("  cloud:", "  no: &shared")
-    text += "  2026: {<<: *shared, price_per_gpu_hour: '3', kind: On-Demand}\n"
+    text += "  2026: {<<: *shared, price_per_gpu_hour: '3', kind: On-Demand, startup_delay: 0s}\n"
     decision = gpuplan.decide(plan(text.replace("\n", "\r\n").encode("utf-16")))
     assert decision.best.elastic_gpu_hours == {"2026": 1.5 * 730}
 

@@ -115,7 +115,7 @@ def test_a_server_with_only_query_range_and_no_functions():
 @pytest.mark.parametrize("extra", [{"warnings": ["a store is down"]}, {"isPartial": True}])
 def test_the_servers_warnings_are_passed_on(extra):
     with mock(SAMPLES, **extra) as server:
-        assert "server_warning" in codes(fetch(server.url))
+        assert "gaps" in codes(fetch(server.url))
 
 
 @pytest.mark.parametrize("way", ["token", "login", "url"])

@@ -66,7 +66,7 @@ def test_a_small_step_back_is_not_a_restart(imported):
 def test_tokens_count_though_no_request_succeeds(imported, successes):
     result = imported([series(PROMPT, [500, 3510]), *successes], 1)
     assert (column("requests"), column("prompt_tokens")) == ([0], [3010])
-    assert "tokens_without_requests" in codes(result)
+    assert "missing_tokens" in codes(result)
     assert result.prompt_tokens_per_request.mean is None
 
 
@@ -155,7 +155,7 @@ def test_one_pods_missed_scrapes_are_spread_not_lost(imported):
     pods = [series(REQUESTS, counts, pod="a"), steady(REQUESTS, 1, 15, pod="b")]
     result = imported(pods, 15, metrics="m.csv")
     assert column("requests") == [61] * 15
-    assert "missed_scrapes" in codes(result) and result.average_replicas == 2
+    assert "gaps" in codes(result) and result.average_replicas == 2
     assert column("requests", "m.csv")[::2] == [60] * 3 + [None] * 10 + [60] * 2
 
 
@@ -279,14 +279,14 @@ def test_gpus_join_by_host_only_where_one_replica_runs(imported):
     first, second = (steady(REQUESTS, 1, 2, instance=f"10.0.0.1:{port}") for port in (8000, 8001))
     result = imported([first, card(0), card(1)], 2, metrics="m.csv")
     assert (result.peak_gpus, column("gpu_busy", "m.csv")) == (2, [0.3, 0.3])
-    assert "gpus_by_host" in codes(result)
+    assert "check_hardware" in codes(result)
     narrowed = imported([first, card(0), card(1)], 2, metrics="m.csv", gpu_selector="UUID=GPU-1")
     assert narrowed.peak_gpus == 1
     for samples in ([first, second, card(0)], [first, card(0), card(1, pod="training")]):
         result = imported(samples, 2, metrics="m.csv")
-        assert result.peak_gpus is None and "gpus_not_joined" in codes(result)
+        assert result.peak_gpus is None and "metrics_missing" in codes(result)
         assert "gpus" not in rows("m.csv")[0]
-    assert "no_gpu_metrics" in codes(imported([first], 2, metrics="m.csv"))
+    assert "metrics_missing" in codes(imported([first], 2, metrics="m.csv"))
 
 
 def test_pods_of_one_name_stay_apart(imported):

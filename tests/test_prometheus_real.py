@@ -110,4 +110,4 @@ def test_published_scrapes(program, shared, tmp_path, write):
     assert float(new["tpot_mean_s"]) == approx(2979.432 / 52_043, rel=1e-4)
     assert float(old["itl_mean_s"]) == approx(98.3507 / 2537, rel=1e-4)
     assert (old["tpot_mean_s"], old["kv_usage"], new["gpu_busy"]) == ("", "0.002624", "0")
-    assert result.peak_gpus is None and {"gpus_by_host", "gpus_not_joined"} <= codes(result)
+    assert result.peak_gpus is None and {"check_hardware", "metrics_missing"} <= codes(result)

@@ -34,11 +34,15 @@ def test_every_format_of_every_result_has_its_writer():
 
 
 def test_a_plan_and_a_decision_of_version_1(run):
-    decision = gpuplan.decide(VERSION_1 / "plan.yaml")
+    instant = {"offers.cloud.startup_delay": "0s"}  # the upgrade step that keeps its figures
+    decision = gpuplan.decide(VERSION_1 / "plan.yaml", overrides=instant)
     # Chat needs 1 and then 3 GPUs, and batch 1 and then 2. Two are held at 3; the rest costs 4.
     assert decision.best.monthly_cost == pytest.approx(730 * (2 * 3 + 3 / 2 * 4))
     saved = VERSION_1 / "decision.json"
     assert gpuplan.diff(saved, decision).monthly_cost_change == pytest.approx(0)
+    # By default three more GPUs start five minutes before the second hour.
+    change = gpuplan.diff(saved, gpuplan.decide(VERSION_1 / "plan.yaml")).monthly_cost_change
+    assert change == pytest.approx(730 * 3 * 4 * 5 / 120)
     jsonschema.validate(json.loads(saved.read_text()), json.loads(run("schema", "decision").out))
 
 

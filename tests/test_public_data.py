@@ -36,7 +36,11 @@ def test_traffic(shared, file, bucket, figures):
 
 
 def decided(shared, case):
-    decision = gpuplan.decide(shared / "cases" / case / "plan.yaml")
+    """As the reference figures were made: with no burst margin, and instant start-up."""
+    clouds = ["cloud-a100", "cloud-h100"] if case == "two-gpus" else ["cloud"]
+    ideal = {f"offers.{name}.startup_delay": "0s" for name in clouds}
+    ideal |= {"pools.chat.burst_factor": 1}
+    decision = gpuplan.decide(shared / "cases" / case / "plan.yaml", overrides=ideal)
     costs = {option.strategy: option.monthly_cost for option in decision.options}
     return decision, costs, decision.pools["chat"].configs
 
@@ -59,11 +63,10 @@ def test_azure_week(shared):
     assert (decision.best.fixed_gpus, h100.peak_gpus, h100.basis) == ({"buy": 4}, 6, "scaled")
 
 
-@pytest.mark.parametrize("autoscaler", [None, "hpa", {"target": "70%"}])
+@pytest.mark.parametrize("autoscaler", ["foresight", "hpa", {"target": "70%"}])
 def test_the_manual_has_the_cost_of_real_scaling(shared, autoscaler):
-    real = {"offers.cloud.startup_delay": "5m"}
-    real |= {"policy.autoscaler": autoscaler} if autoscaler else {}
-    decision = gpuplan.decide(shared / "cases/azure-week", overrides=real)
+    real = {"pools.chat.burst_factor": 1, "policy.autoscaler": autoscaler}
+    decision = gpuplan.decide(shared / "cases/azure-week", overrides=real, replay=False)
     rented = next(option for option in decision.options if option.strategy == "elastic")
     terms, best = rented.renting["cloud"], decision.best
     above = terms.scaling_monthly_cost / terms.ideal_monthly_cost
@@ -76,8 +79,11 @@ def test_the_manual_has_the_cost_of_real_scaling(shared, autoscaler):
 
 
 @pytest.mark.parametrize("case", ["azure-week", "burstgpt", "two-gpus"])
-def test_the_backtest_is_within_three_percent_as_the_manual_says(shared, case):
-    tested = gpuplan.decide(shared / "cases" / case).backtest
+def test_the_default_answer_passes_its_replay_and_its_backtest_as_the_manual_says(shared, case):
+    decision = gpuplan.decide(shared / "cases" / case)
+    assert decision.replay["chat"].passed and decision.nearest_miss is None
+    assert case != "azure-week" or len(decision.warnings) <= 3
+    tested = decision.backtest
     shares = [each.excess_share for each in (tested.chosen, tested.by_average, tested.by_peak)]
     row = " | ".join(f"{share:.1%}" for share in shares)
     assert shares[0] <= 0.03

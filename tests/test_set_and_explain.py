@@ -23,7 +23,7 @@ def plan(decide, write):
         ("pools.llama-3.1.traffic.time_zone=UTC", 1.5 + 8 / 3),
         ("policy.headroom_gpus=1", 3 + 8 / 3),
         ("offers.buy=null", 20 / 3),
-        ("offers.new={kind: on_demand, gpu: H100, price_per_gpu_hour: 0.6}", 1),
+        ("offers.new={kind: on_demand, gpu: H100, price_per_gpu_hour: 0.6, startup_delay: 0s}", 1),
     ],
 )
 def test_set_changes_one_run(run, plan, setting, hourly):

@@ -1,41 +1,14 @@
-"""`calibrate`, `predict`, `replay` and the replay in `decide`, on a synthetic server whose load
-tests come from the step-by-step reference."""
+"""`calibrate`, `predict`, `replay` and the replay in `decide`, on the synthetic server."""
 
-import functools
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import BUY, CLOUD, codes, refusal, series, table
-from reference_engine import simulate
+from synthetic_server import HEADER, LOG, SLO, measure
 
 import gpuplan
-from gpuplan.core.engine import Engine
 from gpuplan.readers.traffic import requests as request_reader
-from gpuplan.simulation.cluster import Rules
-
-TRUTH = Engine(0.02, 0, 1e-4, 2e-8, 1e-3, 1e-6, offset_s=0.01, max_sequences=16)
-SLO = {"ttft": "400ms", "tpot": "100ms"}
-HEADER = (
-    "offered_rps,arrival,throughput_rps,duration_s,completed,failed,prompt_tokens,output_tokens,"
-    "ttft_mean_s,ttft_p99_s,tpot_mean_s,tpot_p99_s"
-)
-LOG = "timestamp,prompt_tokens,output_tokens"
-
-
-@functools.cache
-def measure(rate_rps, prompt, output, count=600):
-    times_s = np.cumsum(np.random.default_rng(1).exponential(size=count))
-    times_s *= count / rate_rps / times_s[-1]
-    done, _ = simulate([TRUTH], Rules(), None, [(t, prompt, output) for t in times_s])
-    ttft_s = [r.first_token_s - r.arrival_s + r.offset_s for r in done]
-    tpot_s = [(r.ended_s - r.first_token_s) / (output - 1) for r in done]
-    duration_s = max(r.ended_s for r in done)
-    figures = [
-        f(values) for values in (ttft_s, tpot_s) for f in (np.mean, lambda v: np.percentile(v, 99))
-    ]
-    return rate_rps, "poisson", count / duration_s, duration_s, count, 0, prompt, output, *figures
 
 
 @pytest.fixture
@@ -111,14 +84,16 @@ def test_tails_that_the_engine_lacks_are_not_wished_away(plan, write):
     assert (point.passed, point.ttft_s.p99) == (False, pytest.approx(rows[1][9], rel=0.15))
     plan(steady(5))
     hasty = {"slo.ttft": "100ms"}
-    assert "narrow_pass" in codes(gpuplan.replay("plan.yaml", replicas=1, overrides=hasty))
+    assert not gpuplan.replay("plan.yaml", replicas=1, overrides=hasty).passed
+    write("tests.csv", table(HEADER, [measure(rate, 200, 20) for rate in (2, 6, 10, 30)]))
+    assert gpuplan.replay("plan.yaml", replicas=1, overrides=hasty).passed
 
 
 def test_requests_that_overflow_to_an_api_are_said_to_be_left_out(plan):
     api = {"kind": "api", "price_per_million_input_tokens": 5, "price_per_million_output_tokens": 5}
     plan(steady(20), {"buy": BUY | {"max_gpus": 1}, "api": api | {"overflow": True}})
     found = gpuplan.replay("plan.yaml")
-    assert (found.requests, "requests_left_out" in codes(found)) == (
+    assert (found.requests, "not_replayed" in codes(found)) == (
         pytest.approx(1800, rel=0.02),
         True,
     )
@@ -126,7 +101,7 @@ def test_requests_that_overflow_to_an_api_are_said_to_be_left_out(plan):
 
 def test_a_question_far_from_the_tests_is_said_to_be(tests):
     found = gpuplan.predict(tests, prompt_tokens=2000, output_tokens=20)
-    assert (found.trusted, "far_from_tests" in codes(found)) == (False, True)
+    assert (found.trusted, "outside_tested_mixes" in codes(found)) == (False, True)
 
 
 def test_a_saved_calibration_stands_in_for_its_tests(run, tests):
@@ -146,7 +121,7 @@ def test_a_saved_calibration_stands_in_for_its_tests(run, tests):
 
 def test_the_roofline_is_a_prior_and_gives_the_cache(write):
     rows = [measure(rate, 200, 20) for rate in (2, 4, 6)]
-    assert "limits_unknown" in codes(gpuplan.calibrate(write("t.csv", table(HEADER, rows))))
+    assert "poor_fit" in codes(gpuplan.calibrate(write("t.csv", table(HEADER, rows))))
     model = gpuplan.calibrate("t.csv", model="Llama-3.1-8B", gpu="L40S").model
     assert model.limits["cache_tokens"] == "roofline"
     assert model.engine.cache_tokens == pytest.approx(
@@ -184,8 +159,10 @@ def test_decide_finds_the_smallest_burst_factor_that_passes(plan, run):
 
 def test_a_cap_that_leaves_the_replay_failing_is_said_first(plan, run):
     decision = plan(bursty(), {"cloud": CLOUD | {"max_gpus": 2}})
-    assert (decision.replay["chat"].passed, decision.warnings[0].code) == (False, "replay_fails")
-    assert "FAILS its replay" in run("decide", "plan.yaml").out
+    assert (decision.replay["chat"].passed, decision.assurance.level) == (False, "failed")
+    done = run("decide", "plan.yaml")
+    assert done.status == 3 and done.out.startswith("No fleet meets the objective")
+    assert run("decide", "plan.yaml", "--format", "json").status == 3
 
 
 def test_idle_fixed_gpus_serve_and_headroom_does_not(plan):
@@ -196,22 +173,24 @@ def test_idle_fixed_gpus_serve_and_headroom_does_not(plan):
 def test_more_gpus_are_not_bought_for_prompts_that_are_too_long(plan):
     rows = [(time_s, 5000 if i % 50 == 0 else 120, 20) for i, (time_s, *_) in enumerate(steady(5))]
     decision = plan(rows)
-    assert "more_gpus_cannot_help" in codes(decision)
-    assert decision.best == gpuplan.decide("plan.yaml", replay=False).best
+    assert "More GPUs cannot help" in decision.nearest_miss
+    assert decision.best.peak_elastic_gpus == {"cloud": 1}
 
 
-def test_a_poor_fit_does_not_move_the_decision(plan, write):
+def test_a_poor_fit_is_replayed_and_does_not_shrink_the_fleet(plan, write):
+    sure = plan(bursty()).best.peak_elastic_gpus["cloud"]
     rows = [list(measure(rate, 200, 20)) for rate in (2, 4, 6, 8, 10)]
     for row in rows[::2]:
         row[10] /= 3
     write("tests.csv", table(HEADER, rows))
     decision = plan(bursty())
-    assert (decision.replay["chat"].passed, "poor_fit" in codes(decision)) == (None, True)
-    assert decision.best.peak_elastic_gpus == {"cloud": 2}
+    assert (decision.replay["chat"].passed, "poor_fit" in codes(decision)) == (True, True)
+    assert decision.best.peak_elastic_gpus["cloud"] >= sure > 2
+    assert decision.assurance.level == "extrapolated"
     assert not gpuplan.replay("plan.yaml").pools["chat"].trusted
 
 
-def test_a_series_gets_advice_from_its_busiest_hour_and_is_not_changed(plan):
+def test_a_series_gets_the_margin_that_its_replay_needs_unless_one_is_stated(plan):
     rows = [(minute * 60, 590, 590 * 200, 590 * 20) for minute in range(120)]
     header = "timestamp,requests,prompt_tokens,output_tokens"
     plan(rows, header=header)
@@ -221,10 +200,10 @@ def test_a_series_gets_advice_from_its_busiest_hour_and_is_not_changed(plan):
     ]
     Path("tests.csv").write_text(table(HEADER, lucky))
     decision = plan(rows, header=header, slo={"ttft": "120ms"})
-    assert decision.best.peak_elastic_gpus == {"cloud": 1}
-    assert "bursts_need_margin" in codes(decision)
-    factor = {"pools.chat.burst_factor": decision.replay["chat"].burst_factor}
-    assert gpuplan.decide("plan.yaml", overrides=factor).replay["chat"].passed
+    assert decision.best.peak_elastic_gpus == {"cloud": 2} and decision.replay["chat"].passed
+    stated = gpuplan.decide("plan.yaml", overrides={"pools.chat.burst_factor": 1})
+    assert (stated.best.peak_elastic_gpus, stated.nearest_miss) == ({"cloud": 1}, None)
+    assert "bursts_need_margin" in codes(stated) and stated.replay["chat"].passed is None
     whole = gpuplan.replay("plan.yaml")
     assert (whole.requests, whole.pools["chat"].synthetic) == (590 * 120, True)
 
@@ -280,9 +259,12 @@ def test_failures_timeouts_and_cache_hits(plan):
 def test_a_replay_meets_the_autoscalers_delay(plan):
     rows = steady(5, 120) + [(120 + time_s, 200, 20) for time_s, *_ in steady(28, 120)]
     offers = {"cloud": CLOUD | {"startup_delay": "45s"}}
-    assert plan(rows, offers).replay["chat"].unburst_slo_attainment == 1
-    late = plan(rows, offers, policy={"autoscaler": {"target": "80%", "max_missed_share": "50%"}})
+    early = plan(rows, offers, policy={"autoscaler": "foresight"})
+    assert early.replay["chat"].unburst_slo_attainment == 1
+    late = plan(rows, offers, policy={"autoscaler": {"target": "80%", "max_missed_share": "90%"}})
     assert late.replay["chat"].unburst_slo_attainment < 0.7
+    default = plan(rows, offers)
+    assert default.replay["chat"].passed and default.best.monthly_cost > early.best.monthly_cost
 
 
 def test_a_pool_with_no_load_tests_cannot_be_replayed(decide, write):

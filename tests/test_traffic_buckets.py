@@ -2,7 +2,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import codes, refusal, series, table
+from helpers import assumed, codes, refusal, series, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -56,15 +56,26 @@ def test_a_log_shorter_than_a_bucket_keeps_its_rate(write):
     summary = gpuplan.traffic(write("log.csv", log([270 + n / 2 for n in range(120)])))
     assert summary.peak_rps == pytest.approx(2, rel=0.01)
     assert summary.peak_bucket_requests == 60
-    assert "no_whole_bucket" in codes(summary)
+    assert "no_whole_bucket" in assumed(summary)
 
 
-def test_a_long_silence_is_zero_with_a_warning_or_a_gap_on_request(write):
+def test_a_long_silence_in_a_busy_log_is_a_gap_unless_told_otherwise(write):
     path = write("log.csv", log([*range(600), *range(7800, 8400)]))
-    silent = gpuplan.traffic(path)
-    assert silent.mean_rps == pytest.approx(1200 / 8400) and "log_silence" in codes(silent)
-    gapped = gpuplan.traffic(path, gap_after="1h")
+    gapped = gpuplan.traffic(path)
     assert gapped.mean_rps == 1 and "gaps" in codes(gapped)
+    assert gpuplan.traffic(path, gap_after="3h").mean_rps == pytest.approx(1200 / 8400)
+
+
+def test_a_stray_row_years_early_does_not_thin_the_log(write):
+    start_s = 5 * 365 * 86400
+    found = gpuplan.traffic(write("log.csv", log([0, *range(start_s, start_s + 3600)])))
+    assert found.mean_rps == pytest.approx(1, rel=0.01) and "gaps" in codes(found)
+
+
+def test_a_silence_that_comes_every_night_is_no_traffic(write):
+    days = [day * 86400 + second for day in range(3) for second in range(0, 28800, 10)]
+    found = gpuplan.traffic(write("log.csv", log(days)))
+    assert found.mean_rps == pytest.approx(0.1 * 24 / 56, rel=0.01) and "gaps" not in codes(found)
 
 
 def test_a_request_with_no_length_still_counts(write):
@@ -125,16 +136,16 @@ def test_impossible_lengths_are_refused_and_unread_token_columns_named(write):
     totals = table(HEADER, [(t, 3e7, 1e6) for t in (0, 301, 600)])
     assert "rows seem to be totals" in refusal(gpuplan.traffic, write("b.csv", totals))
     unknown = table("time,requests,ingress_tokens", [(t, 5, 500) for t in (0, 300)])
-    assert "columns_unused" in codes(gpuplan.traffic(write("c.csv", unknown)))
+    assert "input_unused" in codes(gpuplan.traffic(write("c.csv", unknown)))
 
 
 def test_overlapping_exports_and_truncated_times_are_warned_of(write):
     write("a.csv", log(range(900)))
     write("b.csv", log(range(600, 1500)))
     write("c.csv", log(range(900, 1500)))
-    assert "files_overlap" in codes(gpuplan.traffic(["a.csv", "b.csv"]))
-    assert "files_overlap" not in codes(gpuplan.traffic(["a.csv", "c.csv"]))
-    assert "coarse_times" in codes(gpuplan.traffic(write("d.csv", log([0, 3600, 7200] * 20))))
+    assert "possible_duplicates" in codes(gpuplan.traffic(["a.csv", "b.csv"]))
+    assert "possible_duplicates" not in codes(gpuplan.traffic(["a.csv", "c.csv"]))
+    assert "coarse_series" in codes(gpuplan.traffic(write("d.csv", log([0, 3600, 7200] * 20))))
 
 
 def test_a_date_and_an_hour_make_one_time(write):
@@ -148,7 +159,7 @@ def test_tokens_with_no_finished_request_are_load(write):
     rows = [(0, 10, 1000, 100), (300, 0, 3010, 0)]
     summary = gpuplan.traffic(write("s.csv", table("timestamp,requests," + HEADER[10:], rows)))
     assert buckets(summary, "prompt_tokens") == [1000, 3010]
-    assert "tokens_without_requests" in codes(summary)
+    assert "missing_tokens" in codes(summary)
 
 
 def test_a_series_that_repeats_a_time_or_changes_step_is_refused(write):
@@ -164,15 +175,15 @@ def test_a_series_that_repeats_a_time_or_changes_step_is_refused(write):
 
 def test_totals_that_look_like_something_else_are_warned_of(write):
     counter = write("a.csv", series(range(0, 2000, 100)))
-    assert "running_total" in codes(gpuplan.traffic(counter))
+    assert "check_units" in codes(gpuplan.traffic(counter))
     totals = write("b.csv", table(HEADER, [(300 * n, 9e5, 1e5) for n in range(9)]))
-    assert "evenly_spaced_rows" in codes(gpuplan.traffic(totals))
+    assert "check_units" in codes(gpuplan.traffic(totals))
 
 
 def test_a_finer_bucket_does_not_invent_detail(write):
     summary = gpuplan.traffic(write("series.csv", series([10, 70])), bucket="5m")
     assert (summary.bucket_s, summary.peak_bucket_requests) == (3600, 70)
-    assert "bucket_below_step" in codes(summary)
+    assert "bucket_below_step" in assumed(summary)
 
 
 def test_a_daily_series_takes_a_shape_in_the_users_time_zone(write):
@@ -189,7 +200,7 @@ def test_described_traffic_is_a_week_labelled_assumed():
     assert (summary.mean_rps, summary.prompt_tokens) == pytest.approx((1, 7 * 86400 * 500))
     # Five days of 107 and two of 24 make 583 over 168 hours; the busiest hour weighs 10.
     assert summary.peak_to_mean == pytest.approx(10 * 168 / 583)
-    assert summary.basis == "assumed" and "assumed_traffic" in codes(summary)
+    assert summary.basis == "assumed" and "assumed_traffic" in assumed(summary)
     assert "needs a shape" in refusal(gpuplan.traffic, requests_per_day=5)
 
 

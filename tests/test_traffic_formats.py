@@ -126,7 +126,7 @@ def test_public_layouts_have_their_own_time_unit(write):
     def span_s(**extra):
         rows = [{"timestamp": t, "input_length": 9, "output_length": 1, **extra} for t in (0, 4000)]
         summary = gpuplan.traffic(write("log.jsonl", "\n".join(map(json.dumps, rows))))
-        return summary.span_s, "time_unit_assumed" in codes(summary)
+        return summary.span_s, "check_units" in codes(summary)
 
     assert span_s(hash_ids=[1, 2]) == (4, False)  # Mooncake
     assert span_s(hash_ids=[1, 2], chat_id=7) == (4000, False)  # Qwen Bailian

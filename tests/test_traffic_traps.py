@@ -28,7 +28,7 @@ def test_tokens_while_no_request_succeeds(saved):
     )
     summary = gpuplan.traffic(file, bucket="1m")
     assert (summary.requests, summary.prompt_tokens) == (0, 3010)
-    assert "tokens_without_requests" in codes(summary)
+    assert "missing_tokens" in codes(summary)
 
 
 def test_cache_hits_are_not_computed(saved, run):
@@ -66,7 +66,7 @@ def test_a_model_with_no_row_beside_others_is_idle(write):
     rows = [(hour * 3600, "a", 3600) for hour in range(4)] + [(3600, "b", 7200), (14400, "a", None)]
     summary = gpuplan.traffic(write("t.csv", by_model(rows)), where={"model": "b"})
     assert (summary.mean_rps, summary.coverage) == (0.5, 0.8)
-    assert "absent_as_idle" in codes(summary)
+    assert "gaps" in codes(summary)
 
 
 def test_subtotals_are_not_counted_twice(write):
@@ -97,7 +97,7 @@ def test_a_log_that_counts_each_rows_one_request(write):
 def test_one_page_of_many(write):
     rows = [{"startTime": t, "prompt_tokens": 50, "spend": 0.1} for t in (0, 5)]
     page = write("spend.json", json.dumps({"data": rows, "total_pages": 24}))
-    assert "more_pages" in codes(gpuplan.traffic(page))
+    assert "gaps" in codes(gpuplan.traffic(page))
 
 
 def test_a_saved_replys_labels_choose_and_split(saved):

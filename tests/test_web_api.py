@@ -171,6 +171,12 @@ def test_work_is_stopped_at_the_time_limit_and_nothing_outlives_the_server(tmp_p
     assert (hurried.process.returncode, list(tmp_path.iterdir())) == (0, [])
 
 
+def test_work_is_stopped_at_the_memory_limit(tmp_path):
+    with serving(tmp_path, "--memory-limit", "1MB") as cramped:
+        [error] = decided(cramped.http, plan(), DEMAND)["errors"]
+        assert "limit of 0.001 GB of memory" in error["message"] and left_behind(cramped) == []
+
+
 def test_an_opened_plan_reads_its_own_files_and_no_others(tmp_path, write):
     for name in ("gpus.csv", "other.csv"):
         write(f"own/{name}", DEMAND["gpus.csv"])

@@ -104,11 +104,12 @@ def test_the_planner_from_upload_to_download(page, server, write):
     rent.fill("4.00")
     rent.press("Enter")
     expect(page.locator(".verdict")).to_contain_text("Own 2 H100 (=SUM(A1))")
-    expect(page.locator("#fleet .total")).to_contain_text("$8,030.00")  # 730 x (2 x 1.5 + 2 x 4)
+    # Eight GPUs are rented for 65 minutes in four hours: 730 x (2 x 1.5 + 8 x 4 x 65 / 240).
+    expect(page.locator("#fleet .total")).to_contain_text("$8,516.67")
 
     page.locator("#held").press("End")
     expect(page.locator("#tried")).to_have_text(
-        "10 GPUs: $10,950 a month, $2,920 more than recommended."
+        "10 GPUs: $10,950 a month, $2,433 more than recommended."
     )
     expect(page.locator("#fleet .total")).to_contain_text("$10,950.00")
     expect(page.locator("#fleet .wide svg")).to_contain_text("=SUM(A1): 10 H100")
@@ -141,7 +142,7 @@ def test_an_opened_plan_keeps_what_the_form_cannot_show(page, write, tmp_path):
     )
     with serving(tmp_path, plan) as opened:
         page.goto(opened.url)
-        expect(page.locator("#fleet .total")).to_contain_text("$4,480.00")  # 730 x 1.5 x 4 + 100
+        expect(page.locator("#fleet .total")).to_contain_text("$4,601.67")  # 730 x 4 x 185 / 120 + 100
         expect(card(page, "Offer")).to_contain_text("Also set, under “Edit as text”: costs.")
         page.get_by_label("Price per GPU-hour").fill("2")
         page.get_by_role("button", name="Edit as text").click()

@@ -42,6 +42,10 @@ PLANS = {
     },
     "spot": {"offers": {"spot": SPOT | {"fallback": "cloud"}, "cloud": CLOUD}},
     "hosted": {"offers": {"api": API, "cloud": CLOUD | {"price_per_gpu_hour": 9}}},
+    "cached": {
+        "pools": {"chat": CHAT["chat"] | {"traffic": {"files": "t.csv", "cache_hit_rate": "40%"}}},
+        "offers": {"api": API | {"price_per_million_cached_tokens": 0.01}},
+    },
     "overflow": {"offers": {"buy": BUY, "api": API | {"overflow": True}}},
     "tested": {
         "slo": {"ttft": "1s"},

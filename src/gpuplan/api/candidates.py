@@ -1,17 +1,18 @@
 """A plan's configs, with what each can sustain: tested, stated or estimated."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 from gpuplan.api.running import Running
 from gpuplan.api.simulate import fitted_model
 from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, Observed, StatedGoodput
-from gpuplan.capacity.doubts import size_doubts
+from gpuplan.capacity.doubts import differences, replica_gpus
 from gpuplan.capacity.mix import judge_mixes
 from gpuplan.capacity.observed import observe
 from gpuplan.capacity.on_hardware import OnHardware
-from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, Problems
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import Notice
@@ -25,6 +26,8 @@ from gpuplan.planfile.schema import ConfigSpec, Plan, PoolSpec
 from gpuplan.planning.case import Candidate
 from gpuplan.readers.loadtests.formats import read_load_tests
 from gpuplan.readers.model_config import read_model
+from gpuplan.simulation.caution import Cautious, cautious
+from gpuplan.simulation.evidence import UNFIT, observations
 
 
 class Candidates:
@@ -55,12 +58,18 @@ class Candidates:
             with problems.at(self._document.place("pools", name, "configs", label, key)):
                 capacity, warnings = self._known(pool, config, model)
                 hit_share = self._hit_share(capacity, traffic)
-                if capacity is None and (serving := self._running.servings.get((name, label))):
+                serving = self._running.servings.get((name, label))
+                if isinstance(capacity, LoadTested):
+                    stated = "gpus_per_replica" in config.model_fields_set
+                    gpus = replica_gpus(capacity.mixes, config.gpus_per_replica if stated else None)
+                    config = config.model_copy(update={"gpus_per_replica": gpus})
+                elif capacity is None and serving:
                     capacity = Observed(observe(serving, self._plan.slo_of(pool) or Slo()))
                 if model is not None:
                     capacity = self._on_hardware(pool, config, model, traffic, capacity, warnings)
                 if capacity is not None:  # else the model could not be read, which is reported
                     gpu = self.gpu_name(config.gpu)
+                    calibrate = self._calibrate(config, capacity, traffic, warnings)
                     found.append(
                         Candidate(
                             label,
@@ -68,7 +77,7 @@ class Candidates:
                             config.gpus_per_replica,
                             capacity,
                             (*warnings,),
-                            self._calibrate(config, capacity),
+                            calibrate,
                             hit_share,
                         )
                     )
@@ -81,13 +90,34 @@ class Candidates:
         return max(1 - misses, 0.0)
 
     def _calibrate(
-        self, config: ConfigSpec, capacity: Capacity
-    ) -> Callable[[], ReplicaModel] | None:
-        if config.load_tests is None:
+        self,
+        config: ConfigSpec,
+        capacity: Capacity,
+        traffic: Traffic | None,
+        warnings: list[Notice],
+    ) -> Callable[[], Cautious] | None:
+        tested = capacity.known if isinstance(capacity, OnHardware) else capacity
+        if not isinstance(tested, LoadTested) or config.load_tests is None or traffic is None:
             return None
         sources, limits = tuple(config.load_tests), config.limits
         replica = capacity.replica if isinstance(capacity, OnHardware) else None
-        return cache(lambda: fitted_model(sources, self._read_once(sources)[0], replica, limits)[0])
+        prompt, output = traffic.load.mean_lengths()
+        steps = [  # as in sizing, tests with no lengths are taken to be like the traffic
+            replace(
+                s, prompt_tokens=s.prompt_tokens or prompt, output_tokens=s.output_tokens or output
+            )
+            for s in self._read_once(sources)[0]
+        ]
+        if not observations(steps):
+            warnings.append(Notice("not_replayed", f"it cannot be replayed, as {UNFIT}"))
+            return None
+
+        def calibrate() -> Cautious:
+            model = fitted_model(sources, steps, replica, limits)[0]
+            usual = prompt or model.mixes[0][0], output or model.mixes[0][1]
+            return cautious(model, steps, tested.mixes, usual, traffic.longest_tokens)
+
+        return cache(calibrate)
 
     def _known(
         self, pool: PoolSpec, config: ConfigSpec, model: Model | None
@@ -104,13 +134,18 @@ class Candidates:
             return None, warnings
         steps, notices = self._read_once(tuple(config.load_tests))
         mixes = judge_mixes(steps, self._plan.slo_of(pool) or Slo())
-        warnings += [*notices, *size_doubts(mixes, config.gpus_per_replica)]
-        for tested in dict.fromkeys(mix.setup.get("model", "") for mix in mixes):
-            with suppress(InputError):  # a name that the catalog lacks settles nothing
-                if model and find_model(self._catalog, tested).parameters != model.parameters:
-                    message = f"the tests are of {tested}, but the pool's model is {model.name}"
-                    warnings.append(Notice("tests_of_other_model", message))
-        return LoadTested(mixes, config.tested_cache_hit_rate), warnings
+        if reasons := list(differences(mixes)):
+            raise InputError(*reasons)
+        name, tested = mixes[0].setup.get("model", ""), None
+        with suppress(InputError):  # a name that the catalog lacks settles nothing
+            tested = find_model(self._catalog, name)
+        if model and tested and not math.isclose(tested.parameters, model.parameters, rel_tol=0.05):
+            raise InputError(
+                f"the tests are of {name}, but the pool's model is {model.name}; give its own tests"
+            )
+        # A stated burst factor is the plan's whole allowance for how requests arrive.
+        capacity = LoadTested(mixes, config.tested_cache_hit_rate, pool.burst_factor is None)
+        return capacity, [*warnings, *notices]
 
     def _on_hardware(
         self,
@@ -129,15 +164,19 @@ class Candidates:
             if known is None:
                 raise
             message = f"{config.gpu} is not in the catalog, so its fit and ceiling are not checked"
-            warnings.append(Notice("gpu_not_in_catalog", message))
+            warnings.append(Notice("check_hardware", f"{message}; add it to a catalog of your own"))
             return known
         warnings += notices
         replica = config.replica(model, gpu, config.gpus_per_replica)
-        request_tokens = traffic.long_request_tokens if traffic else 0
-        if request_tokens > (longest := pool.context or model.max_context):
+        lengths = traffic.long_lengths if traffic else [0.0]
+        context = pool.context or usual_context(replica, sum(lengths))
+        # A request with a long prompt need not have a long output too, but a mean one has both.
+        means = traffic.load.mean_lengths() if traffic else ()
+        longest = max(*lengths, sum(filter(None, means)))
+        if round(longest) <= context < round(sum(lengths)):
             message = (
-                f"long requests have {request_tokens:,.0f} tokens, past the context of {longest:,}"
+                f"a long prompt with a long output has {sum(lengths):,.0f} tokens, past the "
+                f"context of {context:,}; check how many requests are that long"
             )
-            warnings.append(Notice("context_too_short", message))
-        context = pool.context or usual_context(replica, request_tokens)
-        return OnHardware(replica, context, self._plan.slo_of(pool) or Slo(), known)
+            warnings.append(Notice("tight_fit", message))
+        return OnHardware(replica, context, self._plan.slo_of(pool) or Slo(), known, longest)

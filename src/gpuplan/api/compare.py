@@ -115,7 +115,7 @@ def _contender(spec: Mapping[str, Any], side: str) -> tuple[Contender, list[Noti
         raise InputError(f"--{side}-gpus: is missing; add it")
     if stated and gpus:
         return Contender(gpus, price, stated), []
-    from gpuplan.capacity.doubts import size_doubts
+    from gpuplan.capacity.doubts import replica_gpus
     from gpuplan.capacity.mix import judge_mixes
     from gpuplan.planfile.faults import read_options
     from gpuplan.planfile.schema import SloSpec
@@ -132,6 +132,6 @@ def _contender(spec: Mapping[str, Any], side: str) -> tuple[Contender, list[Noti
             f"--{side}-tests: these hold {len(mixes)} token mixes "
             f"({listed([mix.label for mix in mixes])}); give the tests of one"
         )
-    gpus = gpus or mixes[0].recorded_gpus or 1
-    warnings += size_doubts(mixes, gpus)
+    with located(f"--{side}-gpus"):
+        gpus = replica_gpus(mixes, gpus)
     return Contender(gpus, price, tested=mixes[0]), about(side.upper(), warnings)

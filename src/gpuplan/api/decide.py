@@ -119,7 +119,7 @@ def _read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
         doubts=doubts(plan, document, reader.gpu_name, pools.entries),
         apis=apis,
         headroom=plan.policy.headroom,
-        autoscaler=plan.policy.autoscaler.autoscaler if plan.policy.autoscaler else None,
+        autoscaler=plan.policy.rule,
         currency=plan.currency,
         title=plan.title,
         today=today,

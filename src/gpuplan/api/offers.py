@@ -58,7 +58,7 @@ def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Ite
         if offer.held and offer.held.price_per_gpu_hour > max(high, offer.price_per_gpu_hour):
             cash = money(offer.held.price_per_gpu_hour, plan.currency)
             message = f"{offer.name}: {cash} a held GPU-hour looks like a whole node's price"
-            yield Notice("price_looks_per_node", f"{message}; divide it by the node's GPUs")
+            yield Notice("check_units", f"{message}; divide it by the node's GPUs")
         price, node = offer.price_per_gpu_hour, f"a node of {plural(offer.gpus_per_node, 'GPU')}"
         per_node = bool(plan.offers[offer.name].price_per_node_hour)
         if offer.ownership is not None:
@@ -70,10 +70,10 @@ def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Ite
         cash = f"{offer.name}: {money(price, plan.currency)} {unit}"
         if price > high:
             fix = "check gpus_per_node" if per_node else f"if so, give {key} and gpus_per_node"
-            yield Notice("price_looks_per_node", f"{cash} looks like a whole node's price; {fix}")
+            yield Notice("check_units", f"{cash} looks like a whole node's price; {fix}")
         elif price < low and per_node and offer.gpus_per_node > 1:
             message = f"{cash} is very low; {key} is for {node}, and looks like one GPU's price"
-            yield Notice("price_looks_per_gpu", message)
+            yield Notice("check_units", message)
 
 
 def _unit_doubts(spec: OfferSpec, currency: str) -> Iterator[Notice]:
@@ -84,4 +84,7 @@ def _unit_doubts(spec: OfferSpec, currency: str) -> Iterator[Notice]:
         if currency in _NEAR_USD and owned.price_per_kwh > 1.5:
             yield Notice("check_units", "price_per_kwh looks to be in cents; write it like 0.12")
     if spec.kind == "api" and spec.price_per_million_output_tokens < 0.01:
-        yield Notice("check_units", "its prices look to be for one token or 1,000, not a million")
+        yield Notice(
+            "check_units",
+            "its prices look to be for one token or 1,000, not a million; multiply them",
+        )

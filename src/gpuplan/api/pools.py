@@ -34,10 +34,10 @@ def read_pools(plan: Plan, document: Document, problems: Problems) -> Pools:
     bucket_s = plan.bucket or default_bucket_s(list(sources.values()))
     for name, source in sources.items():
         entry = pools.entries[name]
-        pools.logs[name] = source.log
         if source.files:
             with problems.at(place(entry)):
                 pools.traffics[name] = source.read(bucket_s)
+                pools.logs[name] = source.log(pools.traffics[name])
     with problems.at(str(document.path)):
         grid = shared_grid(pools.traffics) if pools.traffics else None
         for name, source in sources.items():

@@ -48,7 +48,7 @@ def recognise(name: str) -> list[Recognised]:
     summary = f"Load test: {plural(len(steps), 'step')} at {listed([m.label for m in mixes])}."
     gpu, gpus = mixes[0].setup.get("gpu"), mixes[0].recorded_gpus
     found = Recognised(name, "load_tests", summary, (*warnings,), len(steps), gpu, gpus)
-    skipped = any(warning.code == "files_skipped" for warning in warnings)
+    skipped = any(warning.code == "input_unused" for warning in warnings)
     others = _parts(name) if skipped else []
     return [found, *(part for part in others if part.kind not in ("load_tests", "unknown"))]
 

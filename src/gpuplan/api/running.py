@@ -41,7 +41,7 @@ class Running:
                     self.servings[name, label] = serving
                     found = diagnose([serving], plan.slo_of(pool) or Slo(), ()).findings
                     self.findings[name] = (*self.findings.get(name, ()), *found)
-                    notices += _size_doubts(serving, config.gpus_per_replica)
+                    _check_size(serving, config.gpus_per_replica)
                     self.warnings += about(f"{name}.{label}", notices)
 
     def today(
@@ -96,8 +96,9 @@ class Running:
         return step_s, totals[:, 0], totals[:, 1]
 
 
-def _size_doubts(serving: Serving, gpus: int) -> list[Notice]:
-    if "gpus" not in serving.values or (seen := float(np.nanmedian(serving["gpus"]))) == gpus:
-        return []
-    message = f"the metrics show {plural(seen, 'GPU')} a replica, but gpus_per_replica is {gpus}"
-    return [Notice("tests_of_other_size", message)]
+def _check_size(serving: Serving, gpus: int) -> None:
+    if "gpus" in serving.values and (seen := float(np.nanmedian(serving["gpus"]))) > gpus:
+        raise InputError(
+            f"these show {plural(seen, 'GPU')} a replica, but gpus_per_replica is {gpus}; raise "
+            "it, or import them again with a --gpu-selector for the replicas' own GPUs"
+        )

@@ -88,8 +88,9 @@ def calibrate(
     if unused := len(steps) - fitted.errors.steps:
         message = (
             f"{unused} of {len(steps)} steps lack lengths or latencies, or had over 5% of errors"
+            ", and are not fitted; run them again"
         )
-        warnings.append(Notice("steps_unused", message))
+        warnings.append(Notice("input_unused", message))
     result = Calibration(
         trusted=not calibration.poor_fit(fitted),
         model=fitted,

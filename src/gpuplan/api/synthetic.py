@@ -13,13 +13,13 @@ def traffic_csv() -> str:
     """Four weeks of five-minute totals: an afternoon peak, quiet nights, slower weekends."""
     draw = random.Random(7).random  # the one method whose sequence Python promises to keep
     rows = [_LABEL, "timestamp,requests,prompt_tokens,output_tokens"]
+    drift = 0.0  # from one step to the next the load wanders, as real load does; it does not jump
     for day in range(28):
         level = (0.55 if day % 7 >= 5 else 1.0) * (0.94 + 0.12 * draw())
         for step in range(_STEPS_A_DAY):
             daylight = math.exp(-(((step / 12 - 14) / 5.5) ** 2))
-            requests = round(
-                300 * (85 + 140 * daylight * level) * (0.92 + 0.08 * (draw() + draw()))
-            )
+            drift = 0.95 * drift + 0.02 * (draw() - draw())
+            requests = round(300 * (70 + 110 * daylight * level) * (1 + drift))
             prompt_tokens = round(requests * (850 + 120 * daylight) * (0.97 + 0.06 * draw()))
             output_tokens = round(requests * 240 * (0.95 + 0.1 * draw()))
             start = _START + timedelta(days=day, minutes=5 * step)

@@ -54,6 +54,7 @@ def _summary(spec: _Options) -> TrafficSummary:
     traffics = {name: part.read(bucket_s) for name, part in parts.items()}
     summary = read_from(summarise_traffic(source.read(bucket_s), traffics), spec.files)
     if spec.bucket and bucket_s > spec.bucket:
-        message = f"the series steps by {duration(bucket_s)}, so that is the bucket"
-        return replace(summary, warnings=(Notice("bucket_below_step", message), *summary.warnings))
+        message = f"The series steps by {duration(bucket_s)}, so that is the bucket."
+        note = Notice("bucket_below_step", message)
+        return replace(summary, assumptions=(*summary.assumptions, note))
     return summary

@@ -1,20 +1,25 @@
 """Rented GPUs under scaling that cannot see the future."""
 
-import bisect
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuplan.billing.schedule import Scaling, Schedule, Serving
 from gpuplan.billing.timeline import Timeline
-from gpuplan.billing.uptime import held_gpus, rounding_gpus
+from gpuplan.billing.uptime import foreseen, held_gpus, rounding_gpus
 from gpuplan.core.fleet import Autoscaler, Config, Problem
 from gpuplan.core.load import Floats
+from gpuplan.core.results import fingerprint
 
 LOOP_S = 15.0  # how often Kubernetes runs the rule
+_TUNING_BUCKETS = 8064  # four weeks of five minutes; of a longer trace, the last choose the target
+_KEPT_BUCKETS = 1_000_000
+
+# Prices do not change a run, and a decision asks what many other prices would do.
+_runs: dict[str, tuple[Scaling, bool]] = {}
 
 
 def autoscale(
@@ -22,48 +27,56 @@ def autoscale(
 ) -> tuple[Scaling, bool]:
     """Scale the pools of one offer, and say whether each stays within the allowance.
 
-    Gives the cheapest target that does, or else the lowest.
+    Each pool's minimum is raised until it does; only a quota that pools share can prevent that.
     """
     rule, offer = problem.autoscaler, parts[0].offer
     assert rule is not None
-    beside = [_fixed_replicas(problem, fixed, part) for part in parts]
+    pools = [
+        _Scaled(part, rule, problem.bucket_s, _fixed_replicas(problem, fixed, part), len(parts))
+        for part in parts
+    ]
+    terms = replace(offer, price_per_gpu_hour=0.0, interruptions=None, costs=())
+    key = fingerprint(terms, rule, problem.bucket_s, *(v for pool in pools for v in pool.inputs))
+    if (found := _runs.get(key)) is None:
+        if len(_runs) * (problem.buckets + 1000) * len(parts) > _KEPT_BUCKETS:
+            _runs.clear()
+        found = _runs[key] = _autoscale(rule, pools, ideal_gpus)
+    return found
 
-    @functools.cache
-    def run(target: float) -> tuple[Timeline, Scaling, bool]:
-        asked = list(zip(parts, _asked(rule, target, parts, beside, problem.bucket_s), strict=True))
-        ready = {part.pool.name: each.lowest(offer.startup_delay_s) for part, each in asked}
-        missed = {part.pool.name: _unready(part, ready[part.pool.name]) for part in parts}
-        worst = max(load_share(part, missed[part.pool.name]) for part in parts)
-        gpus = (r.having(r.times_s, r.values * p.config.gpus_per_replica) for p, r in asked)
-        return (
-            functools.reduce(Timeline.plus, gpus),
-            Scaling({}, 0, target, missed, ready),
-            worst <= rule.max_missed_share + 1e-12,
-        )
 
-    # A lower target asks for more replicas, and so misses less.
-    targets = rule.targets
-    if not run(targets[0])[2]:
-        within = run(targets[-1])[2]
-        first = bisect.bisect_left(targets, True, key=lambda t: run(t)[2]) if within else -1
-        targets = targets[first:]
-    least_gpus, best = math.inf, None
-    for target in targets:
-        gpus, scaling, within = run(target)
-        if gpus.mean >= least_gpus:
-            break
-        nodes = gpus.having(gpus.times_s, held_gpus(offer, gpus.values))
-        held = nodes.highest(rule.node_release_delay_s)
-        rounding = rounding_gpus(offer, held)
-        if best is None or (within and held.mean + rounding < least_gpus):
-            extra = {
-                "autoscaling": np.round(held.bucket_means() - ideal_gpus, 12),
-                "rounding": np.full_like(ideal_gpus, rounding),
-            }
-            least_gpus = held.mean + rounding
-            best = replace(scaling, extra_gpus=extra, peak_gpus=int(held.values.max())), within
-    assert best is not None
-    return best
+def _autoscale(
+    rule: Autoscaler, pools: Sequence["_Scaled"], ideal_gpus: Floats
+) -> tuple[Scaling, bool]:
+    parts = [pool.part for pool in pools]
+    offer = parts[0].offer
+    target = None if offer.kind == "serverless" else _cheapest_target(rule, pools)
+    spare_gpus = offer.cap_gpus - np.sum([part.gpus for part in parts], axis=0)
+    gpus, least_gpus, ready, missed = [], [], {}, {}
+    for pool in pools:  # a quota holds every pool's need; the rest goes in plan order
+        part, size = pool.part, pool.part.config.gpus_per_replica
+        least, asked = pool.within_allowance(target, spare_gpus)
+        ready[part.pool.name] = asked.lowest(offer.startup_delay_s)
+        missed[part.pool.name] = _unready(part, ready[part.pool.name])
+        gpus.append(asked.having(asked.times_s, asked.values * size))
+        least_gpus.append(least * size)
+        if offer.max_gpus is not None and pool is not pools[-1]:
+            spare_gpus = spare_gpus - np.maximum(gpus[-1].bucket_peaks() - part.gpus, 0)
+    if target is None:
+        kept = np.sum([np.maximum(p.gpus, n) for p, n in zip(parts, least_gpus, strict=True)], 0)
+        billed = foreseen(offer, warm := held_gpus(offer, kept), pools[0].bucket_s)
+        extra, peak_gpus = {"autoscaling": warm - ideal_gpus, **billed.extra_gpus}, billed.peak_gpus
+    else:
+        held = _held(rule, parts[0], functools.reduce(Timeline.plus, gpus))
+        extra = {
+            "autoscaling": np.round(held.bucket_means() - ideal_gpus, 12),
+            "rounding": np.full_like(ideal_gpus, rounding_gpus(offer, held)),
+        }
+        peak_gpus = int(held.values.max())
+    worst = max(load_share(part, missed[part.pool.name]) for part in parts)
+    return (
+        Scaling(extra, peak_gpus, target, missed, ready, int(sum(least_gpus))),
+        worst <= rule.max_missed_share + 1e-9 and peak_gpus <= offer.cap_gpus,
+    )
 
 
 def load_share(part: Serving, share: Floats) -> float:
@@ -71,50 +84,102 @@ def load_share(part: Serving, share: Floats) -> float:
     return float(share @ part.config.replicas / part.config.replicas.sum())
 
 
-def cold_share(part: Serving, pools: int, bucket_s: float) -> float:
-    """The share of a pool's requests whose serverless replicas are still starting."""
-    ready = warm_replicas(part, pools, bucket_s).lowest(part.offer.startup_delay_s)
-    cold, requests = _unready(part, ready), part.pool.rates.requests
-    if requests is None or not requests.any():
-        return load_share(part, cold)
-    return float(cold @ requests / requests.sum())
+@dataclass(frozen=True)
+class _Scaled:
+    """One pool's replicas on the offer. With no target, a serverless provider scales them."""
 
+    part: Serving
+    rule: Autoscaler
+    bucket_s: float
+    fixed_replicas: Floats
+    pools: int  # on the offer
 
-def warm_replicas(part: Serving, pools: int, bucket_s: float) -> Timeline:
-    """The serverless replicas that are up or starting."""
-    needed = Timeline.of_buckets(np.maximum(part.replicas, _least_replicas(part, pools)), bucket_s)
-    return needed.highest(part.offer.idle_timeout_s)
+    @property
+    def least(self) -> float:
+        """A warm pool serves: its GPUs hold replicas, shared evenly among the pools."""
+        offer = self.part.offer
+        warm = offer.warm_gpus // self.pools // self.part.config.gpus_per_replica
+        return float(max(warm, not offer.scale_to_zero))
 
+    @property
+    def inputs(self) -> tuple[object, ...]:
+        part, size = self.part, self.part.config.gpus_per_replica
+        return part.pool.name, size, part.config.replicas, part.share, self.fixed_replicas
 
-def _asked(
-    rule: Autoscaler,
-    target: float,
-    parts: Sequence[Serving],
-    beside: Sequence[Floats],
-    bucket_s: float,
-) -> list[Timeline]:
-    """Each pool's replicas. A quota holds every pool's need; the rest goes in plan order."""
-    from gpuplan.billing.kernels import hpa_replicas
+    def lately(self) -> "_Scaled":
+        last, part = slice(-_TUNING_BUCKETS, None), self.part
+        config = replace(part.config, replicas=part.config.replicas[last])
+        part = part._replace(config=config, replicas=part.replicas[last], share=part.share[last])
+        return replace(self, part=part, fixed_replicas=self.fixed_replicas[last])
 
-    cap_gpus, asked = parts[0].offer.cap_gpus, []
-    spare_gpus = cap_gpus - np.sum([part.gpus for part in parts], axis=0)
-    for part, fixed in zip(parts, beside, strict=True):
-        size = part.config.gpus_per_replica
+    def asked(self, target: float | None, least: float, spare_gpus: Floats | float) -> Timeline:
+        """The replicas that are up or starting."""
+        from gpuplan.billing.kernels import hpa_replicas
+
+        part, rule = self.part, self.rule
+        most = part.replicas + np.floor(spare_gpus / part.config.gpus_per_replica)
+        if target is None:
+            needed = Timeline.of_buckets(np.clip(part.replicas, least, most), self.bucket_s)
+            return needed.highest(part.offer.idle_timeout_s)
+        if rule.target is None:  # a rule that is ours to choose stops at what the peak needs
+            most = np.minimum(most, max(part.replicas.max(), least))
         times_s, replicas = hpa_replicas(
             part.config.replicas,
-            fixed,
-            part.replicas + np.floor(spare_gpus / size),
-            _least_replicas(part, len(parts)),
+            self.fixed_replicas,
+            most,
+            least,
             float(target),
             float(rule.tolerance),
             float(rule.scale_down_window_s),
-            float(bucket_s),
+            float(rule.metric_delay_s),
+            float(self.bucket_s),
             LOOP_S,
         )
-        asked.append(Timeline(times_s, replicas, bucket_s, len(spare_gpus)))
-        if cap_gpus < math.inf and part is not parts[-1]:
-            spare_gpus = spare_gpus - np.maximum(asked[-1].bucket_peaks() * size - part.gpus, 0)
-    return asked
+        return Timeline(times_s, replicas, self.bucket_s, len(most))
+
+    def minimum(self, asked: Timeline) -> float:
+        """The fewest replicas that must always be up for these to stay within the allowance."""
+        from gpuplan.billing.kernels import least_minimum
+
+        ready, load = asked.lowest(self.part.offer.startup_delay_s), self.part.config.replicas
+        allowed = self.rule.max_missed_share * float(load.sum())
+        needed = self.part.share * load
+        return least_minimum(ready.times_s, ready.values, needed, float(self.bucket_s), allowed)
+
+    def within_allowance(self, target: float | None, spare_gpus: Floats) -> tuple[float, Timeline]:
+        # A minimum changes the rule's own course a little, so the rule is run again with it.
+        least = self.least
+        while (needed := self.minimum(asked := self.asked(target, least, spare_gpus))) > least:
+            least = needed
+        return least, asked
+
+
+def _cheapest_target(rule: Autoscaler, pools: Sequence[_Scaled]) -> float:
+    """A lower target asks for more replicas at every load, and so needs a lower minimum."""
+    if len(targets := rule.targets) == 1:
+        return targets[0]
+    pools = [pool.lately() for pool in pools]
+    best_gpus, best = math.inf, targets[0]
+    for target in targets:
+        unraised = raised = 0.0
+        for pool in pools:
+            size, asked = (
+                pool.part.config.gpus_per_replica,
+                pool.asked(target, pool.least, math.inf),
+            )
+            held = _held(rule, pool.part, replace(asked, values=asked.values * size))
+            least_gpus = held_gpus(pool.part.offer, np.array(pool.minimum(asked) * size))
+            unraised, raised = unraised + held.mean, raised + held.at_least(float(least_gpus)).mean
+        if raised < best_gpus - 1e-9:
+            best_gpus, best = raised, target
+        if unraised >= best_gpus - 1e-9:
+            break
+    return best
+
+
+def _held(rule: Autoscaler, part: Serving, gpus: Timeline) -> Timeline:
+    nodes = gpus.having(gpus.times_s, held_gpus(part.offer, gpus.values))
+    return nodes.highest(rule.node_release_delay_s)
 
 
 def _fixed_replicas(problem: Problem, fixed: Schedule, part: Serving) -> Floats:
@@ -142,9 +207,3 @@ def _unready(part: Serving, ready: Timeline) -> Floats:
     needed = part.config.replicas
     short = ready.shortfall(part.share * needed)
     return np.divide(short, needed, out=np.zeros_like(short), where=short > 0)
-
-
-def _least_replicas(part: Serving, pools: int) -> float:
-    """A warm pool serves: its GPUs hold replicas, shared evenly among the pools."""
-    warm = part.offer.warm_gpus // pools // part.config.gpus_per_replica
-    return float(max(warm, not part.offer.scale_to_zero))

@@ -87,11 +87,21 @@ def _token_charges(api: HostedApi, parts: Sequence[Hosted]) -> list[tuple[str, f
         np.sum([_part_of(part, getattr(part.pool.rates, name)) for part in parts], axis=0)
         for name in ("prompt_tokens", "output_tokens")
     )
+    cached = np.sum([_cached_tokens(part) for part in parts], axis=0)
     return [
-        ("input_tokens", api.price_per_million_input_tokens, prompt * (1 - api.cached_share)),
-        ("cached_tokens", api.price_per_million_cached_tokens or 0.0, prompt * api.cached_share),
+        ("input_tokens", api.price_per_million_input_tokens, prompt - cached),
+        ("cached_tokens", api.price_per_million_cached_tokens or 0.0, cached),
         ("output_tokens", api.price_per_million_output_tokens, output),
     ]
+
+
+def _cached_tokens(part: Hosted) -> Floats:
+    """Those billed at the cached price, an hour. With no such price they are plain input."""
+    api, rates = part.api, part.pool.rates
+    recorded = rates.cached_tokens is not None and api.price_per_million_cached_tokens is not None
+    if api.cached_share is None and recorded:
+        return _part_of(part, rates.cached_tokens)
+    return _part_of(part, rates.prompt_tokens) * (api.cached_share or 0.0)
 
 
 def _part_of(part: Serving | Hosted, per_hour: Floats | None) -> Floats:

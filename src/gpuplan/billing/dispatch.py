@@ -70,12 +70,15 @@ def rent_rest(problem: Problem, fixed: Schedule, rentals: Mapping[str, Rental]) 
     for name, gpus in needed_gpus.items():
         offer = problem.offer(name)
         elastic_gpus[name] = held_gpus(offer, gpus)
-        if problem.autoscales(offer):
+        lags = problem.autoscales(offer)
+        if lags and problem.autoscaler is not None:
             parts = [part for part in rented if part.offer is offer]
             scaling[name], within = autoscale(problem, fixed, parts, elastic_gpus[name])
-            if not within:
+            # Where pools must hand a quota over, a rule that was only assumed yields to a schedule.
+            lags = within or problem.autoscaler.stated
+            if lags and not within:
                 unmet |= {pool: unmet[pool] + share for pool, share in scaling[name].missed.items()}
-        elif offer.timed:
+        if offer.timed and not lags:
             scaling[name] = foreseen(offer, elastic_gpus[name], problem.bucket_s)
     unmet = {name: left for name, left in unmet.items() if left.any()}
     serving = (*fixed.serving, *rented)

@@ -1,4 +1,4 @@
-"""The two billing loops that must go step by step. Import this late: numba is slow to load."""
+"""The billing loops that must go step by step. Import this late: numba is slow to load."""
 
 import math
 
@@ -19,14 +19,15 @@ def hpa_replicas(
     target: float,
     tolerance: float,
     window_s: float,
+    lag_s: float,
     bucket_s: float,
     loop_s: float,
 ) -> tuple[Floats, Floats]:
     """When Kubernetes' HPA changes a pool's rented replicas, and to how many.
 
     The pool's `load`, and the `fixed` capacity that serves it first, are per bucket and in rented
-    replicas at goodput. At each turn of its loop the rule sees the load just before. Turns at
-    which nothing can change are skipped.
+    replicas at goodput. At each turn of its loop the rule sees the load of `lag_s` before.
+    Turns at which nothing can change are skipped.
     """
     turns, window = math.ceil(len(load) * bucket_s / loop_s), max(math.ceil(window_s / loop_s), 1)
     times_s, replicas = np.empty(turns + 1), np.empty(turns + 1)
@@ -36,8 +37,8 @@ def hpa_replicas(
     times_s[0], replicas[0], highs[0], made[0] = 0.0, now, now, 0
     changes, first, last, turn = 1, 0, 1, 1
     while turn < turns:
-        position = turn * loop_s / bucket_s
-        seen, bucket = math.ceil(position) - 1, min(int(position), len(load) - 1)
+        seen = max(math.ceil((turn * loop_s - lag_s) / bucket_s) - 1, 0)
+        bucket = min(int(turn * loop_s / bucket_s), len(load) - 1)
         needed, current = load[seen] / target, now + fixed[seen]
         wanted = max(float(math.ceil(needed - fixed[seen] - 1e-9)), 0.0)
         if current == 0:
@@ -58,12 +59,44 @@ def hpa_replicas(
             times_s[changes], replicas[changes], now = turn * loop_s, new, new
             changes, turn = changes + 1, turn + 1
             continue
-        until = (seen + 1) * bucket_s / loop_s
+        until = min((seen + 1) * bucket_s + lag_s, (bucket + 1) * bucket_s) / loop_s
         if first < last - 1:
             until = min(until, made[first] + window)
         turn = max(int(until), turn + 1)
         made[last - 1] = turn - 1
     return times_s[:changes], replicas[:changes]
+
+
+@compiled
+def least_minimum(
+    times_s: Floats, ready: Floats, needed: Floats, bucket_s: float, allowed: float
+) -> float:
+    """The fewest replicas that, kept ready throughout, leave at most `allowed` unserved.
+
+    `needed` is per bucket, and `allowed` is in replicas for one bucket.
+    """
+    # By replica, from the first: the load that it would have served while it was not ready.
+    whole, parts = np.zeros(math.ceil(needed.max()) + 2), np.zeros(math.ceil(needed.max()) + 2)
+    change = 0
+    for bucket in range(len(needed)):
+        now_s, end_s, top = bucket * bucket_s, (bucket + 1) * bucket_s, int(needed[bucket])
+        while now_s < end_s:
+            while change + 1 < len(ready) and times_s[change + 1] <= now_s:
+                change += 1
+            until_s = min(times_s[change + 1], end_s) if change + 1 < len(ready) else end_s
+            if needed[bucket] > ready[change] + 1e-9:
+                share = (until_s - now_s) / bucket_s
+                whole[top] += share
+                whole[int(ready[change])] -= share
+                parts[top] += share * (needed[bucket] - top)
+            now_s = until_s
+    missed = above = 0.0
+    for replica in range(len(whole) - 2, -1, -1):
+        above += whole[replica + 1]
+        missed += above + parts[replica]
+        if missed > allowed + 1e-9:
+            return replica + 1.0
+    return 0.0
 
 
 @compiled

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuplan.billing.autoscaler import warm_replicas
 from gpuplan.billing.schedule import Schedule, Serving
 from gpuplan.billing.timeline import Timeline
 from gpuplan.core.fleet import Problem
@@ -30,13 +29,8 @@ def _by_part(problem: Problem, schedule: Schedule) -> Iterator[tuple[Serving, Ti
         parts = [part for part in schedule.serving if part.offer.name == offer.name]
         if not parts:
             continue
-        if problem.autoscales(offer):
-            yield from ((p, schedule.scaling[offer.name].ready[p.pool.name]) for p in parts)
-            continue
-        if offer.kind == "serverless":
-            for part in parts:
-                warm = warm_replicas(part, len(parts), problem.bucket_s)
-                yield part, warm.lowest(offer.startup_delay_s)
+        if (scaling := schedule.scaling.get(offer.name)) is not None and scaling.ready:
+            yield from ((part, scaling.ready[part.pool.name]) for part in parts)
             continue
         busy = np.sum([part.gpus for part in parts], axis=0)
         if offer.fixed:

@@ -44,6 +44,7 @@ class Scaling:
     target: float | None = None  # the autoscaler's
     missed: Mapping[str, Floats] = field(default_factory=dict)  # by pool: share of each bucket
     ready: Mapping[str, Timeline] = field(default_factory=dict)  # by pool: replicas that serve
+    minimum_gpus: int | None = None  # that it never scales below
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,9 @@ class Timeline:
         negated = self.having(self.times_s, -self.values).highest(before_s)
         return self.having(negated.times_s, -negated.values)
 
+    def at_least(self, least: float) -> "Timeline":
+        return self.having(self.times_s, np.maximum(self.values, least))
+
     def plus(self, other: "Timeline") -> "Timeline":
         times_s = self._within([self.times_s, other.times_s])
         return self.having(times_s, self._at(times_s) + other._at(times_s))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpuplan.capacity.doubts import doubts, of_method
+from gpuplan.capacity.doubts import doubts, warm_cache_evidence
 from gpuplan.capacity.goodput import MixResult, mix_result
 from gpuplan.capacity.mix import Mix, mix_label
 from gpuplan.capacity.observed import Observation
@@ -20,6 +20,7 @@ from gpuplan.hardware.roofline import Ceilings
 
 _NEAR_THE_TESTS = 1.25  # lengths this far past the tested range are not yet extrapolation
 _NOTABLE_SHARE = 0.05
+_DECIDING_MIXES = 2  # the nearest to the traffic; doubts about the others would not move its fleet
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Demand:
     warnings: tuple[Notice, ...] = ()
     assumptions: tuple[Notice, ...] = ()
     ceilings: Ceilings | None = None  # at the load's mean lengths
+    above_ceiling: float = 1.0  # how many times more than its hardware allows was claimed for it
     weights_s: Floats | None = None  # of its `WorkModel`, for prompt tokens that are computed
 
 
@@ -57,19 +59,21 @@ class StatedGoodput:
     goodput_rps: float
 
     def demand(self, load: Load) -> Demand:
-        return Demand("stated", _by_requests(load, self.goodput_rps))
+        replicas = _by_requests(load, self.goodput_rps)
+        return Demand("stated", replicas, assumptions=no_cache_credit(load, "A stated"))
 
 
 @dataclass(frozen=True)
 class LoadTested:
     mixes: Sequence[Mix]
     stated_hit_rate: float | None = None  # of the prefix cache, during the tests
+    derated: bool = False  # for random arrivals
 
     def hit_rate(self, load: Load) -> float:
         """The hits that the tests enjoyed. If that is in doubt, the traffic's get no credit."""
         if self.stated_hit_rate is not None:
             return self.stated_hit_rate
-        warm = any("warm_prefix_cache" in dict(of_method(mix)) for mix in self.mixes)
+        warm = any(map(warm_cache_evidence, self.mixes))
         return min(load.cache_hit_rate or 0.0, 0.999) if warm else 0.0
 
     def demand(self, load: Load) -> Demand:
@@ -80,7 +84,7 @@ class LoadTested:
                 mix.best is None,
             ),
         )
-        results, warnings = tuple(map(mix_result, self.mixes)), doubts(by_nearness)
+        results, warnings = tuple(map(mix_result, self.mixes)), self._doubts(by_nearness)
         if rejection := _rejection(by_nearness):
             return Demand("measured", None, rejection=rejection, mixes=results)
         passing = [mix for mix in self.mixes if mix.goodput_rps]
@@ -93,7 +97,7 @@ class LoadTested:
                 "tests of one mix"
             )
         used = sized if sized and any(known) else passing
-        rates_rps = [mix.goodput_rps or 0.0 for mix in used]
+        rates_rps = [(m.derated_rps if self.derated else m.goodput_rps) or 0.0 for m in used]
         highs_rps = [mix.goodput_high_rps or mix.goodput_rps or 0.0 for mix in used]
         basis: Basis = "measured"
         assumptions: tuple[Notice, ...] = ()
@@ -101,6 +105,7 @@ class LoadTested:
         if not all(known) or not sized:
             lacking = "the traffic lacks" if sized else "the load tests lack"
             message = f"{lacking} token lengths, so requests are taken to be like those tested"
+            message += "; give prompt_tokens and output_tokens"
             warnings.append(Notice("lengths_unknown", message))
         if sized and any(known):
             load = load.with_lengths(used[0].prompt_tokens, used[0].output_tokens)
@@ -125,6 +130,13 @@ class LoadTested:
             weights_s=weights_s,
         )
 
+    def _doubts(self, by_nearness: Sequence[Mix]) -> list[Notice]:
+        settled = {
+            "derated": not self.derated,
+            "warm_prefix_cache": self.stated_hit_rate is not None,
+        }
+        return [n for n in doubts(by_nearness[:_DECIDING_MIXES]) if not settled.get(n.code)]
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -144,6 +156,17 @@ class Observed:
             warnings=(*seen.warnings, *(w for w in found.warnings if w.code in of_lengths)),
             assumptions=seen.assumptions,
         )
+
+
+def no_cache_credit(load: Load, subject: str) -> tuple[Notice, ...]:
+    if not (hit_rate := load.cache_hit_rate):
+        return ()
+    message = (
+        f"{subject} goodput does not follow the traffic's cache hits ({percent(hit_rate)} of "
+        "prompt tokens): they save nothing beyond what it already includes. Load tests would "
+        "follow them."
+    )
+    return (Notice("no_cache_credit", message),)
 
 
 def _less_cache_hits(load: Load, tested_rate: float) -> tuple[Load, tuple[Notice, ...]]:

@@ -40,6 +40,8 @@ class _Miss(NamedTuple):
 def _misses(step: Step, slo: Slo) -> Iterator[_Miss]:
     if step.throughput_rps <= 0:
         yield _Miss("no request completed")
+    # Its figures mix loads, or lack the slowest requests.
+    yield from (_Miss(n.message, shown=False) for n in step.notices if n.code == "unsteady_run")
     if not step.load_known:
         yield _Miss("the load was not recorded, so the queue cannot be judged", shown=False)
     elif step.arrival == "burst":

@@ -3,11 +3,15 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
 
 from gpuplan.capacity.judge import failures, overloaded, shows_a_limit, unmeasured
-from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, mean_lengths
+from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, load_level, mean_lengths
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.units import figure
+
+_LEAST_DERATING = 0.4  # the engine model gives no less than 0.48 on any public sweep
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,33 @@ class Mix:
         size = self.setup.get("tensor_parallel", "")
         return int(size) or None if size.isdecimal() and len(size) < 5 else None
 
+    @cached_property
+    def counted(self) -> tuple[Judged, ...]:
+        """The passing steps below the lowest failing load. A warm-up is no such load."""
+        levels = list(dict.fromkeys(load_level(judged.step) for judged in self.steps))
+        failing = {load_level(judged.step) for judged in self.steps if not judged.passed}
+        warm_up = levels[0] if levels[1:] and levels[1] not in failing else None
+        counted, failed = [], list[Step]()
+        for judged in self.steps:
+            if not judged.passed and load_level(judged.step) != warm_up:
+                failed.append(judged.step)
+            elif judged.passed and not any(_is_above(judged.step, step) for step in failed):
+                counted.append(judged)
+        return tuple(counted)
+
     @property
     def best(self) -> Judged | None:
-        passing = [judged for judged in self.steps if judged.passed]
-        return max(passing, key=lambda judged: judged.step.throughput_rps, default=None)
+        return max(self.counted, key=lambda judged: judged.step.throughput_rps, default=None)
 
     @property
     def goodput_rps(self) -> float | None:
         return self.best.step.throughput_rps if self.best else None
+
+    @property
+    def derated_rps(self) -> float | None:
+        """Goodput for requests that arrive at random, which is what fleets are sized on."""
+        rates_rps = (j.step.throughput_rps * _derating(j.step, self.slo) for j in self.counted)
+        return max(rates_rps, default=None)
 
     @property
     def top_throughput_rps(self) -> float:
@@ -73,7 +96,8 @@ class Mix:
 
     def nearest_miss(self) -> str:
         """The lightest of the steps that failed for the fewest reasons."""
-        nearest = min(self.steps, key=lambda judged: len(judged.reasons))
+        failing = [judged for judged in self.steps if judged.reasons]
+        nearest = min(failing, key=lambda judged: len(judged.reasons))
         lacking = nearest.step.load_known and unmeasured(nearest.step, self.slo)
         fix = "; record it, or drop that target" if lacking else ""
         return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)}{fix})"
@@ -83,13 +107,46 @@ def judge_mixes(steps: Iterable[Step], slo: Slo) -> list[Mix]:
     mixes = []
     for sweep in by_mix(steps):
         lengths = mean_lengths(sweep)
-        mix = Mix(*lengths, tuple(Judged(step, tuple(failures(step, slo))) for step in sweep), slo)
+        mix = Mix(*lengths, _judged(sweep, slo), slo)
         # Where lengths wander, goodput holds for those of the step that set it.
         own = mean_lengths([mix.best.step]) if mix.best else lengths
         if SAME_MIX < length_ratio(lengths, own) < math.inf:
             mix = Mix(*own, mix.steps, slo)
         mixes.append(mix)
     return mixes
+
+
+def _judged(sweep: list[Step], slo: Slo) -> tuple[Judged, ...]:
+    """Repeats of one load pass only together."""
+    own = [tuple(failures(step, slo)) for step in sweep]
+    failed = {load_level(step): why for step, why in zip(sweep, own, strict=True) if why}
+    for_a_repeat = {
+        at: (f"another run at this load failed: {why[0]}",) for at, why in failed.items()
+    }
+    return tuple(
+        Judged(step, why or for_a_repeat.get(load_level(step), ()))
+        for step, why in zip(sweep, own, strict=True)
+    )
+
+
+def _is_above(later: Step, failed: Step) -> bool:
+    """A closed loop that collapsed is sorted by its throughput, among loads that were lighter."""
+    if failed.concurrency is None or later.concurrency is not None:
+        return True
+    return later.throughput_rps * later.life_s >= failed.concurrency
+
+
+def _derating(step: Step, slo: Slo) -> float:
+    """A closed or evenly spaced test holds the requests in flight level, where random arrivals
+    make them a Poisson count. Over one request's life, that count's mean has a variance of 2/3 of
+    itself. This is the share of the load at which it stays within what was tested, at the
+    objective's percentile."""
+    if step.arrival not in ("closed", "constant") or not slo.targets_s or slo.percentile <= 50:
+        return 1.0
+    tested = step.concurrency or step.throughput_rps * step.life_s
+    spread = NormalDist().inv_cdf(min(slo.percentile, 99.99) / 100) * math.sqrt(2 / 3)
+    mean = ((math.sqrt(spread**2 + 4 * tested) - spread) / 2) ** 2  # mean + spread √mean = tested
+    return max(mean / tested if tested else 0.0, _LEAST_DERATING)
 
 
 def mix_label(prompt_tokens: float | None, output_tokens: float | None) -> str:

@@ -3,13 +3,7 @@
 import math
 import shlex
 
-from gpuplan.capacity.doubts import (
-    REQUEST_LIVES,
-    WIDE_BRACKET,
-    of_method,
-    request_life_s,
-    requests_for,
-)
+from gpuplan.capacity.doubts import REQUEST_LIVES, WIDE_BRACKET, of_method, requests_for
 from gpuplan.capacity.judge import overloaded, unmeasured
 from gpuplan.capacity.mix import Mix
 
@@ -43,7 +37,7 @@ def next_command(mix: Mix) -> str | None:
     if not rates:
         return None
     step = (mix.best or mix.steps[0]).step
-    run_s = max(_NEXT_RUN_S, 2 * REQUEST_LIVES * request_life_s(step) if mix.best else 0)
+    run_s = max(_NEXT_RUN_S, 2 * REQUEST_LIVES * step.life_s if mix.best else 0)
     prompts = max(math.ceil(rates[0] * run_s), requests_for(mix.slo.percentile))
     seed = round(rates[0] * 1000) + 1  # new prompts for each rate keep the prefix cache cold
     model = shlex.quote(step.setup.get("model", "MODEL"))

@@ -190,14 +190,17 @@ def _assumption(windows: _Windows, best: int | None) -> Notice:
 
 def _doubts(serving: Serving, mix: Mix) -> Iterator[Notice]:
     if not mix.slo.targets_s:
-        yield Notice("no_latency_target", "no latency target is set, so only queues limit goodput")
+        yield Notice(
+            "no_latency_target",
+            "no latency target is set, so only queues limit goodput; set ttft or tpot",
+        )
     if mix.best is None:
         return
     if mix.goodput_high_rps is None:
         yield Notice(
-            "goodput_lower_bound",
+            "wide_bracket",
             f"no replica was pushed to its limit, so {figure(mix.goodput_rps or 0)} req/s is a "
             f"lower bound and fewer GPUs may do; to find out, run: {next_command(mix)}",
         )
     if "waiting" not in serving.values:
-        yield Notice("queue_guessed", "waiting is not recorded, so queues are taken as stable")
+        yield Notice("queue_guessed", "Waiting is not recorded, so queues are taken as stable.")

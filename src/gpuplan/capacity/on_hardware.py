@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuplan.capacity.demand import Capacity, Demand
+from gpuplan.capacity.demand import Capacity, Demand, no_cache_credit
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Load
 from gpuplan.core.loadtest import Slo
@@ -21,14 +21,12 @@ class OnHardware:
     context: int
     slo: Slo
     known: Capacity | None  # from load tests or a stated figure; None asks for an estimate
+    longest_tokens: float = 0.0  # that at least one request in a hundred has
 
     def demand(self, load: Load) -> Demand:
         replica, context = self.replica, self.context
         assumptions = (memory_assumption(replica, context),)
-        if reason := replica.why_not(context):
-            fewest = replica.fewest_gpus(context)
-            fix = f"it needs {plural(fewest, 'GPU')} a replica, or" if fewest else "it needs"
-            rejection = f"{replica.model.name} does not fit: {reason}; {fix} smaller weights"
+        if rejection := self._rejection():
             basis = "estimated" if self.known is None else self.known.demand(load).basis
             return Demand(basis, None, rejection=rejection, assumptions=assumptions)
         demand = self._estimate(load) if self.known is None else self.known.demand(load)
@@ -37,6 +35,21 @@ class OnHardware:
             load,
             replace(demand, assumptions=(*assumptions, *demand.assumptions), warnings=warnings),
         )
+
+    def _rejection(self) -> str | None:
+        replica, context = self.replica, self.context
+        if round(self.longest_tokens) > context:
+            limit = "raise context" if context < replica.model.max_context else "use another model"
+            return (
+                f"long requests have at least {self.longest_tokens:,.0f} tokens, past the context "
+                f"of {context:,}; {limit}, or leave them out"
+            )
+        if (reason := replica.why_not(context)) is None:
+            return None
+        fewest = replica.fewest_gpus(context)
+        fix = f"it needs {plural(fewest, 'GPU')} a replica, or" if fewest else "it needs"
+        fix = "lower context" if context > replica.model.max_context else f"{fix} smaller weights"
+        return f"{replica.model.name} does not fit: {reason}; {fix}"
 
     def _with_ceiling(self, load: Load, demand: Demand) -> Demand:
         """Hold each tested mix to its own ceiling, and a stated figure to the traffic's."""
@@ -57,16 +70,21 @@ class OnHardware:
         shares = [
             rps / ceilings(self.replica, p, o).overall_rps for p, o, rps in rates if p and o and rps
         ]
-        warnings = demand.warnings
-        if (share := max(shares, default=0)) > 1:
-            message = (
-                f"goodput is {percent(share)} of the ceiling of {self.replica.gpus} x "
-                f"{self.replica.gpu.name}; suspect a warm prefix cache, a total for more GPUs than "
-                "gpus_per_replica, or quantization that the plan does not state"
-            )
-            warnings = (Notice("above_ceiling", message), *warnings)
+        demand = replace(demand, ceilings=ceilings(self.replica, prompt_tokens, output_tokens))
+        if (share := max(shares, default=0)) <= 1 or demand.replicas is None:
+            return demand
+        message = (
+            f"goodput is {percent(share)} of the ceiling of {self.replica.gpus} x "
+            f"{self.replica.gpu.name}, so the ceiling is used; suspect a warm prefix cache, a "
+            "total for more GPUs than gpus_per_replica, or quantization that the plan does not "
+            "state"
+        )
         return replace(
-            demand, ceilings=ceilings(self.replica, prompt_tokens, output_tokens), warnings=warnings
+            demand,
+            replicas=demand.replicas * share,
+            above_ceiling=share,
+            weights_s=None if demand.weights_s is None else demand.weights_s * share,
+            warnings=(Notice("above_ceiling", message), *demand.warnings),
         )
 
     def _estimate(self, load: Load) -> Demand:
@@ -90,17 +108,20 @@ class OnHardware:
         fewest, _ = self._replicas(load, GOOD, high_running)
         low_rps, high_rps = (figure(load.goodput_rps(each) or 0) for each in (replicas, fewest))
         message = (
-            f"goodput is estimated, not measured: {low_rps} to {high_rps} req/s, and the low end "
-            "is used; load-test it before you buy"
+            f"Goodput is estimated, not measured: {low_rps} to {high_rps} req/s, and the low end "
+            "is used."
         )
-        warnings = [Notice("estimated_goodput", message)]
+        assumptions = Notice("estimated_goodput", message), *no_cache_credit(load, "An estimated")
+        warnings = []
         if missed > 0.01:
             message = (
                 f"{percent(missed)} of requests are in buckets whose lengths may miss the "
-                "objective at any load"
+                "objective at any load; load-test at those lengths"
             )
-            warnings.append(Notice("objective_out_of_reach", message))
-        return Demand("estimated", replicas, fewest, warnings=tuple(warnings))
+            warnings.append(Notice("more_gpus_cannot_help", message))
+        return Demand(
+            "estimated", replicas, fewest, warnings=tuple(warnings), assumptions=assumptions
+        )
 
     def _replicas(
         self, load: Load, server: Efficiency, usual_running: float

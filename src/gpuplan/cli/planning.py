@@ -23,7 +23,9 @@ def decide(
     replay: Annotated[
         bool,
         typer.Option(
-            " /--no-replay", help="Do not check the fleet against bursts.", show_default=False
+            " /--no-replay",
+            help="Size for each bucket's busiest step, with no replay.",
+            show_default=False,
         ),
     ] = True,
     cluster: options.Cluster = None,

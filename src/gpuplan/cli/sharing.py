@@ -22,11 +22,14 @@ def serve(
     port: Annotated[str, value("N", "0 takes any that is free.")] = "8642",
     upload_limit: Annotated[str, value("SIZE", "For one plan's files together.")] = "1GB",
     time_limit: Annotated[str, value("DURATION", "For one plan.")] = "10m",
+    memory_limit: Annotated[
+        str | None, value("SIZE", "For one plan. Default 4GB, or a quarter of the machine's.")
+    ] = None,
 ) -> None:
     """Run the calculators and the planner as a local web app."""
     from gpuplan.web.server import serve
 
-    serve(plan, host, port, upload_limit, time_limit)
+    serve(plan, host, port, upload_limit, time_limit, memory_limit)
 
 
 def diff(

@@ -118,7 +118,8 @@ class ReplicaModel:
         if not all(1 <= factor < math.inf for factor in self.tail_factors):
             raise ValueError("not a tail factor")
 
-    def tail_factor(self, metric: str, percentile: float) -> float:
-        """1 at the median, and in full from the 99th percentile on."""
-        factor = self.tail_factors[metric != "ttft"]
-        return 1 + (factor - 1) * min(max(math.log(50 / max(100 - percentile, 1), 50), 0), 1)
+
+def tail_factor(factors: tuple[float, float], metric: str, percentile: float | Floats) -> Floats:
+    """Of a model's `tail_factors`: 1 at the median, and in full from the 99th percentile on."""
+    reach = np.clip(np.log(50 / np.maximum(100 - percentile, 1)) / math.log(50), 0, 1)
+    return np.asarray(1 + (factors[metric != "ttft"] - 1) * reach)

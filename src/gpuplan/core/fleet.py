@@ -10,7 +10,7 @@ import numpy as np
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import DEFAULT_BUCKET_S, Floats, Ints, mean, round_up
 from gpuplan.core.offers import HostedApi, Offer
-from gpuplan.core.results import Basis
+from gpuplan.core.results import ADDED, Basis
 from gpuplan.core.units import MAX_GPUS
 
 
@@ -50,6 +50,7 @@ class Rates:
     requests: Floats | None = None
     prompt_tokens: Floats | None = None
     output_tokens: Floats | None = None
+    cached_tokens: Floats | None = None
 
     @property
     def tokens(self) -> Floats | None:
@@ -119,6 +120,8 @@ class Autoscaler:
     scale_down_window_s: float = 300.0
     node_release_delay_s: float = 600.0
     max_missed_share: float = 0.001  # of each pool's load
+    metric_delay_s: float = field(default=60.0, metadata=ADDED)  # scraping, and a rate's window
+    stated: bool = field(default=True, metadata=ADDED)  # by the plan, and not assumed for it
 
     @property
     def targets(self) -> list[float]:
@@ -153,7 +156,7 @@ class Problem:
     offers: tuple[Offer, ...]
     headroom: Headroom = field(default_factory=Headroom)
     bucket_s: float = DEFAULT_BUCKET_S
-    autoscaler: Autoscaler | None = None
+    autoscaler: Autoscaler | None = None  # None starts each node in time for its need
     apis: tuple[HostedApi, ...] = ()
     # By offer: GPUs that an earlier choice committed to. Like those held, every fleet has them.
     kept_gpus: Mapping[str, int] = field(default_factory=dict)
@@ -186,8 +189,15 @@ class Problem:
         return [api for api in self.apis if pool.allows(api) and pool.rates.tokens is not None]
 
     def autoscales(self, offer: Offer) -> bool:
-        """A serverless provider does its own scaling."""
-        return self.autoscaler is not None and offer.kind in ("on_demand", "spot")
+        """Whether its replicas follow the load as it is seen, and may lag behind it."""
+        if self.autoscaler is None or offer.fixed:
+            return False
+        asked_for = self.autoscaler.stated and offer.kind != "serverless"
+        return asked_for or offer.startup_delay_s > 0
+
+    @cached_property
+    def autoscaled(self) -> bool:
+        return any(map(self.autoscales, self.offers))
 
     @cached_property
     def least_gpus(self) -> dict[str, int]:

@@ -27,9 +27,10 @@ def result_schema(result: type[Result]) -> dict[str, Any]:
 
 def _object(kind: Any, parts: dict[str, Any]) -> dict[str, Any]:
     hints = get_type_hints(kind)
-    names = [each.name for each in fields(kind) if each.metadata.get("json", True)]
-    properties = {name: _schema(hints[name], parts) for name in names}
-    return {"type": "object", "properties": properties, "required": names}
+    keys = [each for each in fields(kind) if each.metadata.get("json", True)]
+    properties = {key.name: _schema(hints[key.name], parts) for key in keys}
+    required = [key.name for key in keys if key.metadata.get("required", True)]
+    return {"type": "object", "properties": properties, "required": required}
 
 
 def _schema(kind: Any, parts: dict[str, Any]) -> dict[str, Any]:

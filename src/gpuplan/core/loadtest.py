@@ -112,6 +112,12 @@ class Step:
         return min((s for at, s in self.tpot_bounds_s if at >= percentile and s > 0), default=None)
 
     @property
+    def life_s(self) -> float:
+        """How long a typical request took; 0 if the file does not say."""
+        tpot_s = self.typical_s("tpot") or (self.at_least("tpot", 50) or (0, 0))[1]
+        return self.typical_s("e2e") or tpot_s * (self.output_tokens or 0)
+
+    @property
     def implied_tpot_s(self) -> float | None:
         """Mean TPOT, from the mean end-to-end latency, TTFT and output length."""
         e2e_s, ttft_s = self.statistic_s("e2e", "mean"), self.statistic_s("ttft", "mean")

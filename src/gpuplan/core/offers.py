@@ -9,6 +9,7 @@ from gpuplan.core.units import HOUR_S, MONTH_HOURS, YEAR_S
 OfferKind = Literal["owned", "committed", "on_demand", "spot", "serverless", "api"]
 FIXED_KINDS = ("owned", "committed")
 ELASTIC_KINDS = ("on_demand", "spot", "serverless")
+STARTUP_DELAY_S = 300.0  # unless a plan states one: a node, an image and the weights all take time
 
 
 @dataclass(frozen=True)
@@ -216,7 +217,7 @@ class HostedApi:
     price_per_million_input_tokens: float
     price_per_million_output_tokens: float
     price_per_million_cached_tokens: float | None = None
-    cached_share: float = 0.0  # of prompt tokens
+    cached_share: float | None = None  # of prompt tokens; None for those that the traffic has
     overflow: bool = False  # whether it may take part of the load beside GPUs
     costs: tuple[NamedCost, ...] = ()
     kind: OfferKind = "api"

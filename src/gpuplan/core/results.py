@@ -2,10 +2,13 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
+
+from gpuplan.core.warnings import WARNING_CODES
 
 SCHEMA_VERSION = 1
 
@@ -14,6 +17,8 @@ Basis = Literal["measured", "observed", "stated", "scaled", "simulated", "estima
 
 # Field metadata for what renderers need but the JSON leaves out, such as a year of buckets.
 NOT_IN_JSON = {"json": False}
+# And for a key that results saved by earlier releases lack, so that no schema may require it.
+ADDED = {"required": False}
 
 
 def weakest(bases: Iterable[Basis]) -> Basis:
@@ -27,6 +32,12 @@ class Notice:
     code: str
     message: str
 
+    @property
+    def gist(self) -> str:
+        """What notices share that say the same of other subjects, or with other figures."""
+        words = re.findall(r"\b[a-z]+\b", self.message.rpartition(": ")[2].partition(" (at ")[0])
+        return " ".join([self.code, *words[-4:]])
+
 
 def about(subject: str, notices: Iterable[Notice]) -> list[Notice]:
     return [Notice(notice.code, f"{subject}: {notice.message}") for notice in notices]
@@ -38,6 +49,13 @@ class Result:
     assumptions: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
     inputs: tuple[Path, ...] = field(default=(), metadata=NOT_IN_JSON, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """A stage hands its notices on as one list, and their codes sort them here."""
+        notes = [notice for notice in self.warnings if notice.code not in WARNING_CODES]
+        warnings = (notice for notice in self.warnings if notice.code in WARNING_CODES)
+        object.__setattr__(self, "warnings", tuple(dict.fromkeys(warnings)))
+        object.__setattr__(self, "assumptions", tuple(dict.fromkeys([*self.assumptions, *notes])))
 
     @property
     def why_no_answer(self) -> str | None:

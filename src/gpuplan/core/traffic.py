@@ -1,11 +1,14 @@
 """Traffic as it was read: its load, and the facts that bucketing loses."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from gpuplan.core.load import Floats, Ints, Load
+import numpy as np
+
+from gpuplan.core.load import Floats, Grid, Ints, Load
 from gpuplan.core.results import Basis, Notice
+from gpuplan.core.units import HOUR_S
 
 Layout = Literal["request_log", "traffic_series", "demand_series", "described"]
 
@@ -36,6 +39,23 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """Traffic at a finer grain than its buckets may have: a series' rows, or a log's minutes."""
+
+    starts_s: Floats  # rising; steps with no data are absent
+    load: Load  # a bucket for each step. Of its grid, only the width means anything
+
+    @classmethod
+    def of(cls, starts_s: Floats, step_s: float, totals: Mapping[str, Floats]) -> "Steps":
+        grid = Grid(step_s, 0, len(starts_s), False)
+        return cls(starts_s, Load(grid, np.ones(grid.count, dtype=np.bool_), **totals))
+
+    @property
+    def step_s(self) -> float:
+        return self.load.grid.bucket_s
+
+
+@dataclass(frozen=True)
 class Traffic:
     layout: Layout
     load: Load
@@ -48,14 +68,35 @@ class Traffic:
     kept_share: float = 1.0  # of the rows, those that the filters leave
     gaps: tuple[Gap, ...] = ()
     lengths: Mapping[str, Spread] = field(default_factory=dict)
+    # From a series' histograms: the lengths at evenly spaced quantiles, by column.
+    length_quantiles: Mapping[str, Floats] = field(default_factory=dict)
+    steps: Steps | None = None  # where they were measured, and the buckets may hide them
+    cached_apart: bool = False  # its file's prompts leave the cached tokens out; here they do not
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()
 
+    def map(self, change: Callable[[Load], Load]) -> "Traffic":
+        """With its buckets and its steps changed alike."""
+        steps = self.steps and replace(self.steps, load=change(self.steps.load))
+        return replace(self, load=change(self.load), steps=steps)
+
     @property
-    def long_request_tokens(self) -> float:
-        """Prompt plus output: each at its 99th percentile for a log, and else its mean."""
+    def resolution_s(self) -> float:
+        """The shortest time over which its rate is known. A named shape changes by the hour."""
+        known_s = HOUR_S if self.basis == "assumed" else self.step_s or 0.0
+        return max(known_s, self.load.grid.bucket_s)
+
+    @property
+    def long_lengths(self) -> list[float]:
+        """Of prompts and of outputs: the 99th percentile where it is known, and else the mean."""
         means = zip(("prompt_tokens", "output_tokens"), self.load.mean_lengths(), strict=True)
-        return sum(self.lengths.get(name, Spread()).p99 or mean or 0 for name, mean in means)
+        return [self.lengths.get(name, Spread()).p99 or mean or 0 for name, mean in means]
+
+    @property
+    def longest_tokens(self) -> float:
+        """Of a request. In a series, about one length in 10,000 is 12 times the mean."""
+        means = zip(("prompt_tokens", "output_tokens"), self.load.mean_lengths(), strict=True)
+        return sum(self.lengths.get(name, Spread()).max or 12 * (mean or 0) for name, mean in means)
 
     @property
     def coverage(self) -> float:

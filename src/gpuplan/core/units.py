@@ -94,6 +94,14 @@ def parse_share(value: object) -> float:
     return share
 
 
+def parse_small_share(value: object) -> float:
+    """One that is seldom large, so that a bare 1 or 0.5 may well mean 1% or 0.5%."""
+    share = parse_share(value)
+    if share >= 0.5 and "%" not in str(value):
+        raise InputError(f"{shown(value)} is ambiguous; write {share:g}%, or {100 * share:g}%")
+    return share
+
+
 def parse_used_share(value: object) -> float:
     if (share := parse_share(value)) == 0:
         raise InputError("must be above zero; write it like 80%")
@@ -113,7 +121,7 @@ def parse_change(value: object) -> float:
 def parse_increase(value: object) -> float:
     """A share that may pass 100%."""
     number, unit = _split(value, "10%")
-    return number / 100 if unit == "%" and number > 100 else parse_share(value)
+    return number / 100 if unit == "%" and number > 100 else parse_small_share(value)
 
 
 def parse_percentile(value: object) -> float:

@@ -55,6 +55,10 @@ class Fit(Result):
     concurrent_requests: int
     estimate: Estimate | None
 
+    @property
+    def why_no_answer(self) -> str | None:
+        return self.reason and f"{self.model} does not fit: {self.reason}."
+
 
 def assess(
     replica: Replica,
@@ -130,21 +134,21 @@ def _format_doubts(replica: Replica) -> Iterator[Notice]:
         message = (
             f"the name says {model.hinted_weights} but the config does not, so 16 bits is assumed"
         )
-        yield Notice("quantization_not_applied", f"{message}; if it is right, set weights")
+        yield Notice("check_hardware", f"{message}; if it is right, set weights")
     if model.hinted_kv_cache:
         message = (
-            "the checkpoint allows an fp8 cache, which holds twice as much; to use it, set kv_cache"
+            "The checkpoint allows an fp8 cache, which holds twice as much; kv_cache selects it."
         )
         yield Notice("cache_could_be_smaller", message)
     if weights.stated and weights.format.bits < 8:
         yield Notice(
-            "quantization_assumed",
+            "check_hardware",
             f"every layer is taken to be {weights.name}, but 4-bit checkpoints often keep some at "
             "16 bits and can be half as large again; give the config.json",
         )
     if weights.format.computes_in != replica.precision:
         yield Notice(
-            "rate_missing",
+            "check_hardware",
             f"{replica.gpu.name} has no {weights.format.computes_in} rate in the catalog, so its "
             f"fp16 rate is used; check that it can run {weights.name} weights",
         )
@@ -159,27 +163,24 @@ def memory_doubts(replica: Replica, context: int) -> Iterator[Notice]:
     ):
         yield Notice(
             "tight_fit",
-            f"under {_TIGHT_GIB} GiB is spare on each GPU; another server version may not start",
+            f"under {_TIGHT_GIB} GiB is spare on each GPU; another server version may not start, "
+            "so lower the context or add a GPU",
         )
     if gpu.visible_gib is None and gpu.smi_mib is None:
-        message = f"{gpu.name} is taken from its label to have {figure(gpu.memory_gib)} GiB"
+        message = f"{gpu.name} is taken from its label to have {figure(gpu.memory_gib)} GiB."
         yield Notice("memory_from_label", message)
     if replica.gpus > _NODE_GPUS:
         yield Notice(
-            "spans_nodes",
-            f"{replica.gpus} GPUs usually span nodes, where tensor parallelism is slow",
+            "check_hardware",
+            f"{replica.gpus} GPUs usually span nodes, where tensor parallelism is slow; check that "
+            "yours share a fast link",
         )
-    if context > replica.model.max_context:
-        message = (
-            f"{context:,} tokens is past the model's own limit of {replica.model.max_context:,}"
-        )
-        yield Notice("context_too_long", message)
 
 
 def _warnings(replica: Replica, context: int, fits: bool) -> Iterator[Notice]:
     longest = replica.model.max_context
     if fits and replica.why_not(longest):
         yield Notice(
-            "full_context_does_not_fit",
+            "tight_fit",
             f"its full {longest:,} tokens do not fit; start vLLM with --max-model-len {context}",
         )

@@ -1,5 +1,6 @@
 """Finding catalog entries under the names that people and nvidia-smi write."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -42,6 +43,25 @@ def gpu_key(catalog: Catalog, name: str) -> str:
     return (found[0].name if found else name.strip()).casefold()
 
 
+def one_slip_apart(catalog: Catalog, one: str, other: str) -> bool:
+    """Whether two names look like one GPU's, with a letter added, lost, changed or swapped."""
+    known = [bool(matching_gpus(catalog, name)) for name in (one, other)]
+    if all(known):
+        return False  # as the H100 and the H200 are
+    spellings = (
+        {re.sub(r"[\W_]", "", spelt.casefold()) for spelt in (name, gpu_key(catalog, name))}
+        for name in (one, other)
+    )
+    for a, b in itertools.product(*spellings):
+        if not any(known) and a != b and (len(a) < 4 or a[:-1] == b[:-1]):
+            continue  # labels of one's own often differ in their last letter alone
+        while a and a[:1] == b[:1]:
+            a, b = a[1:], b[1:]
+        if a[1:] in (b, b[1:]) or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:]):
+            return True
+    return False
+
+
 def find_gpu(
     catalog: Catalog, name: str, answer: Callable[[Gpu], object]
 ) -> tuple[Gpu, list[Notice]]:
@@ -55,8 +75,9 @@ def find_gpu(
     if differing := [other.name for other in others if answer(other) != answer(gpu)]:
         message = (
             f"{shown(name)} is taken as {gpu.name}; the answer differs for {listed(differing)}"
+            ", so name the card in full"
         )
-        return gpu, [Notice("variant_assumed", message)]
+        return gpu, [Notice("check_hardware", message)]
     return gpu, []
 
 

@@ -194,6 +194,4 @@ def _against_catalog(catalog: Catalog, sms: int, clock_mhz: float, fma: float) -
         detail = f"its FMA per clock per SM are {listed(rates, 9)}"
         if any(near(gpu.tflops(p) / share, fma) for p in gpu.peaks for share in (1, 2)):
             detail += f"; {fma:g} looks like a figure in TFLOPS"
-    return [
-        Notice("disagrees_with_catalog", f"{gpu.name} has this SM count and clock, but {detail}")
-    ]
+    return [Notice("check_units", f"{gpu.name} has this SM count and clock, but {detail}")]

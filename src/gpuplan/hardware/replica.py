@@ -88,6 +88,8 @@ class Replica:
     def why_not(self, context: int) -> str | None:
         """Why a server with this context length would not start."""
         model, devices = self.model, self.devices
+        if context > model.max_context:
+            return f"a context of {context:,} tokens is past its own limit of {model.max_context:,}"
         uneven = [e.kv_heads for e in model.layers if e.kv_heads % devices and devices % e.kv_heads]
         if model.heads % devices or uneven:
             heads = (

@@ -6,9 +6,11 @@ from typing import Annotated, get_args
 from pydantic import BeforeValidator
 
 from gpuplan.core import units
-from gpuplan.core.errors import InputError, shown
+from gpuplan.core.errors import InputError, one_of, shown
 from gpuplan.core.fleet import Autoscaler, Headroom
 from gpuplan.core.offers import (
+    ELASTIC_KINDS,
+    STARTUP_DELAY_S,
     Held,
     HostedApi,
     Interruptions,
@@ -28,6 +30,7 @@ from gpuplan.planfile.values import (
     Positive,
     Share,
     Size,
+    SmallShare,
     TermS,
     UsedShare,
 )
@@ -50,10 +53,6 @@ def _interruptions_per_hour(value: object) -> float:
 
 def _named_amounts(value: object) -> object:
     return value if isinstance(value, dict) else {"monthly_cost": value}
-
-
-def _as_autoscaler(value: object) -> object:
-    return {} if str(value).lower() in ("hpa", "true") else value
 
 
 class OwnershipSpec(Model):
@@ -100,7 +99,7 @@ class OfferSpec(Model):
     lead_time: TermS | None = None
     warm_minimum_gpus: Count = 0
     scale_to_zero: bool = True
-    startup_delay: DelayS = 0.0
+    startup_delay: DelayS = STARTUP_DELAY_S
     idle_timeout: DelayS = 0.0
     billing_increment: Annotated[float, BeforeValidator(units.parse_delay_s)] = 0.0
     billing_minimum: Annotated[float, BeforeValidator(units.parse_delay_s)] = 0.0
@@ -111,7 +110,7 @@ class OfferSpec(Model):
     price_per_million_input_tokens: Amount = 0.0
     price_per_million_cached_tokens: Amount | None = None
     price_per_million_output_tokens: Amount = 0.0
-    cached_share: Share = 0.0
+    cached_share: Share | None = None
     overflow: bool = False
     costs: dict[Label, CostSpec] = {}
     example_price_date: Label | None = None
@@ -141,7 +140,7 @@ class OfferSpec(Model):
             ownership=ownership,
             upfront_per_node=self.upfront_per_node,
             held=self._held(ownership),
-            startup_delay_s=self.startup_delay,
+            startup_delay_s=self.startup_delay * (self.kind in ELASTIC_KINDS),
             idle_timeout_s=self.idle_timeout,
             billing_increment_s=self.billing_increment,
             billing_minimum_s=self.billing_minimum,
@@ -191,11 +190,25 @@ class AutoscalerSpec(Model):
     tolerance: Share = Autoscaler.tolerance
     scale_down_window: DelayS = Autoscaler.scale_down_window_s
     node_release_delay: DelayS = Autoscaler.node_release_delay_s
-    max_missed_share: Share = Autoscaler.max_missed_share
+    max_missed_share: SmallShare = Autoscaler.max_missed_share
+    metric_delay: DelayS = Autoscaler.metric_delay_s
 
     @property
-    def autoscaler(self) -> Autoscaler:
+    def rule(self) -> Autoscaler | None:
         return Autoscaler(*self.model_dump().values())
+
+
+class _Foresight(AutoscalerSpec):
+    @property
+    def rule(self) -> None:
+        return None
+
+
+def _as_autoscaler(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    name = "hpa" if str(value).lower() == "true" else one_of(value, ("hpa", "foresight"))
+    return {} if name == "hpa" else _Foresight()
 
 
 class PolicySpec(Model):
@@ -207,3 +220,7 @@ class PolicySpec(Model):
     @property
     def headroom(self) -> Headroom:
         return Headroom(self.headroom_gpus, self.headroom_replicas, self.headroom_share)
+
+    @property
+    def rule(self) -> Autoscaler | None:
+        return Autoscaler(stated=False) if self.autoscaler is None else self.autoscaler.rule

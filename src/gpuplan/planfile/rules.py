@@ -7,7 +7,7 @@ from gpuplan.core.errors import suggest
 from gpuplan.core.fleet import DEFAULT_SCENARIOS
 from gpuplan.core.offers import FIXED_KINDS
 from gpuplan.hardware.catalog import Catalog
-from gpuplan.hardware.names import gpu_key
+from gpuplan.hardware.names import gpu_key, one_slip_apart
 from gpuplan.planfile.document import Fault, Key, Raw, entries
 from gpuplan.planfile.offer_rules import kind_of, of_offer, of_policy, of_todays_gpus
 from gpuplan.planfile.values import as_list
@@ -18,6 +18,7 @@ def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
     for name in offers:
         yield from of_offer(name, offers)
     yield from of_policy(plan)
+    yield from _of_slips(entries(plan, "pools"), offers, catalog)
     for name, pool in entries(plan, "pools").items():
         yield from _of_pool(("pools", name), pool, has_slo="slo" in plan)
         yield from _of_supply(("pools", name), pool, offers, catalog)
@@ -25,6 +26,25 @@ def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
         yield from _of_scenario(("scenarios", name), scenario, plan, catalog)
     if isinstance(plan.get("current"), dict):
         yield from _of_current(plan["current"], offers, entries(plan, "pools"))
+
+
+def _of_slips(pools: dict[str, Raw], offers: dict[str, Raw], catalog: Catalog) -> Iterator[Fault]:
+    """Such an offer would be dropped, and the answer be a dearer one."""
+    users = (
+        entry for pool in pools.values() for entry in (*entries(pool, "configs").values(), pool)
+    )
+    used = {gpu_key(catalog, gpu): gpu for e in users if isinstance(gpu := e.get("gpu"), str)}
+    for name, offer in offers.items():
+        if not isinstance(gpu := offer.get("gpu"), str) or gpu_key(catalog, gpu) in used:
+            continue
+        if near := next(
+            (each for each in used.values() if one_slip_apart(catalog, gpu, each)), None
+        ):
+            yield (
+                ("offers", name, "gpu"),
+                f"no config runs on {gpu}, which is one slip from {near}; spell the two alike, or "
+                "remove the offer",
+            )
 
 
 def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
@@ -92,6 +112,8 @@ def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) ->
     sold = [offers[name].get("gpu") for name in allowed if name in offers]
     if unknown or not gpus or not sold or not all(isinstance(gpu, str) for gpu in sold):
         return
+    if any(one_slip_apart(catalog, gpu, str(other)) for gpu in gpus for other in sold):
+        return  # which has its own error
     if {gpu_key(catalog, gpu) for gpu in gpus}.isdisjoint(gpu_key(catalog, str(g)) for g in sold):
         hint = suggest(gpus[0], map(str, sold))
         yield key, f"no offer open to it prices {' or '.join(gpus)}; add one, or {hint}"

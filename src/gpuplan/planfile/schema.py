@@ -36,6 +36,7 @@ from gpuplan.planfile.values import (
     Positive,
     Share,
     Size,
+    SmallShare,
     Tokens,
     UsedShare,
     Values,
@@ -86,7 +87,7 @@ class SloSpec(Model):
     itl: LatencyS | None = None
     e2e: LatencyS | None = None
     percentile: Annotated[float, BeforeValidator(units.parse_percentile)] = Slo.percentile
-    error_rate: Annotated[float, BeforeValidator(units.parse_share)] = Slo.error_rate
+    error_rate: SmallShare = Slo.error_rate
 
     @property
     def slo(self) -> Slo:
@@ -178,7 +179,7 @@ class PoolSpec(Model):
     slo: SloSpec | None = None
     offers: Annotated[list[Label], BeforeValidator(as_list)] | None = None
     traffic_factor: Positive = 1.0
-    burst_factor: Annotated[float, BeforeValidator(_burst_factor)] = 1.0
+    burst_factor: Annotated[float, BeforeValidator(_burst_factor)] | None = None
 
 
 class CurrentSpec(Model):

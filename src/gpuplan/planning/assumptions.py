@@ -47,7 +47,8 @@ def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
         yield Notice("one_rental", "Each pool rents from one offer; quotas are not added together.")
     if case.today is not None and case.today.monthly_cost is None and problem.least_gpus:
         yield Notice("current_holds", "Today's fleet includes the GPUs that are held.")
-    if problem.autoscaler is not None:
+    scaled = [o for o in elastic if problem.autoscales(o) and o.kind != "serverless"]
+    if problem.autoscaler is not None and scaled:
         yield _autoscaler(problem.autoscaler)
     yield Notice("even_routing", "Load spreads evenly over replicas, and their goodputs add up.")
     if any(
@@ -91,14 +92,15 @@ def _spares(headroom: Headroom) -> str:
 def _autoscaler(rule: Autoscaler) -> Notice:
     target = f"the cheapest target from {rule.targets[-1]:.0%} to {rule.targets[0]:.0%}"
     target = f"a target of {rule.target:.0%}" if rule.target else target
+    most = " The maximum is what the peak needs." * (rule.target is None)
     return Notice(
         "autoscaler",
         f"On-demand and spot replicas follow the HPA rule every {duration(LOOP_S)}, on each "
-        f"pool's load over all its replicas, at {target} of goodput, with a tolerance of "
-        f"{percent(rule.tolerance)} and a scale-down window of "
-        f"{_time(rule.scale_down_window_s)}. An empty node is released after "
-        f"{_time(rule.node_release_delay_s)}. Up to {percent(rule.max_missed_share)} of each "
-        "pool's load may be missed; it is not queued or retried.",
+        f"pool's load over all its replicas as it was {_time(rule.metric_delay_s)} before, at "
+        f"{target} of goodput, with a tolerance of {percent(rule.tolerance)} and a scale-down "
+        f"window of {_time(rule.scale_down_window_s)}. An empty node is released after "
+        f"{_time(rule.node_release_delay_s)}. The minimum is raised until at most "
+        f"{percent(rule.max_missed_share)} of each pool's load is missed.{most}",
     )
 
 
@@ -142,14 +144,16 @@ def _elastic(problem: Problem, offer: Offer) -> Iterator[Notice]:
     elif offer.startup_delay_s:
         yield Notice(
             "startup",
-            f"Each node starts {delay} before it is needed, as if demand were known, so its cost "
-            "is a lower bound.",
+            f"Each node starts {delay} before it is needed, as on a schedule that knows the "
+            "demand. An autoscaler would cost more; with traffic in steps of 5 min or less, one "
+            "is billed.",
         )
     if offer.kind == "serverless":
         yield Notice(
             "serverless",
             f"A replica is billed for each whole bucket that needs it, and for "
-            f"{_time(offer.idle_timeout_s)} after. Only a rise between buckets meets a cold start.",
+            f"{_time(offer.idle_timeout_s)} after. Only a rise between buckets meets a cold start, "
+            "and enough replicas are kept warm to make that rare.",
         )
     if offer.billing_increment_s or offer.billing_minimum_s:
         yield Notice("rounding", "A node stays up between needs wherever that is billed less.")
@@ -172,12 +176,14 @@ def _spot(spot: Interruptions) -> Notice:
 
 
 def _api(api: HostedApi) -> Notice:
+    cached = f"{percent(api.cached_share or 0)} of prompt tokens"
+    if api.cached_share is None and api.price_per_million_cached_tokens is not None:
+        cached = "as many tokens as in the traffic"
     overflow = "may take" if api.overflow else "takes all the traffic or none, and never"
     return Notice(
         "hosted_api",
         "Model quality is not compared, nor latency or rate limits. Token counts are taken to be "
-        f"the same, with {percent(api.cached_share)} of prompt tokens cached. It {overflow} what "
-        "fixed GPUs leave.",
+        f"the same, with {cached} cached. It {overflow} what fixed GPUs leave.",
     )
 
 

@@ -1,16 +1,17 @@
 """A plan with its files read: everything that a decision starts from."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gpuplan.capacity.demand import Capacity
-from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.fleet import Autoscaler, Headroom, Problem, Scenario
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Requests, Traffic
 from gpuplan.planning.findings import Finding
+from gpuplan.simulation.caution import Cautious
 from gpuplan.simulation.cluster import Rules
 
 
@@ -23,8 +24,9 @@ class Candidate:
     gpus_per_replica: int
     capacity: Capacity
     warnings: tuple[Notice, ...] = ()
-    calibrate: Callable[[], ReplicaModel] | None = None  # where it has load tests; fits once
+    calibrate: Callable[[], Cautious] | None = None  # where it has load tests; fits once
     hit_share: float = 0.0  # of each prompt, what is cached beyond what its load tests enjoyed
+    rejection: str | None = None  # set where a replay has ruled it out
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,24 @@ class Workload:
     slo: Slo | None = None
     offers: frozenset[str] | None = None
     traffic_factor: float = 1.0
-    burst_factor: float = 1.0
+    stated_burst_factor: float | None = None
     log: Iterable[Requests] | None = None  # where the traffic is one; it can be read again
+    margin: float | None = None  # the burst factor that a replay found necessary
+
+    @property
+    def burst_factor(self) -> float:
+        return self.margin or self.stated_burst_factor or 1.0
+
+    def candidate(self, name: str) -> Candidate:
+        return next(candidate for candidate in self.candidates if candidate.name == name)
+
+    def with_candidates(self, names: Collection[str], **changes: Any) -> "Workload":
+        changed = (replace(c, **changes) if c.name in names else c for c in self.candidates)
+        return replace(self, candidates=tuple(changed))
+
+    def unreplayed(self) -> "Workload":
+        """As if none of its load tests could be fitted."""
+        return self.with_candidates([c.name for c in self.candidates], calibrate=None)
 
 
 @dataclass(frozen=True)
@@ -113,3 +131,10 @@ class Case:
     findings: Mapping[str, tuple[Finding, ...]] = field(default_factory=dict)  # by pool
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()
+
+    def workload(self, name: str) -> Workload:
+        return next(workload for workload in self.workloads if workload.name == name)
+
+    def having(self, *changed: Workload) -> "Case":
+        by_name = {workload.name: workload for workload in changed}
+        return replace(self, workloads=tuple(by_name.get(w.name, w) for w in self.workloads))

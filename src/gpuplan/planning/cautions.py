@@ -1,13 +1,12 @@
 """Reasons to distrust a decision that its own arithmetic can find."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
-from gpuplan.core.errors import suggest
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats, Grid, Mask, round_up
 from gpuplan.core.results import Notice
@@ -26,7 +25,8 @@ def trace_cautions(grid: Grid, observed: Mask, problem: Problem, fix: str = "") 
     if observed_s < WEEK_S - min(2 * grid.bucket_s, 2 * HOUR_S):  # a log's two ends may be partial
         yield Notice(
             "short_trace",
-            f"only {duration(observed_s)} of traffic; under a week misses the weekly shape",
+            f"only {duration(observed_s)} of traffic; under a week misses the weekly shape, so "
+            "give a week or more",
         )
     starts_s = grid.starts_s[observed]
     for pool in filter(lambda pool: pool.configs, problem.pools):
@@ -44,50 +44,15 @@ def trace_cautions(grid: Grid, observed: Mask, problem: Problem, fix: str = "") 
             )
 
 
-def plan_cautions(case: Case, sizing: Sizing, replayed: Collection[str]) -> Iterator[Notice]:
-    bare = [
-        workload.name
-        for workload in case.workloads
-        if workload.burst_factor <= 1 and workload.traffic.layout != "demand_series"
-        if workload.name not in replayed
-    ]
-    if bare:
-        yield Notice(
-            "no_burst_margin",
-            f"{listed(bare)}: sized for the mean of each {duration(sizing.grid.bucket_s)}, with "
-            "no margin for bursts inside it; set burst_factor",
-        )
-    if sizing.grid.bucket_s > HOUR_S and any(
-        w.traffic.layout != "demand_series" for w in case.workloads
-    ):
-        yield Notice(
-            "wide_bucket",
-            f"a bucket of {duration(sizing.grid.bucket_s)} averages the peaks away, so this fleet "
-            "is likely too small; use 1h or less",
-        )
+def example_prices(case: Case) -> Iterator[Notice]:
     if examples := [
         f"{o.name} ({o.example_price_date})" for o in case.offers if o.example_price_date
     ]:
         yield Notice(
-            "example_prices",
+            "check_offer",
             f"{listed(examples)} use dated example prices; put in your quotes, and remove "
             "example_price_date",
         )
-    wanted = {candidate.gpu for workload in case.workloads for candidate in workload.candidates}
-    for offer in case.offers:
-        if offer.gpu not in wanted:
-            hint = suggest(offer.gpu, sorted(wanted))
-            yield Notice("offer_unmatched", f"{offer.name}: no config runs on {offer.gpu}; {hint}")
-    for pool in sizing.problem.pools:
-        for index, later in enumerate(pool.configs):
-            first = next(config for config in pool.configs if config.gpu == later.gpu)
-            held = any(o.fixed and o.gpu == later.gpu for o in case.offers)
-            if index and held and later.whole_gpus.mean() < first.whole_gpus.mean():
-                yield Notice(
-                    "config_order",
-                    f"{pool.name}: {first.name} takes the fixed GPUs first, though {later.name} "
-                    f"needs fewer; list {later.name} first",
-                )
 
 
 def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notice]:
@@ -105,7 +70,8 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str) -> Iterator[Notic
                 "choice_flips_in_bracket",
                 f"with {gpu} at the top of its goodput range the answer would be to "
                 f"{words}, for "
-                f"{money(options[0].monthly_cost, currency)} a month",
+                f"{money(options[0].monthly_cost, currency)} a month; test it at rates within "
+                "that range",
             )
 
 

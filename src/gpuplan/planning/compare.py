@@ -113,7 +113,7 @@ def compare(one: Contender, other: Contender, month: Month, currency: str) -> Co
         warnings.append(Notice("check_units", message))
     if (a.runs > 1) != (b.runs > 1):
         warnings.append(
-            Notice("one_run", "only one side was run more than once, so there is no interval")
+            Notice("one_run", "Only one side was run more than once, so there is no interval.")
         )
     assumptions = [Notice("billed_hours", f"Only {month.bill} hours are paid for.")]
     if tested:
@@ -249,5 +249,6 @@ def _differences(one: Mix | None, other: Mix | None) -> Iterator[Notice]:
         found.append(f"token lengths ({' against '.join(mix_label(*each) for each in lengths)})")
     if found:
         yield Notice(
-            "tests_differ", f"the tests are not like for like: they differ in {listed(found, 9)}"
+            "mixed_configs",
+            f"the tests are not like for like: they differ in {listed(found, 9)}; test both alike",
         )

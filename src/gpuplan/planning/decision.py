@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from gpuplan.billing.lines import Line
 from gpuplan.billing.schedule import Schedule
@@ -11,7 +11,7 @@ from gpuplan.core.fleet import Autoscaler, Headroom, Problem, Rental
 from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import HostedApi, Offer, OfferKind
-from gpuplan.core.results import NOT_IN_JSON, Basis, Result
+from gpuplan.core.results import ADDED, NOT_IN_JSON, Basis, Result
 from gpuplan.core.traffic import Layout
 from gpuplan.hardware.roofline import Ceilings
 from gpuplan.planning.ahead.results import (
@@ -64,6 +64,7 @@ class Renting:
     missed_share: float | None
     cold_start_share: float | None
     monthly_interruptions: float | None
+    minimum_gpus: int | None = field(metadata=ADDED)  # that the autoscaler keeps up
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,7 @@ class BucketPart:
     needed_replicas: float | None = None  # for the whole pool, unrounded
     replicas: int = 0
     gpus: int = 0
+    peak_factor: float = field(default=1.0, metadata=ADDED)  # its busiest step over its mean
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,8 @@ class ConfigResult:
     fingerprint: str
     mixes: tuple[MixResult, ...] = field(metadata=NOT_IN_JSON, repr=False)
     weights_s: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
+    # Each bucket's busiest step over its mean, where that is sized for.
+    peak_factors: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
     replicas: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
     gpus: Floats | None = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
@@ -194,6 +198,18 @@ class PoolResult:
     fingerprint: str
     configs: Mapping[str, ConfigResult]
     columns: Mapping[str, Floats] = field(metadata=NOT_IN_JSON, repr=False, compare=False)
+
+
+Level = Literal["replayed", "rebuilt", "extrapolated", "tested", "stated", "estimated", "failed"]
+
+
+@dataclass(frozen=True)
+class Assurance:
+    """How sure the best option is: the level of its least sure pool. Levels run from the surest."""
+
+    level: Level
+    statement: str
+    next_step: str | None  # the one that would raise it
 
 
 @dataclass(frozen=True)
@@ -228,6 +244,7 @@ class Decision(Result):
     title: str | None
     currency: str
     basis: Basis
+    assurance: Assurance | None = field(metadata=ADDED)
     best: Option | None
     options: tuple[Option, ...]
     optimality_gap: float
@@ -259,6 +276,10 @@ class Decision(Result):
     @property
     def gpu_offers(self) -> dict[str, Offer]:
         return {name: offer for name, offer in self.offers.items() if isinstance(offer, Offer)}
+
+    @property
+    def fails_its_replay(self) -> bool:
+        return any(proof.passed is False for proof in self.replay.values())
 
     @property
     def why_no_answer(self) -> str | None:

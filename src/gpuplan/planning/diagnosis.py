@@ -110,13 +110,17 @@ def _doubts(serving: Serving, slo: Slo) -> list[Notice]:
     ]
     if lacking:
         message = f"not recorded: {listed(lacking, 8)}; trouble that shows only there is not found"
+        message += " until you record it"
         doubts.append(Notice("metrics_missing", message))
     if not slo.targets_s:
         message = "no latency target is set, so only queues are judged; give --ttft or --tpot"
         doubts.append(Notice("no_latency_target", message))
     if missing := float((replicas == 0).mean()):
-        doubts.append(Notice("gaps", f"{percent(missing)} of the time has no data and is left out"))
+        message = f"{percent(missing)} of the time has no data and is left out; check the scraping"
+        doubts.append(Notice("gaps", message))
     if (span_s := len(replicas) * serving.step_s) < DAY_S:
-        message = f"the metrics cover {duration(span_s)}, which may miss the busiest time"
+        message = (
+            f"the metrics cover {duration(span_s)}, which may miss the busiest time; give a day"
+        )
         doubts.append(Notice("short_trace", message))
     return doubts

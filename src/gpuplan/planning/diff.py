@@ -75,7 +75,7 @@ def diff(old: Saved, new: Saved, max_increase: float | None) -> Diff:
     known = {warning.code for warning in old.warnings}
     warnings = [Notice(w.code, f"new: {w.message}") for w in new.warnings if w.code not in known]
     if before is None:
-        warnings.append(Notice("no_old_fleet", "the old decision has no fleet to compare with"))
+        warnings.append(Notice("no_old_fleet", "The old decision has no fleet to compare with."))
     old_values, new_values = dict(_values(old)), dict(_values(new))
     changes = [
         Change(*key, old_values.get(key), new_values.get(key))

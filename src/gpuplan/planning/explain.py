@@ -9,7 +9,7 @@ from gpuplan.core.errors import InputError, shown
 from gpuplan.core.fleet import Pool, Problem
 from gpuplan.core.load import Floats
 from gpuplan.core.units import HOUR_S
-from gpuplan.planning.decision import BucketPart, Explanation, PoolBucket
+from gpuplan.planning.decision import BucketPart, Explanation, PoolBucket, PoolResult
 from gpuplan.planning.search.pricing import Priced
 from gpuplan.planning.sizing import Sizing
 
@@ -35,7 +35,7 @@ def explain(sizing: Sizing, best: Priced, index: int) -> Explanation:
         start_s=float(sizing.grid.starts_s[sizing.observed][index]),
         dated=sizing.grid.dated,
         pools={
-            pool.name: _pool(problem, pool, sizing.pools[pool.name].burst_factor, best, index)
+            pool.name: _pool(problem, pool, sizing.pools[pool.name], best, index)
             for pool in problem.pools
         },
         lines=billed.lines,
@@ -43,9 +43,7 @@ def explain(sizing: Sizing, best: Priced, index: int) -> Explanation:
     )
 
 
-def _pool(
-    problem: Problem, pool: Pool, burst_factor: float, best: Priced, index: int
-) -> PoolBucket:
+def _pool(problem: Problem, pool: Pool, sized: PoolResult, best: Priced, index: int) -> PoolBucket:
     def total(per_hour: Floats | None) -> float | None:
         return None if per_hour is None else float(per_hour[index]) * problem.bucket_s / HOUR_S
 
@@ -53,7 +51,10 @@ def _pool(
     for part in schedule.serving:
         if part.pool.name == pool.name and part.replicas[index]:
             needed = float(part.config.replicas[index])
-            goodput_rps = requests * burst_factor / problem.bucket_s / needed if requests else None
+            peaks = sized.configs[part.config.name].peak_factors
+            peak_factor = 1.0 if peaks is None else float(peaks[index])
+            factor = peak_factor * sized.burst_factor
+            goodput_rps = requests * factor / problem.bucket_s / needed if requests else None
             parts.append(
                 BucketPart(
                     part.offer.name,
@@ -63,6 +64,7 @@ def _pool(
                     needed,
                     int(part.replicas[index]),
                     int(part.gpus[index]),
+                    peak_factor,
                 )
             )
     parts += [

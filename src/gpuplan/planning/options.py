@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from gpuplan.billing.autoscaler import cold_share, load_share
+from gpuplan.billing.autoscaler import load_share
 from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Config, Pool, Problem, Rental
@@ -89,13 +89,14 @@ def _renting(problem: Problem, priced: Priced, name: str) -> Renting:
     scaling, missed, cold, interruptions = schedule.scaling.get(name), None, None, None
     if scaling is not None and scaling.missed:
         missed = max(load_share(part, scaling.missed[part.pool.name]) for part in parts)
-    if offer.kind == "serverless" and offer.startup_delay_s:
-        cold = max(cold_share(part, len(parts), problem.bucket_s) for part in parts)
+        if offer.kind == "serverless":  # where load waits, and is not missed
+            missed, cold = None, missed
     if (spot := offer.interruptions) is not None:
         node_hours = problem.mean(schedule.billed_gpus(name)) * MONTH_HOURS / offer.gpus_per_node
         interruptions = node_hours * (1 - spot.fallback_share) * spot.per_node_hour
     extra = sum(line.cost for line in lines) - ideal
-    return Renting(ideal, extra, scaling.target if scaling else None, missed, cold, interruptions)
+    target, minimum_gpus = (scaling.target, scaling.minimum_gpus) if scaling else (None, None)
+    return Renting(ideal, extra, target, missed, cold, interruptions, minimum_gpus)
 
 
 def break_even_utilization(

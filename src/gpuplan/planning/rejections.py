@@ -150,7 +150,9 @@ def _dearer(problem: Problem, choice: Choice, offer: Offer, currency: str) -> st
     narrowed = replace(
         problem, pools=pools, offers=offers, apis=() if not offer.fixed else problem.apis
     )
-    options = choose(narrowed, SIDE_WORK).options
+    # Each fleet takes long to price under an autoscaler, so many offers share the work of a few.
+    share = min(3 / len(problem.offers), 1) if problem.autoscaled and choice.gap else 1
+    options = choose(narrowed, SIDE_WORK * share).options
     with_it = next((option for option in options if offer.name in option.offers), None)
     if with_it is None:
         return "adding it saves nothing" if options else nearest_miss(narrowed)

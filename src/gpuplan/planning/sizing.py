@@ -7,11 +7,12 @@ import numpy as np
 
 from gpuplan.capacity.demand import Demand
 from gpuplan.core.errors import InputError, Problems
-from gpuplan.core.fleet import Config, Pool, Problem, Rates
+from gpuplan.core.fleet import Autoscaler, Config, Pool, Problem, Rates
 from gpuplan.core.load import Floats, Grid, Load, Mask
+from gpuplan.core.offers import STARTUP_DELAY_S
 from gpuplan.core.results import Basis, Notice, about, fingerprint
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import HOUR_S, MONTH_S, moment, percent
+from gpuplan.core.units import HOUR_S, MONTH_S, duration, moment, percent
 from gpuplan.planning.case import Candidate, Case, Workload
 from gpuplan.planning.decision import ConfigResult, PoolResult, Rejected
 from gpuplan.planning.spikes import weigh
@@ -62,7 +63,7 @@ def size(case: Case) -> Sizing:
         case.offers,
         case.headroom,
         grid.bucket_s,
-        case.autoscaler,
+        _autoscaler(case),
         case.apis,
         weights=weights,
         required=tuple(scenario for scenario in case.scenarios if scenario.required),
@@ -79,6 +80,14 @@ def size(case: Case) -> Sizing:
     return sizing
 
 
+def _autoscaler(case: Case) -> Autoscaler | None:
+    """None is assumed where no traffic shows how its load moves while a node starts."""
+    rule = case.autoscaler
+    coarse = all(w.traffic.resolution_s > 1.01 * STARTUP_DELAY_S for w in case.workloads)
+    delayed = any(offer.startup_delay_s for offer in case.offers)
+    return rule if rule is not None and (rule.stated or (delayed and not coarse)) else None
+
+
 def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
     columns = {name: values[load.observed] for name, values in load.columns.items()}
     busy = np.any(list(columns.values()), axis=0)
@@ -89,21 +98,25 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         demand = candidate.capacity.demand(load)
         sizing.warnings += about(name, (*candidate.warnings, *demand.warnings))
         sizing.assumptions += about(name, demand.assumptions)
-        config = None
-        if demand.replicas is None:
-            sizing.rejected.append(Rejected(name, demand.rejection or ""))
+        config = peak_factors = None
+        if demand.replicas is None or candidate.rejection:
+            sizing.rejected.append(Rejected(name, demand.rejection or candidate.rejection or ""))
         else:
+            factors: Floats | float = workload.burst_factor
+            if candidate.calibrate is None:
+                peak_factors = _peak_factors(workload, candidate, load, demand.replicas)
+            if peak_factors is not None:
+                factors = peak_factors * factors
+                sizing.assumptions += about(name, [_busiest_step(workload.traffic)])
             config = _config(
-                candidate,
-                demand.replicas[load.observed] * workload.burst_factor,
-                busy,
-                demand.basis,
+                candidate, demand.replicas[load.observed] * factors, busy, demand.basis
             )
             configs.append(config)
             if demand.fewest_replicas is not None:
-                fewest = demand.fewest_replicas[load.observed] * workload.burst_factor
+                fewest = demand.fewest_replicas[load.observed] * factors
                 sizing.hopeful[config] = _config(candidate, fewest, busy, demand.basis)
-        results[candidate.name] = _config_result(sizing.problem, candidate, demand, config, load)
+        result = _config_result(sizing.problem, candidate, demand, config, load)
+        results[candidate.name] = replace(result, peak_factors=peak_factors)
 
     def monthly(name: str) -> float | None:
         return (
@@ -127,12 +140,46 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
     if busy.any():
         rates = {
             name: columns[name] * (HOUR_S / load.grid.bucket_s)
-            for name in columns.keys() & {"requests", "prompt_tokens", "output_tokens"}
+            for name in columns.keys() & vars(Rates()).keys()
         }
-        pool = Pool(workload.name, tuple(configs), workload.offers, Rates(**rates))
+        pool = Pool(workload.name, _leanest_first(configs), workload.offers, Rates(**rates))
         sizing.problem = replace(sizing.problem, pools=(*sizing.problem.pools, pool))
     else:
-        sizing.warnings.append(Notice("idle_pool", f"{workload.name}: no load, so it gets no GPUs"))
+        sizing.warnings.append(
+            Notice("gaps", f"{workload.name}: no load, so it gets no GPUs; check its traffic")
+        )
+
+
+def _peak_factors(
+    workload: Workload, candidate: Candidate, load: Load, replicas: Floats
+) -> Floats | None:
+    """Each observed bucket's busiest step over its mean. None where no step is finer."""
+    steps, grid = workload.traffic.steps, load.grid
+    if steps is None or steps.step_s >= grid.bucket_s * (1 - 1e-9):
+        return None
+    by_step = candidate.capacity.demand(steps.load.scaled(workload.traffic_factor)).replicas
+    if by_step is None:
+        return None
+    # A row that a drifting clock has a moment early belongs to the bucket that it was meant for.
+    index = np.floor((steps.starts_s + steps.step_s / 10) / grid.bucket_s) - grid.first
+    inside, busiest = (index >= 0) & (index < grid.count), np.zeros(grid.count)
+    np.maximum.at(busiest, index[inside].astype(np.int64), by_step[inside])
+    factors = np.divide(busiest, replicas, out=np.ones(grid.count), where=replicas > 0)
+    # A margin that another config's replay found covers the same bursts, and is not added to it.
+    covered = workload.burst_factor / (workload.stated_burst_factor or 1.0)
+    return np.maximum(factors[load.observed] / covered, 1.0)
+
+
+def _busiest_step(traffic: Traffic) -> Notice:
+    assert traffic.steps is not None
+    step = duration(traffic.steps.step_s)
+    return Notice("busiest_step", f"With no replay, each bucket is sized for its busiest {step}.")
+
+
+def _leanest_first(configs: Sequence[Config]) -> tuple[Config, ...]:
+    """Of the configs on one GPU type, the first takes its fixed GPUs."""
+    types = [config.gpu for config in configs]
+    return tuple(sorted(configs, key=lambda c: (types.index(c.gpu), float(c.whole_gpus.mean()))))
 
 
 def _config(candidate: Candidate, replicas: Floats, busy: Mask, basis: Basis) -> Config:
@@ -155,12 +202,15 @@ def _config_result(
         goodput_rps=goodput_rps,
         goodput_high_rps=goodput_high_rps,
         ceilings=ceilings,
-        ceiling_share=goodput_rps / ceilings.overall_rps if goodput_rps and ceilings else None,
+        ceiling_share=goodput_rps * demand.above_ceiling / ceilings.overall_rps
+        if goodput_rps and ceilings
+        else None,
         average_gpus=None if config is None else problem.mean(config.whole_gpus),
         peak_gpus=None if config is None else int(config.whole_gpus.max()),
         fingerprint=fingerprint([mix.steps for mix in demand.mixes] or candidate.capacity),
         mixes=demand.mixes,
         weights_s=demand.weights_s,
+        peak_factors=None,
         replicas=None if config is None else config.replicas,
         gpus=None if config is None else config.whole_gpus,
     )
@@ -177,7 +227,7 @@ def _lost_buckets(workloads: Sequence[Workload], grid: Grid, observed: Mask) -> 
                 0 < peak_share < 1
             )
             yield Notice(
-                "pools_overlap_in_part",
+                "gaps",
                 f"{workload.name}: {percent(lost_share)} of its buckets are left out because "
                 f"another pool has no data for them{peak}; where a pool was idle, write zeros",
             )

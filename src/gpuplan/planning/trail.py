@@ -10,7 +10,7 @@ from gpuplan.planning.decision import ConfigResult, PoolResult
 
 @dataclass(frozen=True)
 class Trail:
-    """Replicas = work × correction × burst factor ÷ bucket ÷ goodput.
+    """Replicas = work × correction × peak factor × burst factor ÷ bucket ÷ goodput.
 
     Work is in requests of the usual lengths: the requests themselves or, with `weights`, the
     largest of each row times the computed prompt tokens, the output tokens and the residency.
@@ -29,6 +29,7 @@ def trail(pool: PoolResult, config: ConfigResult, bucket_s: float) -> Trail:
         computed = columns["prompt_tokens"] - columns.get("cached_tokens", 0)
         terms = np.c_[computed, columns["output_tokens"], columns["residency"]]
         work = (terms @ weights.T).max(axis=1)
-    wanted = config.replicas / pool.burst_factor * bucket_s * config.goodput_rps
+    factors = pool.burst_factor * (1.0 if config.peak_factors is None else config.peak_factors)
+    wanted = config.replicas / factors * bucket_s * config.goodput_rps
     correction = np.divide(wanted, work, out=np.ones_like(work), where=work > 0)
     return Trail(weights, None if np.allclose(correction, 1, 1e-11, 0) else correction)

@@ -240,5 +240,5 @@ def _shares(file: TrafficFile, role: str, values: Floats, warnings: list[Notice]
         return values
     if role != "cpu_busy" and (signed or most > 105):
         raise InputError(f"{file.table.source}: {name} reaches {most:g}; give a share from 0 to 1")
-    warnings.append(Notice("read_as_percent", f"{name} reaches {most:g}, so it is read as percent"))
+    warnings.append(Notice("read_as_percent", f"{name} reaches {most:g}, so it is in percent."))
     return values / 100

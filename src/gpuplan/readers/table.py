@@ -73,7 +73,10 @@ class Table:
     def notices(self) -> list[Notice]:
         if any("synthetic" in line.lower() for line in self.above):
             return [
-                Notice("synthetic_data", f"{self.source.path.name} is synthetic"),
+                Notice(
+                    "synthetic_data",
+                    f"{self.source.path.name} is synthetic; use your own",
+                ),
                 *self.remarks,
             ]
         return list(self.remarks)

@@ -52,7 +52,9 @@ def notes(decision: Decision) -> list[str]:
     for name, terms in best.renting.items():
         if parts := list(_renting(terms)):
             found.append(f"{name}: {'; '.join(parts)}.")
-    if (ideal := decision.ideal_monthly_cost) and abs(best.monthly_cost / ideal - 1) > 1e-9:
+    # The table of options has what scaling adds to this fleet; ideal scaling may favour another.
+    scaling = sum(terms.scaling_monthly_cost for terms in best.renting.values())
+    if (ideal := decision.ideal_monthly_cost) and abs(best.monthly_cost - scaling - ideal) > 0.005:
         extra = best.monthly_cost - ideal
         found.append(
             f"With ideal scaling the best fleet would cost {cash(ideal)}; real scaling "
@@ -99,9 +101,14 @@ def _renewal(decision: Decision, renewal: Renewal, cash: _Cash) -> str:
 
 def _renting(terms: Renting) -> Iterator[str]:
     if terms.target is not None and terms.missed_share is not None:
-        yield f"a target of {terms.target:.0%} misses {percent(terms.missed_share)} of the load"
+        least = terms.minimum_gpus and f", from a minimum of {plural(terms.minimum_gpus, 'GPU')},"
+        yield (
+            f"autoscaling at a target of {terms.target:.0%}{least or ''} misses "
+            f"{percent(terms.missed_share)} of the load"
+        )
     if terms.cold_start_share is not None:
-        yield f"{percent(terms.cold_start_share)} of requests meet a cold start"
+        warm = plural(terms.minimum_gpus or 0, "GPU")
+        yield f"with {warm} kept warm, {percent(terms.cold_start_share)} of the load starts cold"
     if terms.monthly_interruptions is not None:
         yield f"{plural(terms.monthly_interruptions, 'interruption')} a month"
 
@@ -221,7 +228,8 @@ def _steps(pool: PoolBucket, burst_factor: float, bucket_s: float) -> Iterator[s
     for part in pool.parts:
         if part.config not in (None, config):
             config, needed = part.config, plural(part.needed_replicas or 0, "replica")
-            working = f"{load}{burst} / {figure(part.goodput_rps or 0)} req/s of goodput = "
+            peak = f" x {figure(part.peak_factor)} for its busiest step" * (part.peak_factor > 1)
+            working = f"{load}{peak}{burst} / {figure(part.goodput_rps or 0)} req/s of goodput = "
             yield f"on {config}, all of it needs {working * bool(part.goodput_rps)}{needed}"
         gpus = f" with {plural(part.replicas, 'replica')} on {plural(part.gpus, 'GPU')}"
         yield f"{part.offer} serves {percent(part.share)}{gpus * bool(part.config)}"

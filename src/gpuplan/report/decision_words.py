@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpuplan.core.units import duration, figure, listed, money, percent, term
 from gpuplan.planning.decision import Commitment, ConfigResult, Decision, Option
+from gpuplan.report.layout import sentence
 from gpuplan.report.summary import recommendation
 
 _STRATEGIES = {
@@ -17,7 +18,7 @@ _NONE = "-"
 
 def headline(decision: Decision) -> str:
     best, currency = decision.best, decision.currency
-    if best is None:
+    if best is None or decision.fails_its_replay:
         return decision.why_no_answer or ""
     fleet = recommendation(decision).removesuffix(".")
     estimated = "an estimated " * (best.basis == "estimated")
@@ -47,6 +48,14 @@ def _committed(alike: list[Commitment], currency: str) -> str:
     return f"{money(sum(c.monthly_cost for c in alike), currency)} a month {length}"
 
 
+def assurance(decision: Decision) -> str:
+    if (sure := decision.assurance) is None:
+        return ""
+    return f"{sentence(sure.statement)}." + f" To be surer, {sure.next_step}." * bool(
+        sure.next_step
+    )
+
+
 def grounds(decision: Decision) -> str:
     assumed = any(pool.basis == "assumed" for pool in decision.pools.values())
     synthetic = any(warning.code == "synthetic_data" for warning in decision.warnings)
@@ -59,10 +68,6 @@ def grounds(decision: Decision) -> str:
         text = f"Objective: {slos.pop()}. {text}"
     if decision.best is None:
         return f"{text}."
-    if any(p.passed is False and not p.synthetic for p in decision.replay.values()):
-        text = f"This fleet FAILS its replay: read the warnings. {text}"
-    if decision.best.basis == "estimated":
-        text = f"Sized on the low end of an estimate: load-test before you commit. {text}"
     if decision.optimality_gap:
         return f"{text}; at most {percent(decision.optimality_gap)} above the cheapest fleet."
     return f"{text}; the search was exact."
@@ -93,7 +98,9 @@ def option_rows(decision: Decision) -> list[list[str]]:
     def name(option: Option) -> str:
         held = option.strategy == "elastic" and option.fixed_gpus
         label = "Held and rented" if held else _STRATEGIES[option.strategy]
-        return label + " (best)" * (option is decision.best)
+        return label + (" (fails)" if decision.fails_its_replay else " (best)") * (
+            option is decision.best
+        )
 
     rows = [
         ["", *map(name, options)],

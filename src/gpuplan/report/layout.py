@@ -52,11 +52,11 @@ def sentence(text: str) -> str:
 
 def warning_lines(warnings: Sequence[Notice]) -> list[str]:
     """One entry for each kind of warning, so that many pools do not flood the screen."""
-    by_code: dict[str, list[str]] = {}
+    by_gist: dict[str, list[str]] = {}
     for warning in warnings:
-        by_code.setdefault(warning.code, []).append(warning.message)
+        by_gist.setdefault(warning.gist, []).append(warning.message)
     lines = []
-    for first, *others in by_code.values():
+    for first, *others in by_gist.values():
         subjects = [message.partition(": ")[0] for message in others if ": " in message]
         if len(others) == 1 and not subjects:
             lines += [first, *others]

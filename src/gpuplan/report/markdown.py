@@ -27,6 +27,7 @@ def _decision(decision: Result) -> list[str]:
     assert isinstance(decision, Decision)
     blocks = [
         f"### {_text(decision_words.headline(decision))}",
+        _text(decision_words.assurance(decision)),
         _text(decision_words.grounds(decision)),
     ]
     if decision.best is not None:

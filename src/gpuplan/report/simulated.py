@@ -23,7 +23,7 @@ def calibration_headline(result: Calibration) -> str:
     model = result.model
     mixes = "1 token mix" if len(model.mixes) == 1 else f"{len(model.mixes)} token mixes"
     verdict = (
-        "good enough to replay traffic on" if result.trusted else "too poor to move a decision"
+        "good enough to replay traffic on" if result.trusted else "poor, so replays are cautious"
     )
     return f"The fit to {plural(model.errors.steps, 'load step')} at {mixes} is {verdict}."
 
@@ -107,9 +107,7 @@ def prediction_text(result: Prediction) -> Text:
 def replay_headline(result: Replay) -> str:
     kind = "synthetic " * any(pool.synthetic for pool in result.pools.values())
     doubt = "" if all(pool.trusted for pool in result.pools.values()) else ", on a doubtful model"
-    codes = {warning.code for warning in result.warnings}
-    doubt += ", too narrowly to trust" * (result.passed and "narrow_pass" in codes)
-    doubt += ", on part of the traffic" * bool(codes & {"not_replayed", "requests_left_out"})
+    doubt += ", on part of the traffic" * any(w.code == "not_replayed" for w in result.warnings)
     return (
         f"The replay {'passes' if result.passed else 'FAILS'}{doubt}: "
         f"{attained(result.slo_attainment)} of {plural(result.requests, kind + 'request')} "
@@ -168,9 +166,11 @@ def replay_text(result: Replay) -> Text:
             body += ["", *table(latency_rows(pool))]
             body += ["", *table(window_rows(pool))] * bool(pool.worst_windows)
     shown = [
-        a.message for a in result.assumptions if a.code in ("burst_factor", "engine", "failure")
+        a.message
+        for a in result.assumptions
+        if a.code in ("burst_factor", "engine", "failure", "pessimism")
     ]
-    return Text(body, [paragraph(message) for message in shown[:3]])
+    return Text(body, [paragraph(message) for message in shown[:4]])
 
 
 def proof_line(decision: Decision) -> str | None:
@@ -185,9 +185,9 @@ def proof_line(decision: Decision) -> str | None:
 
 def _proof(proof: PoolProof, currency: str) -> str:
     text = "passes" if proof.passed else "FAILS"
-    text += " its busiest hour of synthetic arrivals" * proof.synthetic
+    text += " on synthetic requests" * proof.synthetic
     text += f", with {attained(proof.slo_attainment)} of requests on target"
-    if proof.burst_factor is None or proof.synthetic:
+    if proof.burst_factor is None:
         return text
     return (
         f"{text}, at a burst factor of {proof.burst_factor:g} that costs "

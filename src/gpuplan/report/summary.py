@@ -11,11 +11,9 @@ from gpuplan.report.layout import sentence
 
 # Warnings that could overturn the answer, and so stand beside it. The others follow at the end.
 _GRAVE = (
-    *("replay_fails", "more_gpus_cannot_help", "not_gpu_bound", "hot_replica", "above_ceiling"),
-    *("price_looks_per_node", "price_looks_per_gpu", "check_units", "estimated_goodput"),
-    *("example_prices", "assumed_traffic", "demand_understated", "short_trace"),
-    *("mixed_configs", "failure_below_goodput", "tests_of_other_size", "tests_of_other_model"),
-    *("choice_flips_in_bracket", "current_fleet_short", "bursts_need_margin"),
+    *("service_trouble", "bursts_need_margin", "more_gpus_cannot_help", "above_ceiling"),
+    *("check_units", "check_offer", "demand_understated", "short_trace", "not_replayed"),
+    *("choice_flips_in_bracket", "current_fleet_short"),
 )
 _LAYOUTS = {"described": "a description"}
 
@@ -29,6 +27,8 @@ class Figure(NamedTuple):
 def recommendation(decision: Decision) -> str:
     if (best := decision.best) is None:
         return decision.why_no_answer or ""
+    if decision.fails_its_replay:
+        return "No fleet meets the objective. The figures here are those of the nearest."
     fleet = best.fixed_gpus, best.peak_elastic_gpus, best.rentals, best.strategy
     return f"{sentence(in_words(decision.gpu_offers.values(), *fleet))}."
 
@@ -123,12 +123,13 @@ def why(decision: Decision, best: Option) -> str:
 def replay_rows(decision: Decision) -> list[list[str]]:
     rows = [["Pool", "Replayed", "Result", "On target", "Note"]]
     for name, proof in decision.replay.items():
-        what = "busiest hour, synthetic arrivals" if proof.synthetic else "the log's own requests"
+        what = "synthetic requests, rebuilt" if proof.synthetic else "the log's own requests"
         notes = [proof.reason] if proof.reason else []
         if proof.burst_factor is not None:
             cost = money(proof.burst_monthly_cost or 0, decision.currency)
-            verb = "would pass" if proof.synthetic else "is included"
-            notes.append(f"a burst factor of {proof.burst_factor:g} {verb}, for {cost} a month")
+            notes.append(
+                f"a burst factor of {proof.burst_factor:g} is included, for {cost} a month"
+            )
         if proof.passed is None:
             rows.append([name, "no", "-", "-", "; ".join(notes)])
         else:

@@ -1,12 +1,11 @@
-"""The requests that a replay is fed: a log's own, or synthetic ones from a series."""
+"""The requests that a replay is fed: a log's, real or rebuilt, times the traffic's factor."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpuplan.core.load import Floats, Grid, Load
+from gpuplan.core.load import Floats, Grid
 from gpuplan.core.traffic import Requests
-from gpuplan.simulation.trials import drawn
 
 _CHUNK = 1 << 16
 _COARSE_S = 0.1  # times rounded to this or more would make bursts of their own
@@ -56,28 +55,3 @@ def clock_tick_s(times_s: Floats) -> float:
         if np.abs(ticks - np.rint(ticks)).max() < 1e-3:
             return tick_s
     return 0.0
-
-
-def from_series(
-    load: Load, factors: Floats, usual: tuple[float, float], spreads: tuple[float, float]
-) -> Iterator[Requests]:
-    """Poisson arrivals at each bucket's rate, with lengths spread around its means."""
-    assert load.requests is not None
-    random, grid = np.random.default_rng(0), load.grid
-    wanted = load.requests * factors * load.observed
-    means = [
-        np.divide(tokens, load.requests, out=np.ones(grid.count), where=load.requests > 0)
-        if tokens is not None
-        else np.full(grid.count, length)
-        for tokens, length in zip((load.prompt_tokens, load.output_tokens), usual, strict=True)
-    ]
-    # Arrivals are drawn on a clock that counts requests, and mapped to the real one.
-    totals = np.r_[0, np.cumsum(wanted)]
-    count = round(totals[-1])
-    for start in range(0, count, _CHUNK):
-        size = min(_CHUNK, count - start)
-        at = (start + np.sort(random.random(size)) * size) * (totals[-1] / count)
-        index = (np.searchsorted(totals, at, "right") - 1).clip(0, grid.count - 1)
-        times_s = (grid.first + index + (at - totals[index]) / wanted[index]) * grid.bucket_s
-        lengths = (drawn(m[index], s, random) for m, s in zip(means, spreads, strict=True))
-        yield Requests(times_s, *lengths)

@@ -12,6 +12,7 @@ from gpuplan.core.loadtest import Metric, Statistic, Step
 from gpuplan.core.results import Notice, Result, fingerprint
 from gpuplan.core.units import listed, percent, plural
 from gpuplan.simulation.evidence import (
+    UNFIT,
     Observation,
     limits,
     observations,
@@ -23,7 +24,7 @@ from gpuplan.simulation.trials import Outcome
 
 _FEWEST_STEPS = 3
 _POOR = {"tpot": 0.15, "ttft": 0.35, "e2e": 0.15, "top_throughput": 0.15}  # mean errors past these
-_LOOSE_TAIL = 0.3
+_LEAST_ERROR = 0.04
 _FITS_KEPT = 32
 _FAR, _FAR_FROM_ONE = 2.0, 1.5  # times the tested lengths
 
@@ -59,10 +60,7 @@ def calibrate(
 ) -> tuple[ReplicaModel, list[Check]]:
     seen, stated = observations(steps), stated or {}
     if not seen:
-        raise InputError(
-            "no load step has its token lengths, a TPOT or end-to-end time, and under 5% of "
-            "errors; add prompt_tokens, output_tokens and tpot_mean_ms"
-        )
+        raise InputError(UNFIT)
     longest = max(o.trial.lengths.prompt_tokens + o.trial.lengths.output_tokens for o in seen)
     if stated.get("cache_tokens", math.inf) < longest:
         raise InputError(f"cache_tokens is less than a tested request of {longest:,.0f}; raise it")
@@ -152,7 +150,8 @@ def poor_fit(model: ReplicaModel) -> str | None:
         for name, most in _POOR.items()
         if (error := getattr(found, name)) is not None and error > most
     ]
-    return f"the fit is poor, with a mean error of {listed(poor)}" if poor else None
+    fix = "test more rates, with Poisson arrivals, for longer"
+    return f"the fit is poor, with a mean error of {listed(poor)}; {fix}" if poor else None
 
 
 def far_from_tests(model: ReplicaModel, prompt_tokens: float, output_tokens: float) -> str | None:
@@ -168,17 +167,25 @@ def far_from_tests(model: ReplicaModel, prompt_tokens: float, output_tokens: flo
     return None
 
 
+def doubt_factors(model: ReplicaModel, mix: tuple[float, float]) -> tuple[float, float]:
+    """How many times longer its steps, and its time outside the engine, may be at these lengths."""
+    found = model.errors
+    # Left-out steps of one mix say little about other mixes.
+    widen = 2 if found.left_out == "step" and mix not in model.mixes else 1
+    widen = 3 if far_from_tests(model, *mix) else widen
+    least = _POOR["tpot"] if poor_fit(model) else _LEAST_ERROR
+    step_error = max(found.tpot or 0, found.top_throughput or 0, least)
+    return 1 + 1.5 * widen * step_error, 1 + 4 * widen * max(found.ttft or 1, _LEAST_ERROR)
+
+
 def model_doubts(model: ReplicaModel) -> Iterator[Notice]:
     if reason := poor_fit(model):
         yield Notice("poor_fit", reason)
-    elif (tail := max(model.errors.ttft_p99 or 0, model.errors.tpot_p99 or 0)) > _LOOSE_TAIL:
-        message = f"the fit misses the tests' p99 latency by {percent(tail)} on average"
-        yield Notice("loose_tails", message)
-    if model.engine.cache_tokens == NO_CACHE_LIMIT:
+    if model.limits["cache_tokens"] == "default":
         yield Notice(
-            "limits_unknown",
-            "no step filled the replica, so its cache is taken as unlimited and heavy loads may "
-            "be flattered; test an overload, or state cache_tokens",
+            "poor_fit",
+            "no step filled the replica's cache, so a replay gives it only as much as it was seen "
+            "to hold; test an overload, or state cache_tokens",
         )
 
 
@@ -196,4 +203,12 @@ def model_assumption(model: ReplicaModel) -> Notice:
         f"({model.limits['max_sequences']}), and a cache of {cache} "
         f"({model.limits['cache_tokens']}). On a left-out {found.left_out}, its mean error is "
         f"{listed(shares) or 'not known'}.",
+    )
+
+
+def tails_assumption(factors: tuple[float, float]) -> Notice:
+    return Notice(
+        "tails",
+        f"Simulated p99 TTFT is multiplied by {factors[0]:.2f}, and p99 TPOT and end-to-end time "
+        f"by {factors[1]:.2f}, which is how far the load tests' lie above them.",
     )

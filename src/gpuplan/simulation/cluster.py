@@ -13,6 +13,7 @@ from gpuplan.core.load import Floats, Ints
 from gpuplan.simulation.records import CHANGE, ENDED, NONE, REPLICA, REQUEST, RUN
 
 Router = Literal["least_loaded", "round_robin"]
+Count = Literal["preemptions", "gaps", "slow_gaps"]
 Ended = NDArray[Any]  # of `records.ENDED`
 
 MOST_IN_FLIGHT = 1_500_000  # past this, arrivals are refused; it bounds memory in an overload
@@ -55,7 +56,7 @@ class Cluster:
         self._run["least_loaded"] = rules.router == "least_loaded"
         self._run["free"], self._run["latest_s"] = NONE, -math.inf
 
-    def count(self, name: Literal["preemptions", "gaps", "slow_gaps"]) -> int:
+    def count(self, name: Count) -> int:
         return int(self._run[name][0])
 
     def feed(self, arrivals_s: Floats, prompts: Ints, outputs: Ints, last: bool) -> Ended:

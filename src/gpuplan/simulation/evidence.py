@@ -20,6 +20,10 @@ _MOST_ERRORS = 0.05  # a step with more failures says little about speed
 _LIVES = 12  # a long step is imitated for this many requests' lives
 _FEWEST_REQUESTS, _MOST_REQUESTS = 300, 8000
 _USUAL_SEQUENCE_LIMITS = (16, 32, 64, 128, 256, 512, 1024)
+UNFIT = (
+    "no load step has its token lengths, a TPOT or end-to-end time, and under 5% of errors; add "
+    "prompt_tokens, output_tokens and tpot_mean_ms"
+)
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,24 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from gpuplan.core.engine import Engine, ReplicaModel
+from gpuplan.core.engine import Engine, ReplicaModel, tail_factor
 from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import METRIC_LABELS, Metric, Slo
 from gpuplan.core.results import NOT_IN_JSON, Basis, Notice, Result
 from gpuplan.core.units import duration, percent
 from gpuplan.simulation.calibration import (
     Check,
+    doubt_factors,
     far_from_tests,
     model_assumption,
     model_doubts,
     poor_fit,
+    tails_assumption,
 )
 from gpuplan.simulation.trials import Lengths, Outcome, Trial, run_trial
 
 _REQUESTS = 20_000
 _STABLE = 0.995  # of the top throughput
-_LEAST_DOUBT = 0.04
 _METRICS: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
 
 
@@ -93,11 +94,7 @@ def predict(
             f"requests this long do not fit the cache of {model.engine.cache_tokens:,} tokens; "
             "shorten them"
         )
-    found = model.errors
-    # Left-out steps of one mix say little about other mixes.
-    widen = 3 if far else 2 if found.left_out == "step" and mix not in model.mixes else 1
-    step_doubt = 1 + 1.5 * widen * max(found.tpot or 0, found.top_throughput or 0, _LEAST_DOUBT)
-    offset_doubt = 1 + 4 * widen * max(found.ttft or 1, _LEAST_DOUBT)
+    step_doubt, offset_doubt = doubt_factors(model, mix)
     middle, quick, slow = (
         _Replica(
             model, model.engine.slowed(step_doubt**way, offset_doubt**way), lengths, slo, arrival
@@ -106,19 +103,14 @@ def predict(
     )
     loads = [(rate, 0) for rate in rates_rps] + [(math.inf, count) for count in concurrencies]
     points = tuple(_point(middle, quick, slow, *load) for load in loads)
-    warnings = [*model_doubts(model), *([Notice("far_from_tests", far)] if far else [])]
+    warnings = [*model_doubts(model), *([Notice("outside_tested_mixes", far)] if far else [])]
     if not all(point.stable for point in points):
-        message = "a rate above the top throughput has no steady latency: it grows with the run"
+        message = "A rate above the top throughput has no steady latency: it grows with the run."
         warnings.append(Notice("overloaded", message))
     spread = f"{model.spreads[0]:.0%} and {model.spreads[1]:.0%}"
     note = f"Prompts and outputs vary evenly by {spread} either way, as in the load tests."
-    ttft_factor, tpot_factor = model.tail_factors
-    tails = (
-        f"Simulated p99 TTFT is multiplied by {ttft_factor:.2f}, and p99 TPOT and end-to-end time "
-        f"by {tpot_factor:.2f}, which is how far the load tests' lie above them."
-    )
     if slo.itl_s is not None:
-        message = "gaps between tokens are simulated, and were not checked against the load tests"
+        message = "Gaps between tokens are simulated, and were not checked against the load tests."
         warnings.append(Notice("itl_unchecked", message))
     return Prediction(
         basis="simulated",
@@ -134,9 +126,19 @@ def predict(
         points=points,
         model=model,
         checks=tuple(checks),
-        assumptions=(model_assumption(model), Notice("lengths", note), Notice("tails", tails)),
+        assumptions=(
+            model_assumption(model),
+            Notice("lengths", note),
+            tails_assumption(model.tail_factors),
+        ),
         warnings=tuple(warnings),
     )
+
+
+def poisson_goodput_rps(model: ReplicaModel, mix: tuple[float, float], slo: Slo) -> float | None:
+    return _Replica(
+        model, model.engine, Lengths(*mix, *model.spreads), slo, "poisson"
+    ).goodput_rps()
 
 
 class _Replica:
@@ -153,7 +155,8 @@ class _Replica:
         return run_trial(self._engine, trial, self._slo.itl_s or math.inf)
 
     def percentile_s(self, outcome: Outcome, metric: Metric, percentile: float) -> float:
-        return outcome.latency_s(metric, percentile) * self._model.tail_factor(metric, percentile)
+        factor = float(tail_factor(self._model.tail_factors, metric, percentile))
+        return outcome.latency_s(metric, percentile) * factor
 
     def misses(self, outcome: Outcome) -> Iterator[str]:
         percentile = self._slo.percentile

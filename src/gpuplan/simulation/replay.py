@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuplan.core.engine import Engine
+from gpuplan.core.engine import Engine, tail_factor
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Ints
 from gpuplan.core.loadtest import METRIC_LABELS, Metric, Slo
@@ -17,7 +18,7 @@ from gpuplan.core.progress import progress
 from gpuplan.core.traffic import Requests
 from gpuplan.core.units import duration, percent
 from gpuplan.simulation import records
-from gpuplan.simulation.cluster import Cluster, Rules
+from gpuplan.simulation.cluster import Cluster, Count, Rules
 
 METRICS: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
 MOST_REPLICAS = 5000
@@ -48,6 +49,20 @@ class Setting:
     usual: tuple[float, float]  # prompt and output tokens
     # When a replica that is up fails, and when it is back.
     failures_s: tuple[tuple[float, float], ...] = ()
+    tail_factors: tuple[float, float] = (1.0, 1.0)  # as in a `ReplicaModel`
+    # A replica does this many times less work than its engine: the traffic is played that much
+    # faster. Slowing the engine instead could put a target out of reach by doubt alone.
+    pessimism: float = 1.0
+
+    @property
+    def simulated_targets_s(self) -> dict[Metric, float]:
+        """What simulated latencies must stay within, for real ones to meet the objective."""
+        slo = self.slo
+        return {
+            metric: slo.targets_s.get(metric, math.inf)
+            / float(tail_factor(self.tail_factors, metric, slo.percentile))
+            for metric in METRICS
+        }
 
 
 @dataclass(frozen=True)
@@ -62,53 +77,60 @@ class Tally:
     reasons: tuple[str, ...] = ()  # why it fails
 
 
-def run(requests: Iterable[Requests], groups: Sequence[Group], setting: Setting) -> Tally:
-    from gpuplan.simulation.tally import add_up
-
-    slo, grid, (start_s, end_s) = setting.slo, setting.grid, setting.span_s
-    cluster, tally = _cluster(groups, setting), _empty(grid.count)
-    targets_s = tuple(float(slo.targets_s.get(metric, math.inf)) for metric in METRICS)
-    nothing = Requests(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
-    work_s = np.zeros(len(groups))
-    with progress("Replaying") as show:
-        for chunk in itertools.chain(requests, [nothing]):
-            ended = cluster.feed(*chunk, last=chunk is nothing)
-            times = (
-                float(grid.first * grid.bucket_s),
-                float(grid.bucket_s),
-                (float(start_s), float(end_s)),
-            )
-            counts = (
-                tally.buckets,
-                tally.quarters,
-                tally.latencies,
-                tally.histograms,
-                tally.statuses,
-            )
-            add_up(ended, targets_s, *times, *counts)
-            if count := len(chunk.times_s):
-                sample = [
-                    tokens[:: count // _SAMPLE + 1].astype(np.float64) for tokens in chunk[1:]
-                ]
-                for index, group in enumerate(groups):
-                    each_s = group.engine.least_work_s(
-                        sample[0], sample[1], setting.rules.hit_share
-                    )
-                    work_s[index] += each_s.mean() * count
-                show((chunk.times_s[-1] - start_s) / max(end_s - start_s, 1e-9))
+def run(draws: Sequence[Iterable[Requests]], groups: Sequence[Group], setting: Setting) -> Tally:
+    """Each draw of the traffic meets fresh replicas, and all are judged together."""
+    start_s, end_s = setting.span_s
+    tally, work_s, counts = _empty(setting.grid.count), np.zeros(len(groups)), Counter[str]()
+    for requests in draws:
+        cluster = _cluster(groups, setting)
+        work_s += _play(requests, cluster, [group.engine for group in groups], setting, tally)
+        counts.update({name: cluster.count(name) for name in get_args(Count)})
+    _add_tails(tally, setting.tail_factors)
+    reasons = list(_missed(tally, counts, setting.slo))
     replica_s = np.array([group.replica_s(start_s, end_s) for group in groups])
-    reasons = list(_missed(tally, cluster, slo))
-    overloaded = tally.statuses.sum() >= _FEWEST_FOR_A_RATE and 0 < (replica_s / work_s).sum() < 1
-    if overloaded or _waits_grew(tally.quarters, end_s - start_s):
+    enough = tally.statuses.sum() >= _FEWEST_FOR_A_RATE
+    overloaded = enough and 0 < (replica_s / work_s).sum() * len(draws) / setting.pessimism < 1
+    if overloaded or _waits_grew(tally.quarters, (end_s - start_s) / setting.pessimism):
         reasons.append("the queue grows")
     return replace(
         tally,
-        preemptions=cluster.count("preemptions"),
+        preemptions=counts["preemptions"],
         mean_replicas=float(replica_s.sum()) / (end_s - start_s)
         if end_s > start_s
         else float(sum(g.counts[0] for g in groups)),
         reasons=tuple(reasons),
     )
+
+
+def _play(
+    requests: Iterable[Requests],
+    cluster: Cluster,
+    engines: Sequence[Engine],
+    setting: Setting,
+    tally: Tally,
+) -> Floats:
+    """Adds the requests to the tally, and gives the least time that they take on each engine."""
+    from gpuplan.simulation.tally import add_up
+
+    grid, (start_s, end_s), pace = setting.grid, setting.span_s, setting.pessimism
+    targets_s = tuple(setting.simulated_targets_s.values())
+    clock = grid.first * grid.bucket_s / pace, grid.bucket_s / pace, (start_s / pace, end_s / pace)
+    sums = tally.buckets, tally.quarters, tally.latencies, tally.histograms, tally.statuses
+    nothing = Requests(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
+    work_s, hit_share = np.zeros(len(engines)), setting.rules.hit_share
+    with progress("Replaying") as show:
+        for chunk in itertools.chain(requests, [nothing]):
+            ended = cluster.feed(chunk.times_s / pace, *chunk[1:], last=chunk is nothing)
+            add_up(ended, targets_s, *clock, *sums)
+            if count := len(chunk.times_s):
+                prompts, outputs = (
+                    n[:: count // _SAMPLE + 1].astype(np.float64) for n in chunk[1:]
+                )
+                work_s += [
+                    e.least_work_s(prompts, outputs, hit_share).mean() * count for e in engines
+                ]
+                show((chunk.times_s[-1] - start_s) / max(end_s - start_s, 1e-9))
+    return work_s
 
 
 def percentile_s(tally: Tally, metric: Metric, percentile: float) -> float | None:
@@ -132,22 +154,23 @@ def together(tallies: Sequence[Tally]) -> Tally:
     return total
 
 
-def out_of_reach(
-    requests: Iterable[Requests], engines: Sequence[Engine], setting: Setting
-) -> str | None:
+def alone_s(
+    engine: Engine, prompts: Floats, outputs: Floats, setting: Setting
+) -> dict[Metric, Floats]:
+    ttft_s, tpot_s = engine.alone_s(prompts, outputs, setting.rules.hit_share)
+    return {"ttft": ttft_s, "tpot": tpot_s, "e2e": ttft_s + tpot_s * (outputs - 1)}
+
+
+def out_of_reach(requests: Iterable[Requests], engine: Engine, setting: Setting) -> str | None:
     """Why no number of replicas would do: too many requests miss even on their own."""
     slo, count, too_long = setting.slo, 0, 0
-    missed = dict.fromkeys(METRICS, 0)
+    missed, targets_s = dict.fromkeys(METRICS, 0), setting.simulated_targets_s
     for chunk in requests:
         prompts, outputs = chunk.prompts.astype(np.float64), chunk.outputs.astype(np.float64)
-        alone = [engine.alone_s(prompts, outputs, setting.rules.hit_share) for engine in engines]
-        ttft_s, tpot_s = np.min(alone, axis=0)
         count += len(prompts)
-        too_long += int((prompts + outputs > max(e.cache_tokens for e in engines)).sum())
-        for metric, value_s in zip(
-            METRICS, (ttft_s, tpot_s, ttft_s + tpot_s * (outputs - 1)), strict=True
-        ):
-            missed[metric] += int((value_s > slo.targets_s.get(metric, math.inf)).sum())
+        too_long += int((prompts + outputs > engine.cache_tokens).sum())
+        for metric, value_s in alone_s(engine, prompts, outputs, setting).items():
+            missed[metric] += int((value_s > targets_s[metric]).sum())
     if too_long > slo.error_rate * count:
         return f"{percent(too_long / count)} of requests are too long for a replica's cache"
     for metric, over in missed.items():
@@ -158,6 +181,16 @@ def out_of_reach(
                 "idle replica"
             )
     return None
+
+
+def _add_tails(tally: Tally, factors: tuple[float, float]) -> None:
+    """Move each latency up by as much as real ones of its rank lay above simulated ones."""
+    for metric, counts, latency in zip(METRICS, tally.histograms, tally.latencies, strict=True):
+        ranks = 100 * np.cumsum(counts) / max(counts.sum(), 1)
+        shifts = np.rint(np.log(tail_factor(factors, metric, ranks)) * records.BINS_PER_E)
+        places = np.minimum(np.arange(records.BINS) + shifts, records.BINS - 1).astype(np.int64)
+        counts[:] = np.bincount(places, counts, records.BINS)
+        latency["most_s"] *= tail_factor(factors, metric, 100.0)
 
 
 def _empty(buckets: int) -> Tally:
@@ -196,19 +229,20 @@ def _cluster(groups: Sequence[Group], setting: Setting) -> Cluster:
         changes += [(fail_s, failed, records.FAIL), *[(back_s, failed, records.ON)] * wanted_back]
         down_until_s[failed] = back_s
     changes.sort(key=lambda change: change[0])
+    changes = [(time_s / setting.pessimism, n, kind) for time_s, n, kind in changes]
     rules = replace(setting.rules, slow_gap_s=setting.slo.itl_s or math.inf)
     return Cluster(engines, rules, changes, shares)
 
 
-def _missed(tally: Tally, cluster: Cluster, slo: Slo) -> Iterator[str]:
+def _missed(tally: Tally, counts: Mapping[str, int], slo: Slo) -> Iterator[str]:
     allowed = 1 - slo.percentile / 100
     for metric, latency in zip(METRICS, tally.latencies, strict=True):
         if latency["over"] > allowed * latency["count"] + 1e-9:
             value_s = percentile_s(tally, metric, slo.percentile) or 0
             label, target_s = METRIC_LABELS[metric], slo.targets_s[metric]
             yield f"p{slo.percentile:g} {label} {duration(value_s)} is over {duration(target_s)}"
-    if (slow := cluster.count("slow_gaps")) > allowed * cluster.count("gaps"):
-        yield f"{percent(slow / cluster.count('gaps'))} of token gaps are over the ITL target"
+    if (slow := counts["slow_gaps"]) > allowed * counts["gaps"]:
+        yield f"{percent(slow / counts['gaps'])} of token gaps are over the ITL target"
     requests = int(tally.statuses.sum())
     if (failed := requests - int(tally.statuses[records.COMPLETED])) > slo.error_rate * requests:
         yield f"{percent(failed / requests)} of requests do not complete"

@@ -32,8 +32,8 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, folder: Path, limit_s: float) -> None:
-        self.folder, self.workers = folder, Workers(folder, limit_s)
+    def __init__(self, folder: Path, limit_s: float, limit_bytes: int) -> None:
+        self.folder, self.workers = folder, Workers(folder, limit_s, limit_bytes)
         self._jobs: dict[str, Job] = {}
         self._lock = threading.Lock()
 

@@ -17,9 +17,17 @@ from gpuplan.web.app import create_app
 from gpuplan.web.guard import Guard
 from gpuplan.web.jobs import Jobs
 from gpuplan.web.opened import open_plan
+from gpuplan.web.workers import usual_limit_bytes
 
 
-def serve(plan: Path | None, host: str, port: str, upload_limit: str, time_limit: str) -> None:
+def serve(
+    plan: Path | None,
+    host: str,
+    port: str,
+    upload_limit: str,
+    time_limit: str,
+    memory_limit: str | None,
+) -> None:
     problems = Problems()
     with problems.at("--port"):
         if (number := parse_count(port)) > 65_535:
@@ -28,6 +36,8 @@ def serve(plan: Path | None, host: str, port: str, upload_limit: str, time_limit
         limit_bytes = parse_bytes(upload_limit)
     with problems.at("--time-limit"):
         limit_s = parse_duration_s(time_limit)
+    with problems.at("--memory-limit"):
+        memory_bytes = usual_limit_bytes() if memory_limit is None else parse_bytes(memory_limit)
     with problems.at():
         opened = None if plan is None else open_plan(plan)
     problems.raise_any()
@@ -38,7 +48,7 @@ def serve(plan: Path | None, host: str, port: str, upload_limit: str, time_limit
         suppress(KeyboardInterrupt),
         _listen(host, number) as listener,
         scratch_folder() as folder,
-        closing(Jobs(folder, limit_s)) as jobs,
+        closing(Jobs(folder, limit_s, memory_bytes)) as jobs,
     ):
         bound, number = listener.getsockname()[:2]
         shared = not ip_address(bound).is_loopback

@@ -15,13 +15,20 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 from gpuplan.core.errors import InputError
 from gpuplan.core.progress import watcher
-from gpuplan.core.units import duration
+from gpuplan.core.units import duration, figure
 
 Answer = TypeVar("Answer")
 _WORKERS = 2  # so that a slider or a download need not wait for a plan
 _POLL_S = 0.1
+
+
+def usual_limit_bytes() -> int:
+    """For each worker, so that together they leave the machine half of its memory."""
+    return min(4 * 10**9, psutil.virtual_memory().total // (2 * _WORKERS))
 
 
 class Watch:
@@ -34,8 +41,9 @@ class Watch:
 
 
 class Workers:
-    def __init__(self, folder: Path, limit_s: float) -> None:
+    def __init__(self, folder: Path, limit_s: float, limit_bytes: int) -> None:
         self._folder, self._limit_s, self._closed = folder, limit_s, False
+        self._limit_bytes = limit_bytes
         self._idle = queue.LifoQueue[_Worker]()  # the last used has loaded the most
         for _ in range(_WORKERS):
             self._idle.put(_Worker())
@@ -77,12 +85,18 @@ class Workers:
             worker.pipe.send(task)
             while time.monotonic() < deadline_s:
                 self._check(watch)
+                # Watched, not capped: the charts' engine reserves far more than it ever uses.
+                if worker.memory_bytes() > self._limit_bytes:
+                    raise InputError(
+                        f"stopped at the limit of {figure(self._limit_bytes / 1e9)} GB of memory; "
+                        "use a wider bucket, raise --memory-limit, or use gpuplan decide"
+                    )
                 if worker.pipe.poll(_POLL_S):
                     kind, value = worker.pipe.recv()
                     if kind != "progress":
                         return kind, value
                     watch.stage, watch.share = value
-        except (EOFError, OSError):
+        except (EOFError, OSError, psutil.Error):
             raise InputError(
                 "the work ended early, perhaps for lack of memory; try again, or use gpuplan decide"
             ) from None
@@ -103,6 +117,9 @@ class _Worker:
         self._process = context.Process(target=_work, args=(theirs,), daemon=True)
         self._process.start()
         theirs.close()
+
+    def memory_bytes(self) -> int:
+        return psutil.Process(self._process.pid).memory_info().rss
 
     def stop(self) -> None:
         self._process.kill()

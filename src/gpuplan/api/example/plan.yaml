@@ -21,8 +21,7 @@ pools:
     # A request log or a series: one file, a glob, or a list. With no log, describe it:
     #   traffic: {requests_per_day: 5000000, shape: office_hours, prompt_tokens: 900, output_tokens: 250}
     traffic: synthetic-traffic.csv
-    # Size for 15% above each bucket's mean, for the bursts inside it.
-    burst_factor: 1.15
+    # A replay finds the margin that its bursts need. To state your own:  burst_factor: 1.3
     # The candidate ways to serve it, each load-tested on one replica.
     # With no load test, state the figure:  {gpu: H100-SXM, goodput_rps: 9}
     configs:
@@ -38,7 +37,7 @@ offers:
   cloud-a100:   {kind: on_demand, gpu: A100-SXM-80GB, price_per_gpu_hour: 2.40, gpus_per_node: 2}
   # Further terms, each optional (see docs/billing.md):
   #   held: {gpus: 8, remaining: 5mo}       on a committed or owned offer
-  #   startup_delay: 5m                     on a rented one
+  #   startup_delay: 2m                     on a rented one; the default is 5m
   #   ownership: {node_price: 250000, life: 4y, ...}    in place of an owned price
 
 # Spare GPUs of each type that you own or commit to. They are paid for and serve nothing.

@@ -21,6 +21,7 @@ from gpuplan.planning.sizing import Sizing
 
 _WORK = 1.5e8  # for all inputs together, unless the plan asks to be thorough
 _TRIES = 16  # about what one input takes
+_RUN_AGAIN = 6  # times quicker, where only prices change and the autoscaler's runs are remembered
 _PRECISION = 0.002
 _Unit = Literal["money", "rps", "factor", "change"]
 # The multiples tried outward until the answer differs. Whole GPUs make load flip back and forth.
@@ -61,6 +62,8 @@ def sensitivities(
         tasks += [(each, ahead, _of_course(course), course.work) for each in _changes(case.outlook)]
     found, skipped, work = [], [], _WORK
     for each, answer, now, work_each in tasks:
+        if each.unit == "money" and sizing.problem.autoscaled:
+            work_each /= _RUN_AGAIN
         if work_each * _TRIES > work and not case.doubts.thorough:
             skipped.append(".".join(each.key))
             continue

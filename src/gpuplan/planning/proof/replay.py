@@ -4,23 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuplan.core.errors import InputError, located, suggest
+from gpuplan.core.offers import STARTUP_DELAY_S
 from gpuplan.core.results import Notice, about
 from gpuplan.core.units import percent
 from gpuplan.planning.case import Case, Workload
-from gpuplan.planning.proof.bursts import prove
+from gpuplan.planning.proof.prove import prove
 from gpuplan.planning.proof.results import Replay, attainment, latencies, pool_replay
 from gpuplan.planning.proof.stage import Stage, for_each, on_fleet, on_replicas, rules_assumption
 from gpuplan.planning.rejections import nearest_miss
-from gpuplan.planning.search.choose import choose
-from gpuplan.planning.sizing import size
+from gpuplan.simulation.calibration import far_from_tests
 from gpuplan.simulation.replay import Tally, together
-
-_RESTART_S = 300.0  # where no offer states a start-up delay
 
 
 def replay(case: Case, replicas: int | None, config: str | None, failures: Sequence[str]) -> Replay:
     stages, warnings, assumptions = _stages(case, replicas, config)
-    restart_s = max((offer.startup_delay_s for offer in case.offers), default=0) or _RESTART_S
+    restart_s = max((offer.startup_delay_s for offer in case.offers), default=0) or STARTUP_DELAY_S
     with located("--fail"):
         stages = [_failing(stage, failures, restart_s) for stage in stages]
     pools, tallies = {}, for_each(Stage.run, stages)
@@ -34,7 +32,6 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
             stage.synthetic,
             not stage.distrust,
         )
-        assumptions += stage.assumptions()
         warnings += _doubts(stage, tally)
     if failures:
         message = f"A failure loses each pool a replica for {restart_s:g} s, and its requests."
@@ -51,7 +48,7 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
         e2e_s=latencies(total, "e2e"),
         pools=pools,
         assumptions=(*case.assumptions, rules_assumption(case.rules), *assumptions),
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=tuple(warnings),
     )
 
 
@@ -67,28 +64,25 @@ def _stages(
     if config is not None and (replicas is None or config not in known):
         fix = "add --replicas" if replicas is None else suggest(config, known)
         raise InputError(f"--config: names the config of --replicas; {fix}")
-    assumptions, proved = [], None
+    assumptions, chosen = [], None
     if replicas is None:
-        sizing = size(case)
-        if (choice := choose(sizing.problem)).best is None:
+        chosen = prove(case).final
+        case, sizing = chosen.case, chosen.sizing
+        if chosen.choice.best is None:
             why = sizing.rejected[0].reason if sizing.rejected else nearest_miss(sizing.problem)
             raise InputError(f"there is no fleet to replay, as {why}; or give --replicas")
-        proved = prove(case, sizing, choice, series=False)
         assumptions = [
             Notice(
-                "burst_factor",
-                f"{name}: The fleet is sized at a burst factor of {p.burst_factor:g}.",
+                "burst_factor", f"{w.name}: The fleet is sized at a burst factor of {w.margin:g}."
             )
-            for name, p in proved.proofs.items()
-            if p.burst_factor
+            for w in case.workloads
+            if w.margin
         ]
     stages, skipped = [], []
     for workload in case.workloads:
         try:
-            if proved is not None and proved.choice.best is not None:
-                stages.append(
-                    on_fleet(proved.case, proved.sizing, proved.choice.best.schedule, workload)
-                )
+            if chosen is not None and chosen.choice.best is not None:
+                stages.append(on_fleet(case, chosen.sizing, chosen.choice.best.schedule, workload))
             else:
                 stages.append(on_replicas(case, workload, _config(workload, config), replicas or 0))
         except InputError as error:
@@ -108,23 +102,20 @@ def _config(workload: Workload, asked: str | None) -> str:
 
 def _doubts(stage: Stage, tally: Tally) -> Iterator[Notice]:
     workload = stage.workload
-    if stage.distrust is not None:
-        yield stage.distrust
-    yield from stage.doubts()
-    if tally.reasons and (why := for_each(Stage.why_out_of_reach, [stage])[0]):
-        yield Notice(
-            "more_gpus_cannot_help", f"{workload.name}: {why}, so more GPUs cannot help it pass"
-        )
-    yield from stage.narrow_pass(tally)
+    yield from stage.notices()
+    for config, model in stage.models.items():
+        if far := far_from_tests(model, *stage.setting.usual):
+            yield Notice("outside_tested_mixes", f"{workload.name}.{config}: {far}")
+    for config, why in for_each(Stage.out_of_reach, [stage])[0].items() if tally.reasons else ():
+        message = f"{workload.name}.{config}: {why}; loosen the target, or use a faster config"
+        yield Notice("more_gpus_cannot_help", message)
     load = workload.traffic.load
     requests = load.columns["requests"] * load.observed
     if (share := 1 - requests @ stage.factors / workload.traffic_factor / requests.sum()) > 1e-9:
         yield Notice(
-            "requests_left_out",
+            "not_replayed",
             f"{workload.name}: {percent(share)} of its requests are not replayed: they go to a "
-            "hosted API, lie in a spike that is left out, or come when another pool has no data",
+            "hosted API, lie in a spike that is left out, or come when another pool has no data; "
+            "give --replicas to replay them all",
         )
-    if stage.synthetic:
-        message = "the traffic is not a request log, so its arrivals are synthetic"
-        yield Notice("synthetic_arrivals", f"{workload.name}: {message}")
     yield from about(workload.name, workload.traffic.warnings)

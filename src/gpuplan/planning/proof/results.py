@@ -91,11 +91,11 @@ class PoolProof:
 
     passed: bool | None  # None where it was not replayed
     reason: str | None  # why it was not, or why it fails
-    synthetic: bool  # only the busiest hour, with synthetic arrivals
+    synthetic: bool  # its requests were rebuilt from a series or a description
     slo_attainment: float | None
     unburst_slo_attainment: float | None  # at the plan's own burst factor
-    burst_factor: float | None  # the smallest found that passes; applied unless synthetic
-    burst_monthly_cost: float | None  # what that adds, for all pools of its sort together
+    burst_factor: float | None  # the smallest found that passes, where one was needed
+    burst_monthly_cost: float | None  # what that adds, for all pools together
 
 
 def latencies(tally: Tally, metric: Metric) -> Latencies:

@@ -12,19 +12,29 @@ from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.executor import Answer, each
 from gpuplan.core.load import Floats, Ints
-from gpuplan.core.loadtest import METRIC_LABELS, Slo
+from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import Notice, about, fingerprint
 from gpuplan.core.traffic import Requests
-from gpuplan.core.units import HOUR_S, duration, percent
+from gpuplan.core.units import duration, percent
 from gpuplan.planning.case import Case, Workload
 from gpuplan.planning.sizing import Sizing
 from gpuplan.simulation import arrivals
-from gpuplan.simulation.calibration import far_from_tests, model_assumption, model_doubts, poor_fit
+from gpuplan.simulation.calibration import (
+    far_from_tests,
+    model_assumption,
+    model_doubts,
+    poor_fit,
+    tails_assumption,
+)
+from gpuplan.simulation.caution import Cautious
 from gpuplan.simulation.cluster import Rules
-from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, percentile_s, run
+from gpuplan.simulation.rebuilt import Rebuilt, longest_in_reach
+from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, run
 
-_NOTABLE_TAIL = 1.1
-_MOST_IN_AN_HOUR = 300_000  # requests; a busier hour is cut down to its busiest buckets
+_MOST_REBUILT = 200_000  # requests, when a margin is sought; of more, windows are taken
+_FEWEST_REBUILT = 100_000  # a shorter series is rebuilt several times, so that no one draw decides
+_MOST_DRAWS = 8
+_WINDOW_S, _WINDOW_LIVES = 120.0, 20  # the least, and as a multiple of a request's time alone
 
 
 @dataclass(frozen=True)
@@ -34,19 +44,23 @@ class Stage:
     groups: Mapping[str, Group]
     factors: Floats  # by bucket of the pool's own traffic: how many of its requests come here
     setting: Setting
+    busiest_s: tuple[float, float] | None = None  # set where a sample of a series will do
 
     @property
     def synthetic(self) -> bool:
         return self.workload.log is None
 
     @property
-    def distrust(self) -> Notice | None:
+    def distrust(self) -> str | None:
+        """What puts a model in doubt, and how to mend it."""
         for name, model in self.models.items():
-            if reason := poor_fit(model):
-                return Notice("poor_fit", f"{self.workload.name}.{name}: {reason}")
-            if reason := far_from_tests(model, *self.setting.usual):
-                return Notice("far_from_tests", f"{self.workload.name}.{name}: {reason}")
+            if reason := far_from_tests(model, *self.setting.usual) or poor_fit(model):
+                return f"{self.workload.name}.{name}: {reason}"
         return None
+
+    @property
+    def most_replicas(self) -> int:
+        return sum(int(group.counts.max()) for group in self.groups.values())
 
     @property
     def key(self) -> str:
@@ -54,71 +68,71 @@ class Stage:
         parts = [(name, g.times_s, g.counts) for name, g in self.groups.items()]
         return fingerprint(self.workload.name, self.factors, *(v for part in parts for v in part))
 
-    def requests(self) -> Iterator[Requests]:
-        load, usual = self.workload.traffic.load, self.setting.usual
+    def draws(self) -> list[Iterator[Requests]]:
+        """Its requests: a log's own, or one or more rebuildings of a series."""
+        grid, usual = self.workload.traffic.load.grid, self.setting.usual
         if self.workload.log is not None:
-            return arrivals.from_log(self.workload.log, load.grid, self.factors, usual)
-        spreads = next(iter(self.models.values())).spreads
-        return arrivals.from_series(load, self.factors, usual, spreads)
+            return [arrivals.from_log(self.workload.log, grid, self.factors, usual)]
+        share = min(self.workload.traffic_factor, 1.0)  # what would be thinned out is not built
+        factors = self.factors / share
+        return [arrivals.from_log(log, grid, factors, usual) for log in self._rebuilt(share)]
 
     def run(self) -> Tally:
-        return run(self.requests(), list(self.groups.values()), self.setting)
+        return run(self.draws(), list(self.groups.values()), self.setting)
 
-    def busiest_hour(self, needed: Floats) -> "Stage":
-        """`needed` is any measure of the load in each of the pool's own buckets."""
-        load = self.workload.traffic.load
-        grid, requests = load.grid, load.columns["requests"] * self.factors * load.observed
-        count = int(
-            min(HOUR_S / grid.bucket_s, _MOST_IN_AN_HOUR / max(requests.max(), 1), grid.count)
+    def out_of_reach(self) -> dict[str, str]:
+        """By config, why no number of its replicas would do."""
+        found = {
+            n: out_of_reach(self.draws()[0], g.engine, self.setting) for n, g in self.groups.items()
+        }
+        return {name: why for name, why in found.items() if why}
+
+    def notices(self) -> Iterator[Notice]:
+        name, setting = self.workload.name, self.setting
+        for config, model in self.models.items():
+            yield from about(f"{name}.{config}", [model_assumption(model), *model_doubts(model)])
+        cached = percent(setting.rules.hit_share)
+        message = (
+            f"{self._arrivals()} A traffic factor thins requests or repeats them. Beyond the load "
+            f"tests' own cache hits, {cached} of each prompt is cached."
         )
-        first = int(np.convolve(needed, np.ones(count := max(count, 1)), "valid").argmax())
-        factors = np.zeros_like(self.factors)
-        factors[first : first + count] = self.factors[first : first + count]
-        start_s = (grid.first + first) * grid.bucket_s
-        span_s = start_s, start_s + count * grid.bucket_s
-        return replace(self, factors=factors, setting=replace(self.setting, span_s=span_s))
-
-    def why_out_of_reach(self) -> str | None:
-        engines = [model.engine for model in self.models.values()]
-        return out_of_reach(self.requests(), engines, self.setting)
-
-    def doubts(self) -> Iterator[Notice]:
-        for config, model in self.models.items():
-            yield from about(f"{self.workload.name}.{config}", model_doubts(model))
-
-    def narrow_pass(self, tally: Tally) -> Iterator[Notice]:
-        """Whether a pass would hold if tails were as far above the simulated as the tests' were."""
-        slo = self.setting.slo
-        for metric, target_s in slo.targets_s.items() if not tally.reasons else ():
-            factor = max(
-                model.tail_factor(metric, slo.percentile) for model in self.models.values()
-            )
-            value_s = 0 if metric == "itl" else percentile_s(tally, metric, slo.percentile) or 0
-            if factor > _NOTABLE_TAIL and value_s * factor > target_s:
-                yield Notice(
-                    "narrow_pass",
-                    f"{self.workload.name}: the load tests' tails were {factor:.2f} times the "
-                    f"simulated, which would take p{slo.percentile:g} {METRIC_LABELS[metric]} from "
-                    f"{duration(value_s)} past its target; add margin",
-                )
-
-    def assumptions(self) -> Iterator[Notice]:
-        name = self.workload.name
-        for config, model in self.models.items():
-            yield from about(f"{name}.{config}", [model_assumption(model)])
-        if self.synthetic:
+        yield from about(
+            name, [Notice("arrivals", message), tails_assumption(setting.tail_factors)]
+        )
+        if setting.pessimism != 1:
             message = (
-                "Arrivals are synthetic: Poisson at each bucket's rate, with lengths that vary as "
-                "in the load tests. Real traffic is usually burstier."
+                "The model is unsure here, so a replica is replayed at the low end of what its "
+                f"load tests allow: {percent(1 / setting.pessimism)} of the work that the model "
+                "gives it."
             )
-        else:
-            message = (
-                "Requests are the log's own. Times rounded to 0.1 s or more are spread at random "
-                "within their tick, and a traffic factor thins requests or repeats them."
+            yield from about(name, [Notice("pessimism", message)])
+
+    def _arrivals(self) -> str:
+        traffic = self.workload.traffic
+        if not self.synthetic:
+            return "Requests are the log's own, spread at random within a coarse clock's tick."
+        bursts = "as public logs have them"
+        if traffic.steps is not None:
+            bursts = f"carried down from how its totals of {duration(traffic.steps.step_s)} vary"
+        lengths = "follow its histograms"
+        if not traffic.length_quantiles:
+            lengths = (
+                "vary as in public logs, up to the longest that an idle replica serves in time"
             )
-        cached = percent(self.setting.rules.hit_share)
-        message += f" Beyond the load tests' own cache hits, {cached} of each prompt is cached."
-        yield from about(name, [Notice("arrivals", message)])
+        return f"Requests are synthetic. Their bursts are {bursts}, and their lengths {lengths}."
+
+    def _rebuilt(self, share: float) -> list[Rebuilt]:
+        engines, usual = [group.engine for group in self.groups.values()], self.setting.usual
+        longest = longest_in_reach(engines, self.setting)
+        whole = Rebuilt.of(self.workload.traffic, usual, longest, share)
+        if self.busiest_s is None:
+            return [whole]
+        ttft_s, tpot_s = engines[0].alone_s(np.array(usual[:1]), np.array(usual[1:]), 0.0)
+        window_s = max(_WINDOW_S, _WINDOW_LIVES * float(ttft_s[0] + tpot_s[0] * usual[1]))
+        factor = self.workload.traffic_factor / share
+        draws = min(math.ceil(_FEWEST_REBUILT / max(whole.counts.sum() * factor, 1)), _MOST_DRAWS)
+        sample = whole.sample(_MOST_REBUILT / factor, window_s, self.busiest_s)
+        return [replace(sample, seed=seed) for seed in range(draws)]
 
 
 def for_each(task: Callable[[Stage], Answer], stages: Iterable[Stage]) -> list[Answer]:
@@ -140,14 +154,17 @@ def rules_assumption(rules: Rules) -> Notice:
 
 
 def on_replicas(case: Case, workload: Workload, config: str, replicas: int) -> Stage:
-    model = _model(workload, config)
-    group = Group(model.engine, np.zeros(1), np.array([replicas]))
+    model = _replica(workload, config)
+    group = Group(model.model.engine, np.zeros(1), np.array([replicas]))
     factors = np.full(workload.traffic.load.grid.count, workload.traffic_factor)
     return _stage(case, workload, {config: model}, {config: group}, factors)
 
 
-def on_fleet(case: Case, sizing: Sizing, schedule: Schedule, workload: Workload) -> Stage:
-    """Raises if a config that serves the pool cannot be simulated."""
+def on_fleet(
+    case: Case, sizing: Sizing, schedule: Schedule, workload: Workload, sampled: bool = False
+) -> Stage:
+    """Raises if a config that serves the pool cannot be simulated. Of a long series, a `sampled`
+    stage replays only windows."""
     running = {
         config: timeline
         for (pool, config), timeline in running_replicas(sizing.problem, schedule).items()
@@ -155,28 +172,35 @@ def on_fleet(case: Case, sizing: Sizing, schedule: Schedule, workload: Workload)
     }
     if not running:
         raise InputError("no GPUs serve it")
-    models = {config: _model(workload, config) for config in running}
+    models = {config: _replica(workload, config) for config in running}
     starts_s, bucket_s, groups = sizing.grid.starts_s[sizing.observed], sizing.grid.bucket_s, {}
     for config, timeline in running.items():
         # A timeline runs over the observed buckets alone.
         bucket = np.floor(timeline.times_s / bucket_s + 1e-9).astype(np.int64)
         times_s = starts_s[bucket] + timeline.times_s - bucket * bucket_s
-        groups[config] = Group(models[config].engine, times_s, timeline.values.astype(np.int64))
+        groups[config] = Group(
+            models[config].model.engine, times_s, timeline.values.astype(np.int64)
+        )
     load = workload.traffic.load
     kept = 1 - sum((h.share for h in schedule.hosted if h.pool.name == workload.name), 0 * starts_s)
     # A log's own ragged ends are replayed; a spike that is left out, or another pool's gap, is not.
     factors = np.where(load.observed, 0.0, 1.0)
-    factors[own_buckets(sizing, workload)] = kept
-    return _stage(case, workload, models, groups, factors * workload.traffic_factor)
+    factors[_own_buckets(sizing, workload)] = kept
+    stage = _stage(case, workload, models, groups, factors * workload.traffic_factor)
+    if not sampled:
+        return stage
+    needed = sizing.problem.pool(workload.name).config(next(iter(running))).replicas * kept
+    start_s = float(starts_s[needed.argmax()])
+    return replace(stage, busiest_s=(start_s, start_s + bucket_s))
 
 
-def own_buckets(sizing: Sizing, workload: Workload) -> Ints:
+def _own_buckets(sizing: Sizing, workload: Workload) -> Ints:
     """Where the buckets that were sized lie among the pool's own."""
     return np.flatnonzero(sizing.observed) + sizing.grid.first - workload.traffic.load.grid.first
 
 
-def _model(workload: Workload, config: str) -> ReplicaModel:
-    candidate = next(one for one in workload.candidates if one.name == config)
+def _replica(workload: Workload, config: str) -> Cautious:
+    candidate = workload.candidate(config)
     with located(f"config {config}"):
         if candidate.calibrate is None:
             raise InputError("has no load tests to fit a replica to; add load_tests")
@@ -186,10 +210,11 @@ def _model(workload: Workload, config: str) -> ReplicaModel:
 def _stage(
     case: Case,
     workload: Workload,
-    models: Mapping[str, ReplicaModel],
+    replicas: Mapping[str, Cautious],
     groups: Mapping[str, Group],
     factors: Floats,
 ) -> Stage:
+    models = {config: replica.model for config, replica in replicas.items()}
     traffic, tested = workload.traffic, next(iter(models.values())).mixes
     prompt_tokens, output_tokens = traffic.load.mean_lengths()
     if len(tested) > 1 and None in (prompt_tokens, output_tokens):
@@ -202,5 +227,16 @@ def _stage(
     rules = replace(
         case.rules, hit_share=min(c.hit_share for c in workload.candidates if c.name in models)
     )
-    setting = Setting(workload.slo or Slo(), rules, traffic.load.grid, span_s, usual)
+    ttft_tail, tpot_tail = np.max(
+        [model.tail_factors for model in models.values()], axis=0
+    ).tolist()
+    setting = Setting(
+        workload.slo or Slo(),
+        rules,
+        traffic.load.grid,
+        span_s,
+        usual,
+        tail_factors=(ttft_tail, tpot_tail),
+        pessimism=max(replica.pessimism for replica in replicas.values()),
+    )
     return Stage(workload, models, groups, factors, setting)

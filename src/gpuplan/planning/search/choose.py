@@ -10,7 +10,7 @@ from gpuplan.billing.dispatch import dispatch
 from gpuplan.core.fleet import Problem, Scenario
 from gpuplan.core.offers import Offer
 from gpuplan.planning.search.boxes import explore
-from gpuplan.planning.search.frontier import Frontier, climb, frontier
+from gpuplan.planning.search.frontier import Frontier, climb, frontier, least_cost
 from gpuplan.planning.search.hosted import all_hosted
 from gpuplan.planning.search.pricing import Priced, Search
 from gpuplan.planning.search.rentals import Choices, all_choices
@@ -70,7 +70,8 @@ def _choose(problem: Problem, work: float | None, only_best: bool) -> Choice:
     problem = replace(problem, offers=_contenders(problem))
     if work is None:
         one_type = len({offer.gpu for offer in problem.offers}) == 1
-        work = 5 * WORK if len(problem.pools) == 1 or one_type else WORK
+        exact = (len(problem.pools) == 1 or one_type) and not problem.autoscaled
+        work = 5 * WORK if exact else WORK
     choices = all_choices(problem)
     served = all(
         pool.configs and (choices[pool.name] or any(map(pool.configs_on, problem.offers)))
@@ -127,8 +128,10 @@ def _search_hybrid(
     if fleets is not None:
         climb(search, fleets, choices)
     # The frontier lacks hybrids whose fixed part costs more than covering the whole peak.
-    if fleets is None or search.to_beat > all_fixed_cost:
+    if fleets is None or search.problem.autoscaled or search.to_beat > all_fixed_cost:
         explore(search, choices)
+    if fleets is not None and search.problem.autoscaled:
+        search.floor = max(search.floor, least_cost(search, fleets, choices))
     search.polish(choices)
 
 
@@ -153,6 +156,9 @@ def _stands_in(problem: Problem, cheaper: Offer, offer: Offer) -> bool:
         return False
     if cheaper.max_gpus is not None or offer.gpus_per_node % node_gpus:
         return False
+    terms = replace(cheaper, name=offer.name, price_per_gpu_hour=offer.price_per_gpu_hour)
+    if not offer.fixed and terms == offer:  # it differs in price alone
+        return problem.users(cheaper) >= problem.users(offer) and len(problem.pools) == 1
     if not cheaper.plain or offer.name in problem.least_gpus:
         return False
     if problem.autoscales(cheaper) or problem.autoscales(offer):

@@ -2,6 +2,7 @@
 
 Fixed GPUs of any type then add up to one number, their capacity, and more capacity never raises
 the rent. So only the fleets that no other beats on both capacity and cost need pricing.
+Under an autoscaler more capacity can raise the rent a little, so there this search only leads.
 """
 
 import heapq
@@ -17,7 +18,7 @@ from gpuplan.core.load import Floats, Ints
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.planning.search.pricing import CALL_WORK, Search
-from gpuplan.planning.search.rentals import Choices
+from gpuplan.planning.search.rentals import Choices, missable_rent
 
 _MAX_COMBINATIONS = 4_000_000
 _BLOCK = 1_000_000
@@ -106,14 +107,9 @@ def _least_rent(search: Search, choices: Choices) -> Callable[[float], float] | 
     """
     problem = search.problem
     pool, rentals = problem.pools[0], choices[problem.pools[0].name]
-    if not all(r.config is not None and problem.offer(r.offer).plain for r in rentals):
+    if problem.autoscaled or not all(r.config and problem.offer(r.offer).plain for r in rentals):
         return None
-    order, shape = pool.rising_shape
-    weights = 1 / len(order) if problem.weights is None else problem.weights[order]
-    time_above, load_above = (
-        np.r_[np.cumsum((weights * values)[::-1])[::-1], 0.0]
-        for values in (np.ones_like(shape), shape)
-    )
+    shape, time_above, load_above = _above(problem)
 
     def on(offer: Offer, config: Config, capacity: float) -> float:
         peak = config.peak_replicas
@@ -139,17 +135,45 @@ def _least_rent(search: Search, choices: Choices) -> Callable[[float], float] | 
     return least
 
 
+def least_cost(search: Search, fleets: Frontier, choices: Choices) -> float:
+    """No fleet costs less than the cheapest would, if rented GPUs followed the load unrounded."""
+    problem, pool = search.problem, search.problem.pools[0]
+    rent = min(
+        _rent_of_peak(problem.offer(rental.offer), pool.config(rental.config))
+        if rental.config
+        else 0
+        for rental in choices[pool.name]
+    )
+    shape, time_above, load_above = _above(problem)
+    first = np.searchsorted(shape, fleets.capacity)
+    left = load_above[first] - fleets.capacity * time_above[first]
+    return float((fleets.nodes @ search.node_cost + left * rent).min()) - missable_rent(
+        problem, choices
+    )
+
+
+def _above(problem: Problem) -> tuple[Floats, Floats, Floats]:
+    """The rising load as a share of its peak; and from each place in it on, the time and load."""
+    order, shape = problem.pools[0].rising_shape
+    weights = 1 / len(order) if problem.weights is None else problem.weights[order]
+    time_above, load_above = (
+        np.r_[np.cumsum((weights * values)[::-1])[::-1], 0.0]
+        for values in (np.ones_like(shape), shape)
+    )
+    return shape, time_above, load_above
+
+
 def _rent_of_peak(offer: Offer, config: Config) -> float:
     return config.peak_replicas * config.gpus_per_replica * offer.rate_per_gpu_hour * MONTH_HOURS
 
 
 def _capacity_is_all(problem: Problem) -> bool:
-    """Whether fixed GPUs differ only in price and capacity, and more never raises the rent."""
+    """Whether fixed GPUs differ only in price and capacity."""
     return not (
         problem.least_gpus
         or any(map(np.ndim, problem.failed_gpus.values()))
         or problem.headroom.share
-        or any(problem.autoscales(o) or (o.fixed and o.costs) for o in problem.offers)
+        or any(offer.fixed and offer.costs for offer in problem.offers)
     )
 
 

@@ -135,13 +135,17 @@ class Search:
         problem = self.problem
         gpus = {o.name: int(n) * o.gpus_per_node for o, n in zip(self.fixed, nodes, strict=True)}
         fixed = serve_fixed(problem, gpus)
-        max_steps = int(self._budget / 50 / self._pass_work) + len(choices[problem.pools[0].name])
+        max_steps = int(self._budget / 50 / self._pass_work)
+        max_steps += 1 if problem.autoscaled else len(choices[problem.pools[0].name])
         rentals, floor, steps = assign(problem, fixed, choices, max_steps)
         schedule = rent_rest(problem, fixed, rentals)
         priced = Priced.of(problem, Fleet(fixed.fixed_gpus, rentals), schedule)
         if floor < math.inf:
             self.floor = min(self.floor, bill(fixed, problem.offers).cost + floor)
-        self.work -= self._pass_work * (len(schedule.serving) + len(problem.pools) + steps)
+        parts: float = len(schedule.serving) + len(problem.pools)
+        if problem.autoscaled:  # beside a run of the autoscaler, the rest is next to nothing
+            parts = sum(not part.offer.fixed for part in schedule.serving) + parts / 40
+        self.work -= self._pass_work * (parts + steps)
         if priced.strategy == self.strategy and self._leads(priced):
             self.best = priced
         return fixed, priced
@@ -206,8 +210,8 @@ def _ceiling(problem: Problem) -> float:
 def _pass_work(problem: Problem, strategy: Strategy) -> float:
     buckets, rule = problem.buckets, problem.autoscaler
     passes = 1
-    if strategy != "fixed" and rule and any(map(problem.autoscales, problem.offers)):
-        passes = 20 if rule.target else 60
+    if strategy != "fixed" and rule and problem.autoscaled:
+        passes = 25 if rule.target else 40
     elif strategy != "fixed" and any(offer.timed for offer in problem.offers):
         passes = 6
     return passes * (buckets + CALL_WORK)

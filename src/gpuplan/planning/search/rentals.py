@@ -48,7 +48,7 @@ def all_choices(problem: Problem, overflow: bool = True) -> Choices:
 
 def missable_rent(problem: Problem, choices: Choices) -> float:
     """The most that an autoscaler saves a month by missing the load that it is allowed to."""
-    if problem.autoscaler is None:
+    if problem.autoscaler is None or not problem.autoscaled:
         return 0.0
     rent = sum(
         max(
@@ -88,7 +88,7 @@ def _could_win(
 ) -> Sequence[Rental]:
     """For a pool that rents alone: without those that cost more unrounded than one does in full."""
     plain = all(r.config is not None and problem.offer(r.offer).plain for r in rentals)
-    if not plain or problem.autoscaler is not None:
+    if not plain or problem.autoscaled:
         return rentals
     ways = {r: (problem.offer(r.offer), pool.config(r.config)) for r in rentals}
     weighted = left / len(left) if problem.weights is None else left * problem.weights
@@ -123,8 +123,9 @@ class _Assigning:
         }
         self._pools = sorted(needs, key=lambda name: -needs[name][0].least_cost)
         self._needs = [needs[name] for name in self._pools]
+        self._costs: dict[tuple[Rental, ...], float] = {}
         self._slack = missable_rent(problem, choices)
-        self._plain = problem.autoscaler is None and (
+        self._plain = not problem.autoscaled and (
             all(offer.plain for offer in self._offers.values())
             and not any(api.costs for api in problem.apis)
         )
@@ -132,14 +133,19 @@ class _Assigning:
     def search(self, max_steps: int) -> Assignment:
         needs = self._needs
         best_cost, best = math.inf, [max(options, key=self._room) for options in needs]
+        # Under an autoscaler, the work is in pricing a way to rent, and only that is counted.
+        autoscaled = self._problem.autoscaled
+        floor, steps = math.inf, 0 if autoscaled else sum(map(len, needs))
         # Sharing one offer is the usual winner, and the search would reach it last.
         for offer in dict.fromkeys(need.rental.offer for options in needs for need in options):
             picks = [min(options, key=lambda n: n.rental.offer != offer) for options in needs]
+            if autoscaled and steps >= max_steps and best_cost < math.inf:
+                break
             if sum(need.least_cost for need in picks) - self._slack < best_cost:
+                steps += len(picks) * autoscaled
                 cost = self._cost(picks, self._least(functools.reduce(_with, picks, {})))
                 best_cost, best = (cost, picks) if cost < best_cost else (best_cost, best)
 
-        floor, steps = math.inf, sum(map(len, needs))
         least_after = _least_after(needs)
         rest = sum(options[0].least_cost for options in needs[1:]) - self._slack
         stack: list[tuple[float, list[_Need], dict[str, Floats]]]
@@ -198,6 +204,11 @@ class _Assigning:
     def _cost(self, picks: Sequence[_Need], least: float) -> float:
         if self._plain or least == math.inf:
             return least
+        if (rentals := tuple(need.rental for need in picks)) not in self._costs:
+            self._costs[rentals] = self._billed(picks)
+        return self._costs[rentals]
+
+    def _billed(self, picks: Sequence[_Need]) -> float:
         schedule = rent_rest(self._problem, self._fixed, self._rentals(picks))
         if not schedule.unmet.keys().isdisjoint(self._pools):
             return math.inf

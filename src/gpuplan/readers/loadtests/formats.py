@@ -10,7 +10,7 @@ from typing import Any
 from gpuplan.capacity.mix import load_label
 from gpuplan.core.errors import InputError, Problems, located
 from gpuplan.core.loadtest import Step
-from gpuplan.core.results import Notice, about
+from gpuplan.core.results import Notice
 from gpuplan.core.units import listed, plural
 from gpuplan.readers.files import Source, UnrecognisedError
 from gpuplan.readers.loadtests import (
@@ -91,7 +91,10 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
     folders = {Path(step.file).parent for step in steps}
     skipped += [path.name for path in by_products if folders.isdisjoint(path.parents)]
     if skipped:
-        warnings.append(Notice("files_skipped", f"not load tests, and skipped: {listed(skipped)}"))
+        message = (
+            f"skipped, as no load tests: {listed(skipped)}; if one is, name it alone to see why"
+        )
+        warnings.append(Notice("input_unused", message))
     steps = each_run_once(steps)
     return steps, [*warnings, *_notices(steps)]
 
@@ -99,12 +102,15 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
 def _notices(steps: Sequence[Step]) -> Iterator[Notice]:
     if unknown := [Path(step.file).name for step in steps if not step.load_known]:
         yield Notice(
-            "load_unrecorded",
+            "input_unused",
             f"no rate or concurrency is recorded for {plural(len(unknown), 'step')} "
             f"({listed(sorted(set(unknown)))}); such a step cannot pass or be fitted. "
             "Give the tool's whole output for a run at one rate or concurrency",
         )
-    yield from dict.fromkeys(n for s in steps for n in about(load_label(s), s.notices))
+    for step in steps:
+        for notice in step.notices:
+            if notice.code != "unsteady_run":  # which the step's verdict gives
+                yield Notice("tests_disagree", f"{load_label(step)}: {notice.message}")
 
 
 def _read(file: File) -> tuple[list[Step], list[Notice]]:

@@ -51,7 +51,7 @@ def _length_doubts(config: object, counted: float) -> tuple[Notice, ...]:
         f"{counted:,.0f} output tokens were counted where {asked:,} were asked for; if the server "
         f"kept to that, TPOT is {counted / asked:.1f}× what is shown. Run a later GenAI-Perf"
     )
-    return (Notice("lengths_disagree", message),)
+    return (Notice("tests_disagree", message),)
 
 
 def _refuse_others(file: File) -> None:

@@ -34,5 +34,5 @@ def recounted(step: Step, tolerance: float) -> Step:
         f"end-to-end latency, TTFT and output length give a mean TPOT of {duration(implied_s)}; "
         + ", and ".join(changes)
     )
-    notices = (*step.notices, Notice("latencies_disagree", message))
+    notices = (*step.notices, Notice("tests_disagree", message))
     return replace(step, recorded_s=recorded_s, notices=notices)

@@ -29,8 +29,8 @@ def in_gaps(totals: Iterable[Total], column: str) -> float:
 
 
 def server_doubts(remarks: Iterable[str]) -> list[Notice]:
-    message = "the server warns that its answer may be wrong or partial ({})"
-    return [Notice("server_warning", message.format(r)) for r in remarks][:_MOST_REMARKS]
+    message = "the server warns that its answer may be wrong or partial ({}); import again"
+    return [Notice("gaps", message.format(r)) for r in remarks][:_MOST_REMARKS]
 
 
 def work_doubts(readings: Readings, work: Work, by_model: bool) -> Iterator[Notice]:
@@ -54,7 +54,7 @@ def _gaps(subject: str, total: Total, window: Window) -> Iterator[Notice]:
     message = (
         f"{subject}no data for {duration(sum(gap.duration_s for gap in gaps))}, in "
         f"{plural(len(gaps), 'gap')} (the longest from {moment(longest.start_s, True)}); "
-        "those rows are empty, not zero"
+        "those rows are empty, not zero; check the scrape targets"
     )
     if work := _amounts({column: in_gaps([total], column) for column in WORK}):
         message += f". Counters rose by at least {work} meanwhile, which no row holds"
@@ -70,9 +70,9 @@ def _counting(readings: Readings, work: Work) -> Iterator[Notice]:
     counts = {c: sum(readings.left_out.get(name, 0) for name in found(names, c)) for c in WORK}
     if left_out := _amounts(counts):
         yield Notice(
-            "counted_before_seen",
+            "gaps",
             f"some counters were already high when first scraped; those {left_out} are left "
-            "out, and earlier rows lack whatever those servers did",
+            "out, and earlier rows lack whatever those servers did; start later",
         )
     unseen = []
     for replica in readings.scraped.replicas.values():
@@ -81,9 +81,9 @@ def _counting(readings: Readings, work: Work) -> Iterator[Notice]:
             unseen.append(replica.name)
     if unseen:
         yield Notice(
-            "missed_scrapes",
+            "gaps",
             f"{listed(unseen)} ran unscraped for a time; the work is spread evenly over that "
-            "time, which may hide a peak",
+            "time, which may hide a peak; check its scrape target",
         )
     if readings.summed_labels:
         yield Notice(
@@ -109,13 +109,14 @@ def _load(work: Work) -> Iterator[Notice]:
     tokens = columns.get("prompt_tokens", none) + columns.get("output_tokens", none)
     if "requests" in columns and (count := int(((columns["requests"] == 0) & (tokens > 0)).sum())):
         message = f"tokens but no finished request in {plural(count, 'interval')}"
-        yield Notice("tokens_without_requests", f"{message}; the tokens count as load")
+        yield Notice("missing_tokens", f"{message}; they count as load, but check the server there")
     if (queued := columns.get("waiting", none) >= 1).any():
         yield Notice(
             "demand_understated",
             f"requests were queueing in {percent(float(queued.mean()))} of intervals, up to "
             f"{figure(columns['waiting'].max())} at once. Counters show work served, so demand "
-            "is understated there, and its true peak may be higher",
+            "is understated there, and its true peak may be higher; allow for that with "
+            "traffic_factor",
         )
 
 
@@ -123,8 +124,8 @@ def _roles(work: Work) -> Iterator[Notice]:
     if work.prefillers:
         yield Notice(
             "disaggregated",
-            "prefill and decode servers both count each request, so traffic is taken from the "
-            "decode servers and cache hits from the prefill servers; replicas include both",
+            "Prefill and decode servers both count each request, so traffic is taken from the "
+            "decode servers and cache hits from the prefill servers; replicas include both.",
         )
     lengths = {
         track.replica: np.nansum(work.tracks["output_tokens"][track]) / np.nansum(requests)
@@ -143,7 +144,7 @@ def _roles(work: Work) -> Iterator[Notice]:
 def gpu_doubts(gpus: Gpus, up: dict[Replica, Mask]) -> Iterator[Notice]:
     if not gpus.found:
         message = "no DCGM metric was found, so GPUs are not counted"
-        yield Notice("no_gpu_metrics", f"{message}; scrape dcgm-exporter, or check --gpu-selector")
+        yield Notice("metrics_missing", f"{message}; scrape dcgm-exporter, or check --gpu-selector")
         return
     lacking = [
         replica.name
@@ -152,14 +153,14 @@ def gpu_doubts(gpus: Gpus, up: dict[Replica, Mask]) -> Iterator[Notice]:
     ]
     if lacking:
         yield Notice(
-            "gpus_not_joined",
+            "metrics_missing",
             f"DCGM cannot be joined to {listed(lacking)} in some or all intervals, so those GPU "
             "cells are empty. It needs the replica's pod label (DCGM_EXPORTER_KUBERNETES=true), "
             "or a host that runs one replica",
         )
     if gpus.by_host:
         yield Notice(
-            "gpus_by_host",
+            "check_hardware",
             f"every GPU on the host of {listed(sorted(r.name for r in gpus.by_host))} is taken to "
             "be that replica's; if some are not, leave them out with --gpu-selector",
         )

@@ -140,7 +140,9 @@ def _table(metrics: Metrics) -> SeriesTable:
         used = metrics.keys() & traffic_names()
         header, rows, warnings = _counters({name: metrics[name] for name in sorted(used)})
         if unused := sorted(shown(name or "a nameless series") for name in metrics.keys() - used):
-            warnings.append(Notice("unused_series", f"not used: {listed(unused)}"))
+            warnings.append(
+                Notice("input_unused", f"not used: {listed(unused)}; save one alone to read it")
+            )
         return header, rows, warnings
     (name, series), *others = metrics.items()
     if others:

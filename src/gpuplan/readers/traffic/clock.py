@@ -78,7 +78,7 @@ def read_clock(table: Table, cells: Sequence[str], name: str, options: TrafficOp
             )
         if all(number.is_integer() for number in numbers):
             message = f"{name} is read as seconds; if it is not, set {option('time_unit', 'ms')}"
-            warnings.append(Notice("time_unit_assumed", message))
+            warnings.append(Notice("check_units", message))
     value = "try_cast(timestamp AS DOUBLE)"
     if unit == "excel":
         milliseconds = f"try_cast(({value} - {_SERIAL_1970}) * 86400000 AS BIGINT)"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuplan.core.load import Floats
+from gpuplan.core.load import Floats, Load
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Spread, Traffic
 from gpuplan.core.units import percent
@@ -16,46 +16,67 @@ HISTOGRAM = re.compile(r"(prompt_tokens|output_tokens)_le_(\d{1,12}|inf)")
 OUTCOMES = ("failed", "cancelled")
 _SKEW = 0.05  # two counters are not read at one instant, so hits can run a little ahead
 _NOTABLE_SHARE = 0.01
+_QUANTILES = 2000
 
 
 def with_cache_hits(traffic: Traffic, stated_rate: float | None) -> Traffic:
-    load, warnings = traffic.load, traffic.warnings
-    cached, prompts = load.cached_tokens, load.prompt_tokens
+    cached, prompts = traffic.load.cached_tokens, traffic.load.prompt_tokens
     if (
         cached is not None
         and prompts is not None
         and np.maximum(cached - prompts, 0).sum() > _SKEW * cached.sum()
     ):
-        cached = None
-        message = (
-            "more tokens are cached than the prompts have, so prompt tokens seem to leave the "
-            "cached ones out; add them in. No hits are counted, and prompts may be understated"
-        )
-        warnings = (*warnings, Notice("cached_exceed_prompts", message))
-    if prompts is None or (cached is None and stated_rate is None):
-        load = replace(load, cached_tokens=None)
+        traffic = _with_cached_added(traffic)
+
+    def with_hits(load: Load) -> Load:
+        hits, most = load.cached_tokens, load.prompt_tokens
+        if most is None or (hits is None and stated_rate is None):
+            return replace(load, cached_tokens=None)
+        hits = most * (stated_rate or 0) if hits is None else np.minimum(hits, most)
+        return replace(load, cached_tokens=hits)
+
+    traffic = traffic.map(with_hits)
+    if traffic.load.cached_tokens is None:
         message = (
             "Every prompt token counts as work: a prefix-cache hit rate of 0% is assumed. If you "
             f"know better, set {option('cache_hit_rate', '30%')}."
         )
     else:
-        hits = prompts * (stated_rate or 0) if cached is None else np.minimum(cached, prompts)
-        load = replace(load, cached_tokens=hits)
         message = (
-            f"The prefix-cache hit rate is {percent(load.cache_hit_rate or 0)} of prompt tokens, "
-            f"as {'stated' if cached is None else 'recorded'}."
+            f"The prefix-cache hit rate is {percent(traffic.load.cache_hit_rate or 0)} of prompt "
+            f"tokens, as {'stated' if cached is None else 'recorded'}."
         )
-    assumptions = (*traffic.assumptions, Notice("cache_hit_rate", message))
-    return replace(traffic, load=load, assumptions=assumptions, warnings=warnings)
+    return replace(traffic, assumptions=(*traffic.assumptions, Notice("cache_hit_rate", message)))
+
+
+def _with_cached_added(traffic: Traffic) -> Traffic:
+    """For prompt tokens that leave the cached ones out."""
+
+    def whole(load: Load) -> Load:
+        prompts = load.columns["prompt_tokens"] + load.columns["cached_tokens"]
+        return replace(load, prompt_tokens=prompts, residency=None).with_lengths(None, None)
+
+    totals = dict(traffic.totals)
+    if "prompt_tokens" in totals:
+        totals["prompt_tokens"] += totals["cached_tokens"]
+    message = "More tokens are cached than the prompts have, so the two are added up as the prompt."
+    return replace(
+        traffic.map(whole),
+        totals=totals,
+        lengths={role: n for role, n in traffic.lengths.items() if role != "prompt_tokens"},
+        cached_apart=True,
+        assumptions=(*traffic.assumptions, Notice("cached_added", message)),
+    )
 
 
 def outcome_doubts(totals: Mapping[str, float]) -> Iterator[Notice]:
     cut_short = sum(totals.get(name, 0) for name in OUTCOMES)
     if cut_short > _NOTABLE_SHARE * (requests := totals.get("requests", 0)) > 0:
         yield Notice(
-            "requests_cut_short",
+            "demand_understated",
             f"{percent(cut_short / requests)} of requests failed or were cancelled; they count "
-            "with the tokens recorded, and would have been more work had they finished",
+            "with the tokens recorded, and would have been more work had they finished; allow for "
+            "that with traffic_factor",
         )
 
 
@@ -64,26 +85,41 @@ def queue_doubts(waiting: Floats) -> Iterator[Notice]:
         yield Notice(
             "demand_understated",
             f"requests were queueing {percent(queued / len(waiting))} of the time; counters show "
-            "the work served, so demand there is understated",
+            "the work served, so demand there is understated; export a period with enough "
+            "replicas, or allow for it with traffic_factor",
         )
 
 
 def spreads(totals: Mapping[str, float]) -> dict[str, Spread]:
     """From cumulative histograms, taking lengths to lie evenly within each of their buckets."""
+    return {
+        role: Spread(
+            totals[role] / totals["requests"] if totals["requests"] else None,
+            *(_quantile(bounds, shares, share) for share in (0.5, 0.9, 0.99)),
+        )
+        for role, bounds, shares in _histograms(totals)
+    }
+
+
+def length_quantiles(totals: Mapping[str, float]) -> dict[str, Floats]:
+    """Likewise. What lies past the last bound is taken to reach twice as far."""
+    middles = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    return {
+        role: np.interp(middles, np.r_[shares, 1 + 1e-9], [*bounds, 2 * bounds[-1]]).clip(1)
+        for role, bounds, shares in _histograms(totals)
+    }
+
+
+def _histograms(totals: Mapping[str, float]) -> Iterator[tuple[str, list[float], Floats]]:
     histograms: dict[str, dict[float, float]] = {}
     for name, count in totals.items():
         if match := HISTOGRAM.fullmatch(name):
             histograms.setdefault(match[1], {})[float(match[2])] = count
-    found = {}
     for role, counts in histograms.items():
         if (everything := counts.pop(np.inf, 0)) and counts and role in totals:
             bounds = [0.0, *sorted(counts)]
-            shares = np.maximum.accumulate([counts.get(b, 0) / everything for b in bounds])
-            found[role] = Spread(
-                totals[role] / totals["requests"] if totals["requests"] else None,
-                *(_quantile(bounds, shares, share) for share in (0.5, 0.9, 0.99)),
-            )
-    return found
+            shares = [min(counts.get(bound, 0) / everything, 1) for bound in bounds]
+            yield role, bounds, np.maximum.accumulate(shares)
 
 
 def _quantile(bounds: list[float], shares: Floats, share: float) -> float | None:

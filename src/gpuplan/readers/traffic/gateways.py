@@ -55,7 +55,7 @@ def _pages(table: Table) -> Table:
         "json",
         ("start_time", *_COUNTS, *_GROUPS),
         made=lambda: iter(rows),
-        remarks=(Notice("more_pages", message),) * more,
+        remarks=(Notice("gaps", message),) * more,
         sparse=True,
     )
 
@@ -68,7 +68,7 @@ def _missing_pages(table: Table) -> Notice | None:
     if not counts or not isinstance(counts[0], int) or counts[0] <= len(counts):
         return None
     held = f"{table.source.path.name} holds {len(counts)} of {counts[0]} pages"
-    return Notice("more_pages", f"{held}; give the others too, if you have not")
+    return Notice("gaps", f"{held}; give the others too, if you have not")
 
 
 def litellm_spend(table: Table) -> Table | None:

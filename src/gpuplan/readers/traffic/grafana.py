@@ -275,9 +275,12 @@ def _remarks(
     ]
     used = {column.index for parts in by_role.values() for column in parts}
     if unused := [index for index in range(1, len(table.header)) if index not in used]:
-        yield Notice("columns_unused", f"read {listed(taken)}, and not {_legends(table, unused)}")
+        yield Notice(
+            "input_unused",
+            f"read {listed(taken)}, and not {_legends(table, unused)}; to read one, use --column",
+        )
     if formatted:
-        message = "formatted values are rounded"
+        message = "formatted values are rounded; export without Formatted data"
         if not options.time_zone and re.fullmatch(r"[\d/.-]+ [\d:.]+", _first_time(table)):
-            message += f", and times are the browser's; set {option('time_zone', 'ZONE')}"
-        yield Notice("formatted_export", message)
+            message += f". Its times are the browser's; set {option('time_zone', 'ZONE')}"
+        yield Notice("coarse_series", message)

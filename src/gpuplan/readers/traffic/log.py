@@ -7,21 +7,22 @@ import numpy as np
 
 from gpuplan.core import executor
 from gpuplan.core.errors import InputError, located
-from gpuplan.core.load import Floats, Grid, Mask, residency, runs
+from gpuplan.core.load import Floats, Grid, Ints, Mask, residency, runs
 from gpuplan.core.results import Notice, fingerprint
-from gpuplan.core.traffic import Gap, Spread, Traffic
+from gpuplan.core.traffic import Spread, Steps, Traffic
 from gpuplan.core.units import duration, plural
 from gpuplan.readers.database import connect
 from gpuplan.readers.traffic.extras import OUTCOMES
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.options import TrafficOptions
 from gpuplan.readers.traffic.partial import fill_out
-from gpuplan.readers.traffic.sanity import overlap, timing_doubts
+from gpuplan.readers.traffic.sanity import empty_column, overlap, timing_doubts
 from gpuplan.readers.traffic.scanner import Scanner
 from gpuplan.readers.traffic.selection import NothingKeptError
+from gpuplan.readers.traffic.silences import logged_buckets
 
 _MISSED_REQUESTS = 3  # an uncovered stretch that would hold fewer is just the wait for a request
-_ODD_SILENCE_REQUESTS = 100
+_MINUTE_S = 60.0
 
 _EXTRAS = ("cached_tokens", *OUTCOMES)
 
@@ -37,78 +38,75 @@ def read_log(files: Sequence[TrafficFile], bucket_s: float, options: TrafficOpti
     with located(str(files[0].table.source)):
         grid = Grid.covering(first_s, last_s, bucket_s, files[0].clock.dated)
     index = (buckets["bucket"] - grid.first).astype(np.int64)
-
-    def total(name: str) -> Floats:
-        return np.bincount(index, np.nan_to_num(buckets[name]), grid.count).astype(np.float64)
-
-    requests = total("requests")
-    work, totals, lengths, warnings = {"requests": requests}, {"requests": requests.sum()}, {}, []
-    if not requests.any():
+    if not buckets["requests"].any():
         raise NothingKeptError
-    totals |= {name: total(name).sum() for name in extras if not np.isnan(buckets[name]).all()}
+    totals = {
+        name: float(np.nansum(buckets[name]))
+        for name in ("requests", *extras)
+        if not np.isnan(buckets[name]).all()
+    }
+    buckets = {name: np.nan_to_num(values) for name, values in buckets.items()}
+    requests, lengths, warnings = buckets["requests"], {}, []
+    work = {"requests": requests}
     if "cached_tokens" in totals:
-        work["cached_tokens"] = total("cached_tokens")
+        work["cached_tokens"] = buckets["cached_tokens"]
     for role in roles:
-        missing = requests - total(f"known_{role}")
+        missing = requests - buckets[f"known_{role}"]
         if missing.sum() == requests.sum():
-            warnings.append(Notice("empty_column", f"{files[0].name(role)} is empty in every row"))
+            warnings.append(empty_column(files[0].name(role)))
             continue
-        lengths[role], totals[role] = (
-            _spread(rows[role], rows["requests"]),
-            total(f"sum_{role}").sum(),
-        )
-        work[role] = total(f"sum_{role}") + missing * (lengths[role].mean or 0.0)
+        lengths[role] = _spread(rows[role], rows["requests"])
+        totals[role] = buckets[f"sum_{role}"].sum()
+        work[role] = buckets[f"sum_{role}"] + missing * (lengths[role].mean or 0.0)
         if missing.any():
             message = (
                 f"{files[0].name(role)} is empty for {plural(missing.sum(), 'request')}, which "
-                "are sized at the mean length"
+                "are sized at the mean length; fill it in if they are not like the rest"
             )
             warnings.append(Notice("missing_tokens", message))
     if len(lengths) == 2:
         usual = residency(*(lengths[role].mean or 0.0 for role in roles))
-        work["residency"] = total("residency") + (requests - total("known_residency")) * usual
+        work["residency"] = buckets["residency"] + (requests - buckets["known_residency"]) * usual
+    minutes, in_minute = np.unique(buckets["minute"], return_inverse=True)
+    steps = Steps.of(minutes * _MINUTE_S, _MINUTE_S, _added(work, in_minute, len(minutes)))
+    work = _added(work, index, grid.count)
 
     # Rows that are not kept still show that the log was running.
-    peak_requests, requests = float(requests.max()), total("rows")
+    requests = np.bincount(index, buckets["rows"], grid.count).astype(np.float64)
     firsts_s, lasts_s = np.full(grid.count, np.inf), np.full(grid.count, -np.inf)
     np.minimum.at(firsts_s, index, buckets["first_s"])
     np.maximum.at(lasts_s, index, buckets["last_s"])
-    logged = np.ones(grid.count, dtype=np.bool_)
-    gaps, zeros = [], []
-    for start, end in runs(requests == 0):
-        silence = Gap(float(lasts_s[start - 1]), float(firsts_s[end] - lasts_s[start - 1]))
-        expected = min(requests[start - 1], requests[end]) * (end - start)
-        if options.gap_after_s is not None and silence.duration_s >= options.gap_after_s:
-            logged[start:end] = False
-            gaps.append(silence)
-        elif expected >= _ODD_SILENCE_REQUESTS:
-            zeros.append(silence)
+    logged, gaps, notices = logged_buckets(grid, requests, firsts_s, lasts_s, options.gap_after_s)
     covered = _covered(grid, requests, firsts_s, lasts_s, logged)
     if not (covered == 1).any():
-        covered = _one_rate(requests, (last_s - first_s) / bucket_s, covered)
-        message = f"the log is {duration(last_s - first_s)} long and fills no bucket of "
-        warnings.append(
-            Notice("no_whole_bucket", f"{message}{duration(bucket_s)}; its mean rate is used")
-        )
+        covered = _one_rate(requests * logged, (last_s - first_s) / bucket_s, covered)
+        message = f"The log fills no bucket of {duration(bucket_s)}, so its mean rate is used."
+        notices.append(Notice("no_whole_bucket", message))
     return Traffic(
         layout="request_log",
         load=fill_out(grid, work, covered, covered == 1),
         start_s=first_s,
         span_s=round(last_s - first_s, 6),  # past microseconds, an epoch time is noise
         totals=totals,
-        peak_bucket_requests=peak_requests,
+        peak_bucket_requests=float(work["requests"].max()),
         kept_share=totals["requests"] / requests.sum(),
         gaps=tuple(gaps),
         lengths=lengths,
+        steps=steps,
         assumptions=(
             Notice("every_row_counts", "Failed requests are load too, with the tokens logged."),
+            *notices,
         ),
         warnings=(
             *warnings,
             *overlap(buckets),
-            *timing_doubts(grid, requests, firsts_s, lasts_s, zeros),
+            *timing_doubts(grid, requests, firsts_s, lasts_s),
         ),
     )
+
+
+def _added(columns: Rows, index: Ints, count: int) -> dict[str, Floats]:
+    return {n: np.bincount(index, v, count).astype(np.float64) for n, v in columns.items()}
 
 
 def _totals(
@@ -123,7 +121,7 @@ def _totals(
 
 
 def _select(file: TrafficFile, roles: Sequence[str], extras: Sequence[str], bucket_s: float) -> str:
-    """Totals per bucket and, in the same pass, how many requests have each token length."""
+    """Totals per bucket and minute and, in that pass, how many requests have each token length."""
     fields = [f"sum({r}) AS sum_{r}, count({r}) AS known_{r}" for r in roles]
     if len(roles) == 2:
         held = "output_tokens * (prompt_tokens + output_tokens / 2)"
@@ -137,10 +135,11 @@ def _select(file: TrafficFile, roles: Sequence[str], extras: Sequence[str], buck
     )
     return (
         f"FROM (WITH used AS (SELECT time_s, kept, bad{kept} FROM rows) "
-        f"SELECT floor(time_s / {bucket_s!r}::DOUBLE) AS bucket, count(*) AS rows, "
+        f"SELECT floor(time_s / {bucket_s!r}::DOUBLE) AS bucket, "
+        f"floor(time_s / {_MINUTE_S}::DOUBLE) AS minute, count(*) AS rows, "
         "count_if(kept) AS requests, min(time_s) AS first_s, max(time_s) AS last_s, "
         f"{''.join(field + ', ' for field in fields)}count_if(bad) AS bad "
-        f"FROM used GROUP BY 1{lengths}) ORDER BY ALL"
+        f"FROM used GROUP BY 1, 2{lengths}) ORDER BY ALL"
     )
 
 

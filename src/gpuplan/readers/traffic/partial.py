@@ -7,7 +7,8 @@ import numpy as np
 from gpuplan.core.load import Floats, Grid, Load, Mask
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import duration, moment, percent, plural
+from gpuplan.core.units import HOUR_S, duration, moment, percent, plural
+from gpuplan.readers.traffic.options import option
 
 
 def fill_out(grid: Grid, totals: Mapping[str, Floats], covered: Floats, whole: Mask) -> Load:
@@ -35,9 +36,11 @@ def gap_warnings(traffic: Traffic) -> list[Notice]:
     if not traffic.gaps:
         return []
     longest = max(traffic.gaps, key=lambda gap: gap.duration_s)
+    longer = option("gap_after", f"{int(longest.duration_s / HOUR_S) + 1}h")
     message = (
         f"{percent(1 - traffic.coverage)} of the time has no data and is left out: "
         f"{plural(len(traffic.gaps), 'gap')}, the longest {duration(longest.duration_s)} from "
-        f"{moment(longest.start_s, traffic.load.grid.dated)}"
+        f"{moment(longest.start_s, traffic.load.grid.dated)}; if there was no traffic then, "
+        + (f"set {longer}" if traffic.layout == "request_log" else "write zeros")
     )
     return [Notice("gaps", message)]

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from secrets import token_hex
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import duckdb
 import numpy as np
@@ -28,13 +28,20 @@ class RequestLog:
     Sent to a cluster, it is only the files' names: each worker sorts its own copy, once.
     """
 
-    def __init__(self, files: Sequence[TrafficFile], time_zone: str | None, name: str = "") -> None:
+    def __init__(
+        self,
+        files: Sequence[TrafficFile],
+        time_zone: str | None,
+        cached_apart: bool,
+        name: str = "",
+    ) -> None:
         self._files, self._time_zone, self._name = files, time_zone, name or token_hex()
+        self._cached_apart = cached_apart
         self._spool: IO[bytes] | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _on_a_worker, (self._files, self._time_zone, self._name)
+        return _on_a_worker, (self._files, self._time_zone, self._cached_apart, self._name)
 
     def __iter__(self) -> Iterator[Requests]:
         size = CHUNK * _ROW.itemsize
@@ -55,9 +62,12 @@ class RequestLog:
             connection.execute(f"ATTACH {literal(str(scratch / 'log.db'))} AS disk")
             tables = [f"disk.part{index}" for index in range(len(self._files))]
             for file, table in zip(self._files, tables, strict=True):
+                tokens = {role: role if role in file.columns else "-1" for role in TOKEN_COLUMNS}
+                if self._cached_apart and "cached_tokens" in file.columns:
+                    tokens["prompt_tokens"] += " + coalesce(cached_tokens, 0)"
                 lengths = "".join(
-                    f", least(coalesce({r if r in file.columns else -1}, -1), 1e9)::INT AS {r}"
-                    for r in TOKEN_COLUMNS
+                    f", least(coalesce({sql}, -1), 1e9)::INT AS {role}"
+                    for role, sql in tokens.items()
                 )
                 select = f"SELECT time_s{lengths}, bad FROM rows WHERE kept OR bad"
                 Scanner(connection, scratch).query(file, select, into=table)
@@ -69,8 +79,8 @@ class RequestLog:
         return spool
 
 
-def _on_a_worker(files: Sequence[TrafficFile], time_zone: str | None, name: str) -> RequestLog:
-    log: RequestLog = executor.kept.setdefault(name, RequestLog(files, time_zone, name))
+def _on_a_worker(*arguments: Any) -> RequestLog:
+    log: RequestLog = executor.kept.setdefault(arguments[-1], RequestLog(*arguments))
     return log
 
 

@@ -7,13 +7,10 @@ import numpy as np
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Load
 from gpuplan.core.results import Notice
-from gpuplan.core.traffic import Gap
-from gpuplan.core.units import duration, figure, listed, moment, plural
+from gpuplan.core.units import duration, figure, listed, plural
 from gpuplan.readers.traffic.columns import naming, unused_token_columns
 from gpuplan.readers.traffic.file import TrafficFile
-from gpuplan.readers.traffic.options import option
 
-_ODD_SILENCE_S = 1800.0
 _FEW_PROMPT_TOKENS = 10  # a chat template alone is longer
 _TOO_MANY_TOKENS = 3_000_000  # as a mean, past any context window in use
 
@@ -26,9 +23,7 @@ def check_lengths(file: TrafficFile, load: Load) -> list[Notice]:
     if unused := unused_token_columns(file.table, file.columns):
         role = "output_tokens" if "prompt_tokens" in file.columns else "prompt_tokens"
         warnings.append(
-            Notice(
-                "columns_unused", f"not read: {listed(unused)}; if one is {role}, {naming(role)}"
-            )
+            Notice("input_unused", f"not read: {listed(unused)}; if one is {role}, {naming(role)}")
         )
     prompt_tokens, output_tokens = load.mean_lengths()
     if prompt_tokens is None:
@@ -51,37 +46,31 @@ def check_lengths(file: TrafficFile, load: Load) -> list[Notice]:
 
 
 def overlap(buckets: Mapping[str, Floats]) -> list[Notice]:
-    """Given each file's totals per bucket: two that agree in every figure hold the same rows."""
+    """Given each file's totals per minute: two that agree in every figure hold the same rows."""
     rows = np.nan_to_num(np.column_stack(list(buckets.values())))[buckets["requests"] >= 3]
     if repeated := len(rows) - len(np.unique(rows, axis=0)):
         message = (
-            f"files seem to hold the same requests in {plural(repeated, 'bucket')}, which count "
+            f"files seem to hold the same requests in {plural(repeated, 'minute')}, which count "
             "twice and raise the peak; export periods that do not overlap"
         )
-        return [Notice("files_overlap", message)]
+        return [Notice("possible_duplicates", message)]
     return []
 
 
-def timing_doubts(
-    grid: Grid, requests: Floats, firsts_s: Floats, lasts_s: Floats, silences: list[Gap]
-) -> list[Notice]:
-    """Of a log, from each bucket's first and last time and the silences between busy buckets."""
+def empty_column(name: str) -> Notice:
+    return Notice("missing_tokens", f"{name} is empty in every row; fill it in, or state the mean")
+
+
+def timing_doubts(grid: Grid, requests: Floats, firsts_s: Floats, lasts_s: Floats) -> list[Notice]:
+    """Of a log, from each bucket's first and last time."""
     busy = requests > 0
     spacings_s = np.diff(firsts_s[busy])
     if len(spacings_s) >= 2 and requests.max() > 10 and (firsts_s == lasts_s)[busy].all():
         if spacings_s.min() > grid.bucket_s:
             step = duration(spacings_s.min())
             message = f"times are cut to {step}, which makes false peaks; use a bucket of {step}"
-            return [Notice("coarse_times", message)]
+            return [Notice("coarse_series", message)]
     elif len(spacings_s) >= 3 and requests.max() <= 10 and np.ptp(spacings_s[1:]) == 0:
         message = "each row is read as one request; if rows are totals, add their count and "
-        return [Notice("evenly_spaced_rows", message + naming("requests"))]
-    longest = max(silences, key=lambda silence: silence.duration_s, default=None)
-    if longest is None or longest.duration_s < _ODD_SILENCE_S:
-        return []
-    message = (
-        f"the log is silent for {duration(longest.duration_s)} from "
-        f"{moment(longest.start_s, grid.dated)}, which counts as no traffic; if logging had "
-        f"stopped, set {option('gap_after', '30m')}"
-    )
-    return [Notice("log_silence", message)]
+        return [Notice("check_units", message + naming("requests"))]
+    return []

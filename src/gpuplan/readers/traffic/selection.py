@@ -18,6 +18,11 @@ _PARTS = (*MODELS, *REPLICAS, "tenant")
 _STATUSES = ("status", "statuscode", "httpstatus", "finishreason", "finishedreason", "outcome")
 _CANCELLED = r"499(\.0)?|abort(ed)?|cancell?ed|(client.)?(disconnected|closed)"
 _FAILED = r"[45]\d\d(\.0)?|fail(ed|ure)?|error(ed)?|time(d.)?out|rejected"
+# A gateway's rows that no generating GPU served: by column, their values and what is kept.
+_NOT_GENERATED = {
+    "calltype": ("embed|rerank|image", "not an embedding, reranking or image"),
+    "cachehit": ("^true$", "not true"),
+}
 
 
 class NothingKeptError(Exception):
@@ -28,6 +33,7 @@ class NothingKeptError(Exception):
 class Selection:
     texts: tuple[int, ...]  # the columns that it reads, which SQL knows as text0, text7 and so on
     sql: Mapping[str, str]  # `kept` and `part`; where they apply, `label`, `failed`, `cancelled`
+    left_out: tuple[str, ...] = ()  # the filters that are applied unasked, in words
 
 
 def named(table: Table, names: Sequence[str]) -> list[int]:
@@ -47,6 +53,11 @@ def select(table: Table, options: TrafficOptions, is_log: bool, label: int | Non
         for verb, wanted in (("IN", options.where), ("NOT IN", options.exclude))
         for name, values in wanted.items()
     ]
+    left_out = []
+    for name, (pattern, kept_if) in _NOT_GENERATED.items():
+        for index in named(table, [name]) if name not in _settled(options) else ():
+            left_out.append(f"{table.header[index]} {kept_if}")
+            tests.append(f"NOT regexp_matches(lower({text(index)}), {literal(pattern)})")
     parts = [] if is_log else [text(index) for index in named(table, _PARTS)]
     for index in () if is_log else named(table, _PARTS):
         labels = {row[index] for row in table.sample}
@@ -64,7 +75,7 @@ def select(table: Table, options: TrafficOptions, is_log: bool, label: int | Non
             for pattern in (_CANCELLED, _FAILED)
         )
         sql |= {"cancelled": f"({cancelled})", "failed": f"({failed}) AND NOT ({cancelled})"}
-    return Selection(tuple(dict.fromkeys(texts)), sql)
+    return Selection(tuple(dict.fromkeys(texts)), sql, tuple(left_out))
 
 
 def label_column(table: Table, options: TrafficOptions) -> int | None:
@@ -83,32 +94,20 @@ def filtering(verb: str, column: str, value: str) -> str:
     return f"--{verb} {column}={value} (in a plan, {verb}: {{{column}: {value}}})"
 
 
+def _settled(options: TrafficOptions) -> set[str]:
+    """The columns of which the user has said what to keep."""
+    return {"".join(words(n)) for n in (*options.where, *options.exclude, options.split_by or "")}
+
+
 def mixture_doubts(table: Table, options: TrafficOptions) -> Iterator[Notice]:
-    """From the first rows: signs that the file is not all one model's work on a GPU."""
-    settled = {
-        "".join(words(n)) for n in (*options.where, *options.exclude, options.split_by or "")
-    }
-
-    def seen(names: Sequence[str]) -> tuple[str, list[str]]:
-        for index in named(table, names) if settled.isdisjoint(names) else ():
-            if values := sorted(
-                {row[index][:60] for row in table.sample if not TOTAL.fullmatch(row[index])} - {""}
-            ):
-                return table.header[index], values
-        return "", []
-
-    column, models = seen(MODELS)
-    if len(models) > 1:
-        yield Notice(
-            "several_models",
-            f"{listed(models)} are added together; if they are served apart, set "
-            f"{option('split_by', column)}",
-        )
-    column, calls = seen(["calltype"])
-    if others := [call for call in calls if any(w in call for w in ("embed", "rerank", "image"))]:
-        fix = filtering("exclude", column, others[0])
-        yield Notice("other_calls", f"{listed(others)} calls count as generation; see {fix}")
-    column, hits = seen(["cachehit"])
-    if "true" in map(str.lower, hits):
-        message = "answers from the gateway's cache count as load, though no GPU served them; see "
-        yield Notice("gateway_cache_hits", message + filtering("exclude", column, "true"))
+    """From the first rows: signs that the file is not all one model's work."""
+    for index in named(table, MODELS) if _settled(options).isdisjoint(MODELS) else ():
+        names = {row[index][:60] for row in table.sample if not TOTAL.fullmatch(row[index])} - {""}
+        if len(names) > 1:
+            yield Notice(
+                "several_models",
+                f"{listed(sorted(names))} are added together; if they are served apart, set "
+                f"{option('split_by', table.header[index])}",
+            )
+        if names:
+            return

@@ -7,14 +7,15 @@ import numpy as np
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Load, Mask, residency_of_totals
 from gpuplan.core.results import Notice
-from gpuplan.core.traffic import Gap, Traffic
+from gpuplan.core.traffic import Gap, Steps, Traffic
 from gpuplan.core.units import duration, percent, plural
 from gpuplan.readers.traffic.columns import is_mean, period_s
-from gpuplan.readers.traffic.extras import queue_doubts, spreads
+from gpuplan.readers.traffic.extras import length_quantiles, queue_doubts, spreads
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile
 from gpuplan.readers.traffic.intervals import JITTER, Intervals
 from gpuplan.readers.traffic.options import TrafficOptions
 from gpuplan.readers.traffic.partial import fill_out
+from gpuplan.readers.traffic.sanity import empty_column
 from gpuplan.readers.traffic.shapes import weights
 
 _COUNTER_ROWS = 12
@@ -34,7 +35,7 @@ def read_series(
             f"at {percent(intervals.idle_share)} of the times only other models or tenants have a "
             "row, so this one counts as idle; if it went unrecorded, give it rows with empty cells"
         )
-        warnings.append(Notice("absent_as_idle", message))
+        warnings.append(Notice("gaps", message))
     values = {name: column for name, column in values.items() if name in _WORK}
     known: Mask = ~np.isnan(sum(values.values(), np.zeros(1)))
     if not known.any():
@@ -56,10 +57,10 @@ def read_series(
         grid = Grid.covering(starts_s[0] + half_s, ends_s[-1] - half_s, bucket_s, file.clock.dated)
         load = _spread(grid, starts_s, ends_s, values, known, options)
         if options.shape is None:
-            message = f"the series steps by {duration(step_s)}, so finer buckets show no more"
+            message = f"The series steps by {duration(step_s)}, so finer buckets show no more."
             warnings.append(Notice("bucket_below_step", message))
         else:
-            message = f"within each {duration(step_s)} the shape {options.shape} is assumed"
+            message = f"Within each {duration(step_s)} the shape {options.shape} is assumed."
             warnings.append(Notice("assumed_traffic", message))
     edges_s = np.c_[np.r_[starts_s[0], ends_s[known]], np.r_[starts_s[known], ends_s[-1]]]
     return Traffic(
@@ -73,6 +74,10 @@ def read_series(
         step_s=step_s,
         kept_share=intervals.kept_share,
         lengths=spreads(totals),
+        length_quantiles=length_quantiles(totals),
+        steps=Steps.of(starts_s[known], step_s, {name: v[known] for name, v in values.items()})
+        if options.shape is None and "requests" in values
+        else None,
         gaps=tuple(Gap(a, b - a) for a, b in edges_s[edges_s[:, 1] > edges_s[:, 0]].tolist()),
         warnings=tuple(warnings),
     )
@@ -93,7 +98,7 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
             continue
         tokens = values.pop(role)
         if np.isnan(tokens).all():
-            warnings.append(Notice("empty_column", f"{file.name(role)} is empty in every row"))
+            warnings.append(empty_column(file.name(role)))
             continue
         if is_mean(file.name(role)):
             tokens = tokens * requests
@@ -106,12 +111,13 @@ def _totals_per_row(file: TrafficFile, rows: Intervals) -> tuple[dict[str, Float
         values[role] = tokens
     idle = sum(((requests == 0) & (values[n] > 0) for n in TOKEN_COLUMNS if n in values), start=0)
     if count := int(np.count_nonzero(idle)):
-        message = f"tokens but no requests in {plural(count, 'interval')}; the tokens count as load"
-        warnings.append(Notice("tokens_without_requests", message))
+        message = f"tokens but no requests in {plural(count, 'interval')}; they count as load"
+        message += ", but check that requests are recorded there"
+        warnings.append(Notice("missing_tokens", message))
     rises = np.diff(requests[~np.isnan(requests)])
     if len(rises) >= _COUNTER_ROWS and np.mean(rises >= 0) > 0.98 and np.mean(rises > 0) > 0.5:
         message = "requests only ever rise; if they are a running total, give each interval's own"
-        warnings.append(Notice("running_total", message))
+        warnings.append(Notice("check_units", message))
     return values, warnings
 
 

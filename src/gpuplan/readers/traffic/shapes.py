@@ -46,8 +46,8 @@ def describe(options: TrafficOptions, grid: Grid) -> Traffic:
     load = Load(grid, np.ones(grid.count, dtype=np.bool_), options.requests_per_day * share)
     load = load.with_lengths(options.prompt_tokens, options.output_tokens)
     message = (
-        f"the traffic is assumed, not measured: {figure(options.requests_per_day)} requests a "
-        f"day in the shape {options.shape}"
+        f"The traffic is assumed, not measured: {figure(options.requests_per_day)} requests a "
+        f"day in the shape {options.shape}."
     )
     return Traffic(
         layout="described",
@@ -57,5 +57,5 @@ def describe(options: TrafficOptions, grid: Grid) -> Traffic:
         totals={name: float(values.sum()) for name, values in load.columns.items()},
         peak_bucket_requests=float(load.columns["requests"].max()),
         basis="assumed",
-        warnings=(Notice("assumed_traffic", message),),
+        assumptions=(Notice("assumed_traffic", message),),
     )

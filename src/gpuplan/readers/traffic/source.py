@@ -14,7 +14,7 @@ from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure, listed, percent
 from gpuplan.readers.database import connect
 from gpuplan.readers.files import Source
 from gpuplan.readers.private import is_private
-from gpuplan.readers.traffic.clock_changes import with_repeated_hours
+from gpuplan.readers.traffic.clock_changes import refuse_repeated_hours, with_repeated_hours
 from gpuplan.readers.traffic.columns import column_index
 from gpuplan.readers.traffic.extras import outcome_doubts, with_cache_hits
 from gpuplan.readers.traffic.file import TOKEN_COLUMNS, TrafficFile, open_files
@@ -81,10 +81,11 @@ class TrafficSource:
         )
         return problem if self.layout == "demand_series" else f"{problem}, or set {_SHAPE_HINT}"
 
-    @property
-    def log(self) -> RequestLog | None:
-        is_log = self.layout == "request_log"
-        return RequestLog(self.files, self.options.time_zone) if is_log else None
+    def log(self, traffic: Traffic) -> RequestLog | None:
+        """Its requests, given what `read` made of them."""
+        if self.layout != "request_log":
+            return None
+        return RequestLog(self.files, self.options.time_zone, traffic.cached_apart)
 
     def read(self, bucket_s: float, grid: Grid | None = None) -> Traffic:
         """`grid` is where described traffic lies; by default, a week from time zero."""
@@ -97,6 +98,8 @@ class TrafficSource:
         if self.intervals is None:
             with _filtering(self.files, options):
                 traffic = read_log(self.files, bucket_s, options)
+            if options.time_zone is None:
+                refuse_repeated_hours(self.files, traffic)
         else:
             with located(str(file.table.source)):
                 traffic = read_series(file, self.intervals, bucket_s, options)
@@ -113,12 +116,14 @@ class TrafficSource:
                 assumptions.append(
                     Notice("stated_lengths", f"{role} is {figure(tokens)}, as stated.")
                 )
-        if filters := _filters(options):
+        if _filters(options) or (file.selection.left_out and traffic.kept_share < 1):
+            filters = _filters(options, *file.selection.left_out)
             message = f"{percent(traffic.kept_share)} of the rows are kept: those with {filters}."
             assumptions.append(Notice("rows_kept", message))
         traffic = replace(
-            traffic,
-            load=traffic.load.with_lengths(options.prompt_tokens, options.output_tokens),
+            traffic.map(
+                lambda load: load.with_lengths(options.prompt_tokens, options.output_tokens)
+            ),
             assumptions=tuple(assumptions),
             warnings=(*warnings, *traffic.warnings, *gap_warnings(traffic)),
         )
@@ -191,15 +196,17 @@ def _filtering(files: Sequence[TrafficFile], options: TrafficOptions) -> Iterato
         if public := [name for name in options.where if not is_private(name)]:
             seen = {row[column_index(table, public[0])] for row in table.sample}
             hint = f"its first rows have {listed([shown(value) for value in sorted(seen)], 8)}"
-        raise InputError(f"{table.source}: no row has {_filters(options)}; {hint}") from None
+        wanted = _filters(options, *files[0].selection.left_out)
+        raise InputError(f"{table.source}: no row has {wanted}; {hint}") from None
 
 
-def _filters(options: TrafficOptions) -> str:
-    return " and ".join(
+def _filters(options: TrafficOptions, *unasked: str) -> str:
+    asked = [
         f"{name} {verb}{'as given' if is_private(name) else ' or '.join(map(shown, values))}"
         for verb, wanted in (("", options.where), ("not ", options.exclude))
         for name, values in wanted.items()
-    )
+    ]
+    return " and ".join([*asked, *unasked])
 
 
 def default_bucket_s(sources: Sequence[TrafficSource]) -> float:

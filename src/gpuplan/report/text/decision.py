@@ -10,7 +10,8 @@ _MOST_ROWS = 6
 
 def decision_text(decision: Decision) -> Text:
     title = f"{decision.title}. " if decision.title else ""
-    body = [paragraph(words.headline(decision)), paragraph(title + words.grounds(decision))]
+    answer = f"{words.headline(decision)} {words.assurance(decision)}".strip()
+    body = [paragraph(answer), paragraph(title + words.grounds(decision))]
     if decision.explanation is not None:
         return Text([*body, "", *bill_words.explanation(decision, decision.explanation)], [])
     if decision.options:

@@ -18,7 +18,7 @@ def goodput_text(result: Goodput) -> Text:
     body = [paragraph(answer), f"Objective: {result.slo}."]
     for mix in result.mixes:
         body += ["", *_mix(mix, result.slo)]
-    return Text(body, [])
+    return Text(body, [paragraph(a.message) for a in result.assumptions if a.code == "derated"])
 
 
 def _mix(mix: MixResult, slo: Slo) -> list[str]:

@@ -9,6 +9,9 @@ from gpuplan.report.layout import Text, paragraph, table
 
 _BARS = "▁▂▃▄▅▆▇█"
 
+# Assumptions that say how the file was read, and what of it was changed or left out.
+_SHOWN = ("columns", "rows_kept", "cached_added", "silences", "clock_change", "bucket_below_step")
+
 
 def traffic_text(summary: TrafficSummary) -> Text:
     start, peak_at = (moment(s, summary.dated) for s in (summary.start_s, summary.peak_start_s))
@@ -57,9 +60,7 @@ def traffic_text(summary: TrafficSummary) -> Text:
             for name, part in summary.parts.items()
         ]
         body += ["", *table([header, *rows])]
-    return Text(
-        body, [paragraph(a.message) for a in summary.assumptions if a.code == "columns"][:3]
-    )
+    return Text(body, [paragraph(a.message) for a in summary.assumptions if a.code in _SHOWN][:5])
 
 
 def _lengths(label: str, total: float | None, spread: Spread) -> list[str]:

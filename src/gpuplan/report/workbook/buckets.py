@@ -115,6 +115,9 @@ class Buckets:
             if working.correction is not None:
                 title = f"{name}: correction for token lengths"
                 work += "*" + cells.column(title, working.correction, simulated=True)
+            if stated.peak_factors is not None:
+                title = f"{name}: busiest step over the mean"
+                work += "*" + cells.column(title, stated.peak_factors, simulated=True)
             formula = f"{work}*{self.factors[pool.name]}*{burst}/{self.bucket_s}/{goodput}"
         formula = f"MAX({formula},{TRICKLE_REPLICAS:.0E}*{any_load})"
         size = cells.input(name, "GPUs in a replica", config.gpus_per_replica)

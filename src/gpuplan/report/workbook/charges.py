@@ -123,11 +123,16 @@ class Charges:
         ]
 
     def _for_tokens(self, api: HostedApi) -> Iterator[Charge]:
-        cached = self._cells.input(api.name, "Share of prompt tokens cached", api.cached_share)
         prompt, output = (self._monthly(api.name, n) for n in ("prompt_tokens", "output_tokens"))
+        cached = "0"
+        if api.cached_share is not None:
+            share = self._cells.input(api.name, "Share of prompt tokens cached", api.cached_share)
+            cached = f"{prompt}*{share}"
+        elif api.price_per_million_cached_tokens is not None:
+            cached = self._monthly(api.name, "cached_tokens")
         for item, price, tokens in (
-            ("input_tokens", api.price_per_million_input_tokens, f"{prompt}*(1-{cached})"),
-            ("cached_tokens", api.price_per_million_cached_tokens, f"{prompt}*{cached}"),
+            ("input_tokens", api.price_per_million_input_tokens, f"({prompt}-{cached})"),
+            ("cached_tokens", api.price_per_million_cached_tokens, cached),
             ("output_tokens", api.price_per_million_output_tokens, output),
         ):
             if price is not None:
@@ -140,6 +145,8 @@ class Charges:
         """So much of the load as the offer takes."""
         buckets, whole, parts = self._buckets, self._cells.whole, []
         for served in (each for each in buckets.served if each.offer == offer):
+            if column not in buckets.loads[served.pool]:
+                continue
             share = "-".join(map(whole, filter(None, (served.before, served.after))))
             load = whole(buckets.loads[served.pool][column])
             parts.append(

@@ -54,10 +54,8 @@ def _sheets(book: "_Book", decision: Decision) -> None:
     names = ("Summary", "Bill", "Inputs", "Buckets")[: 4 if decision.best else 1]
     summary, *working = (book.file.add_worksheet(name) for name in names)
     book.widths(summary, 52, 18, 44)
-    for row, (text, style) in enumerate(
-        [(words.headline(decision), "title"), (words.grounds(decision), "text")]
-    ):
-        book.paragraph(summary, row, text, style)
+    book.paragraph(summary, 0, words.headline(decision), "title")
+    book.paragraph(summary, 1, f"{words.assurance(decision)} {words.grounds(decision)}".strip())
     if decision.best is not None:
         _working(book, decision, decision.best, summary, *working)
     notes = book.file.add_worksheet("Notes")

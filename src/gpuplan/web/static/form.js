@@ -59,7 +59,7 @@ export class PlanForm {
   }
 
   #pool(pool) {
-    const burst = () => pool.text("burst_factor", "Burst factor", "Sizes above each bucket's mean, like 1.2.", { placeholder: "1" });
+    const burst = () => pool.text("burst_factor", "Burst factor", "Optional, like 1.2. Left empty, a replay of the load tests finds it.");
     if (get(pool.owner, "demand")) {
       return [this.#fields(pool.name(), this.#gpu(pool), burst(), pool.ticks("demand", "GPU demand"))];
     }
@@ -116,6 +116,7 @@ export class PlanForm {
         offer.text("gpus_per_node", "GPUs per node", "They come in whole nodes.", { placeholder: "1" }),
         applies("term", fixed) && offer.text("term", "Term", "Like 1y or 36mo."),
         applies("warm_minimum_gpus", !fixed) && offer.text("warm_minimum_gpus", "Warm minimum", "GPUs billed even when idle.", { placeholder: "0" }),
+        applies("startup_delay", !fixed) && offer.text("startup_delay", "Start-up delay", "Until a new node serves.", { placeholder: "5m" }),
       ),
     ];
   }

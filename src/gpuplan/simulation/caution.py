@@ -1,0 +1,76 @@
+"""The replica that a replay runs: the model or, where that is unsure, the least the tests allow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpuplan.capacity.mix import Mix
+from gpuplan.capacity.sweeps import length_ratio
+from gpuplan.core.engine import NO_CACHE_LIMIT, ReplicaModel
+from gpuplan.core.loadtest import Step
+from gpuplan.simulation.calibration import doubt_factors, far_from_tests, poor_fit
+from gpuplan.simulation.evidence import observations
+from gpuplan.simulation.predict import poisson_goodput_rps
+
+_MOST_DOUBT = 3.0
+_WHOLLY_UNTESTED = 1.5  # lengths this many times off a tested mix get the doubt in full
+_MOST_TAIL = 2.0  # the largest on a public sweep; past it, a poor fit is missing a queue
+_QUICKER = 0.8
+
+
+@dataclass(frozen=True)
+class Cautious:
+    model: ReplicaModel
+    pessimism: float  # how many times less work the replica does than its engine
+
+
+def cautious(
+    model: ReplicaModel,
+    steps: Sequence[Step],
+    mixes: Sequence[Mix],
+    usual: tuple[float, float],
+    longest_tokens: float,
+) -> Cautious:
+    """For traffic of the `usual` lengths. `mixes` are the steps, judged against its objective."""
+    model = _with_known_cache(model, steps, longest_tokens)
+    poor = poor_fit(model)
+    if model.errors.left_out == "mix" and not poor and not far_from_tests(model, *usual):
+        return Cautious(model, 1.0)
+    doubt = min(doubt_factors(model, usual)[0], _MOST_DOUBT)
+    if poor:
+        ttft_tail, tpot_tail = (min(factor, _MOST_TAIL) for factor in model.tail_factors)
+        model = replace(model, tail_factors=(ttft_tail, tpot_tail))
+
+    def lengths(mix: Mix) -> tuple[float, float]:
+        return mix.prompt_tokens or usual[0], mix.output_tokens or usual[1]
+
+    nearest = min(mixes, key=lambda mix: (not mix.best, length_ratio(lengths(mix), usual)))
+    if not (tested_rps := nearest.derated_rps):
+        return Cautious(model, doubt)
+    for _ in range(20):  # a test passed, so an engine on which nothing does is too slow
+        if modelled_rps := poisson_goodput_rps(model, lengths(nearest), nearest.slo):
+            break
+        model = replace(model, engine=model.engine.slowed(_QUICKER, _QUICKER))
+    else:
+        return Cautious(model, doubt)
+    # At the tested mix, goodput lies within its bracket whatever the model says.
+    least = modelled_rps / (nearest.goodput_high_rps or math.inf)
+    at_the_tests = min(modelled_rps / tested_rps, max(doubt, least))
+    away = math.log(length_ratio(lengths(nearest), usual), _WHOLLY_UNTESTED)
+    elsewhere = min(at_the_tests * doubt ** min(away, 1), max(least, 1) * doubt)
+    return Cautious(model, max(at_the_tests, elsewhere))
+
+
+def _with_known_cache(
+    model: ReplicaModel, steps: Sequence[Step], longest_tokens: float
+) -> ReplicaModel:
+    """Where the cache's size is not known: the most that a test filled, or one longest request."""
+    if model.limits["cache_tokens"] in ("stated", "roofline"):
+        return model
+    tokens: float = model.engine.cache_tokens
+    if tokens == NO_CACHE_LIMIT:  # the sequences in a batch vary about their mean by its root
+        held = ((o.running + 3 * o.running**0.5) * o.context_tokens for o in observations(steps))
+        tokens = max(held, default=tokens)
+    tested = max(2 * sum(mix) for mix in model.mixes)
+    whole = min(math.ceil(max(tokens, longest_tokens + 2, tested)), NO_CACHE_LIMIT)
+    return replace(model, engine=replace(model.engine, cache_tokens=whole))
