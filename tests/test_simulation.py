@@ -165,6 +165,30 @@ def test_a_cap_that_leaves_the_replay_failing_is_said_first(plan, run):
     assert run("decide", "plan.yaml", "--format", "json").status == 3
 
 
+def test_fixed_gpus_do_not_pay_for_the_margin_that_quiet_minutes_need(plan):
+    rows = steady(28, 120) + [(120 + 30 * (i // 90) + i % 90 / 30, 200, 20) for i in range(1800)]
+    alone = plan(rows, {"buy": BUY}).best
+    both = plan(rows, {"buy": BUY, "cloud": CLOUD})
+    assert (both.best.fixed_gpus, both.best.strategy) == (alone.fixed_gpus, "fixed")
+    assert both.options[1].monthly_cost > alone.monthly_cost and both.replay["chat"].passed
+    assert "larger burst margin" in both.rejected[0].reason
+    assert both.scenarios["representative"].best_monthly_cost == alone.monthly_cost
+
+
+def test_each_pools_margin_has_its_own_cost(plan, decide):
+    alone = plan(bursty()).replay["chat"].burst_monthly_cost
+    pool = json.loads(Path("plan.yaml").read_text())["pools"]["chat"]
+    both = decide({"a": pool, "b": pool}, {"cloud": CLOUD}, slo=SLO, bucket="1m")
+    assert [proof.burst_monthly_cost for proof in both.replay.values()] == [alone, alone] != [0, 0]
+
+
+def test_assumed_lengths_that_are_cut_off_are_warned_of(plan):
+    header = "timestamp,requests,prompt_tokens,output_tokens"
+    rows = [(minute * 60, 100, 100 * 200, 100 * 20) for minute in range(10)]
+    assert "more_gpus_cannot_help" not in codes(plan(rows, header=header))
+    assert "more_gpus_cannot_help" in codes(plan(rows, header=header, slo={"ttft": "110ms"}))
+
+
 def test_idle_fixed_gpus_serve_and_headroom_does_not(plan):
     plan(steady(5), {"buy": BUY | {"gpus_per_node": 4}}, policy={"headroom_gpus": 1})
     assert gpuplan.replay("plan.yaml").pools["chat"].average_replicas == pytest.approx(3)

@@ -2,7 +2,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import assumed, codes, refusal, series, table
+from helpers import assumed, codes, refusal, series, table, warned
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,7 +69,7 @@ def test_a_long_silence_in_a_busy_log_is_a_gap_unless_told_otherwise(write):
 def test_a_stray_row_years_early_does_not_thin_the_log(write):
     start_s = 5 * 365 * 86400
     found = gpuplan.traffic(write("log.csv", log([0, *range(start_s, start_s + 3600)])))
-    assert found.mean_rps == pytest.approx(1, rel=0.01) and "gaps" in codes(found)
+    assert found.mean_rps == pytest.approx(1, rel=0.01) and "strays" in warned(found, "gaps")
 
 
 def test_a_silence_that_comes_every_night_is_no_traffic(write):

@@ -142,13 +142,15 @@ def test_an_opened_plan_keeps_what_the_form_cannot_show(page, write, tmp_path):
     )
     with serving(tmp_path, plan) as opened:
         page.goto(opened.url)
-        expect(page.locator("#fleet .total")).to_contain_text("$4,601.67")  # 730 x 4 x 185 / 120 + 100
+        expect(page.locator("#fleet .total")).to_contain_text(
+            "$4,601.67"
+        )  # 730 x 4 x 185 / 120 + 100
         expect(card(page, "Offer")).to_contain_text("Also set, under “Edit as text”: costs.")
         page.get_by_label("Price per GPU-hour").fill("2")
         page.get_by_role("button", name="Edit as text").click()
         expect(page.locator("#text")).to_be_visible()
         page.get_by_role("button", name="Decide").click()
-        expect(page.locator("#fleet .total")).to_contain_text("$2,290.00")
+        expect(page.locator("#fleet .total")).to_contain_text("$2,350.83")
         assert list(gpuplan.decide(download(page, "Plan file")).pools["chat"].configs) == ["z", "7"]
 
 

@@ -145,7 +145,7 @@ def _elastic(problem: Problem, offer: Offer) -> Iterator[Notice]:
         yield Notice(
             "startup",
             f"Each node starts {delay} before it is needed, as on a schedule that knows the "
-            "demand. An autoscaler would cost more; with traffic in steps of 5 min or less, one "
+            "demand. An autoscaler usually costs more; with traffic in steps of 5 min or less, one "
             "is billed.",
         )
     if offer.kind == "serverless":

@@ -4,10 +4,11 @@ from typing import get_args
 
 from gpuplan.core.results import weakest
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import duration
+from gpuplan.core.units import duration, figure
 from gpuplan.planning.decision import Assurance, Level
 from gpuplan.planning.proof.prove import Proved
 
+_LARGE_MARGIN = 2.0  # from which most of the fleet rests on what the traffic does not show
 _LOAD_TEST = "load-test one replica at the traffic's token lengths, and give that as load_tests"
 
 
@@ -56,19 +57,21 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
         if proof is not None:
             statement = "sized on your load tests and your own burst_factor, which a replay doubts"
         return Assurance("tested", statement, step if replay else "run it without --no-replay")
-    found = _replayed(workload.traffic)
+    found = _replayed(workload.traffic, proof.burst_factor or 1.0)
     if (doubt := final.stages[name].distrust) is None:
         return found
     statement = f"{found.statement}, but on a cautious guess where the load tests say too little"
     return Assurance("extrapolated", statement, doubt.rpartition("; ")[2])
 
 
-def _replayed(traffic: Traffic) -> Assurance:
+def _replayed(traffic: Traffic, margin: float) -> Assurance:
     if traffic.layout == "request_log":
         return Assurance("replayed", "checked request by request against your log", None)
     source = "your description"
     if traffic.step_s is not None:
         source = f"totals of {duration(traffic.step_s)}"
+    if margin >= _LARGE_MARGIN:
+        source += f", whose inferred bursts multiply the load by {figure(margin)}"
     return Assurance(
         "rebuilt", f"checked against traffic rebuilt from {source}", "give a request log"
     )

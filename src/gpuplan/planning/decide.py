@@ -1,6 +1,7 @@
 """Size, choose and explain."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuplan.core.errors import located
 from gpuplan.core.progress import announce
@@ -34,7 +35,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
     bucket = None if explain_time is None else bucket_at(sizing, explain_time)
     problem, rejected = sizing.problem, list(sizing.rejected)
     unserved = next((pool for pool in problem.pools if not pool.configs), None)
-    options = tuple(option_of(problem, priced) for priced in choice.options)
+    options = tuple(option_of(*each) for each in proved.options)
     best, chosen = (options[0], choice.options[0]) if options else (None, None)
     compared = chosen is not None and not unserved and not proved.miss
     warnings = [*case.warnings, *term_cautions(problem, options)]
@@ -54,7 +55,11 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         )
         warnings.append(Notice("api_only", message))
     elif not proved.miss:
-        rejected += rejections(problem, choice, case.currency)
+        rejected += [
+            replace(each, reason=proved.ruled_out.get(each.name, each.reason))
+            for each in rejections(problem, choice, case.currency)
+            if not (proved.ruled_out and each.name == "all rented")
+        ]
         warnings += bracket_flips(sizing, choice.options[0], case.currency)
         if choice.gap:
             message = (
@@ -62,8 +67,10 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
             )
             warnings.append(Notice("search_incomplete", message))
     if case.today is not None and not unserved:
+        # A fleet that scales is priced at the margins of the options that do.
+        whole = proved.options[-1 if case.today.elastic else 0][0] if options else problem
         current, notices = compare_today(
-            problem, case.today, best.monthly_cost if best and not proved.miss else None
+            whole, case.today, best.monthly_cost if best and not proved.miss else None
         )
         warnings += notices
     announce("Trying scenarios and alternatives")

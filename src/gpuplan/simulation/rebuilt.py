@@ -145,6 +145,13 @@ class Rebuilt:
         return np.asarray(np.rint(np.minimum(lengths, longest)).clip(1, 1e9), dtype=np.int64)
 
 
+def share_cut_off(name: str, mean_tokens: float, longest_tokens: float) -> float:
+    """Of a column's assumed lengths."""
+    variance = USUAL_VARIATION[name] ** 2
+    drawn = np.random.default_rng(0).gamma(1 / variance, variance * mean_tokens, 10_000)
+    return float(np.mean(drawn > longest_tokens))
+
+
 def longest_in_reach(engines: Sequence[Engine], setting: Setting) -> dict[str, float]:
     """By column. An assumed length must not put the objective out of reach of any fleet."""
     tried, found = np.geomspace(1, 1e7, 700), {}

@@ -8,6 +8,7 @@ from gpuplan.core.executor import width
 from gpuplan.planning.case import Case, Workload
 from gpuplan.planning.proof.stage import Stage, for_each, on_fleet
 from gpuplan.planning.search.choose import Choice, choose
+from gpuplan.planning.search.pricing import Strategy
 from gpuplan.planning.sizing import Sizing, size
 from gpuplan.simulation.records import COMPLETED
 from gpuplan.simulation.replay import MOST_REPLICAS, Tally
@@ -29,15 +30,18 @@ class Attempt:
     choice: Choice
     stages: Mapping[str, Stage]  # by pool
     untested: Mapping[str, str]  # by pool: a config that serves it, and that its stage lacks
+    strategy: Strategy | None  # the only one that was considered
 
     @property
     def monthly_cost(self) -> float:
         return math.inf if self.choice.best is None else self.choice.best.monthly_cost
 
 
-def attempt(case: Case, only_best: bool = False) -> Attempt:
-    sizing = size(case)
-    choice, stages, untested = choose(sizing.problem, only_best=only_best), {}, {}
+def attempt(case: Case, only_best: bool = False, strategy: Strategy | None = None) -> Attempt:
+    sizing, stages, untested = size(case), {}, {}
+    choice = choose(sizing.problem, only_best=only_best and strategy is None)
+    if strategy is not None:
+        choice = replace(choice, options=tuple(o for o in choice.options if o.strategy == strategy))
     serving = () if choice.best is None else choice.best.schedule.serving
     for name in dict.fromkeys(part.pool.name for part in serving):
         workload, sized, best = case.workload(name), sizing, choice.best
@@ -51,7 +55,7 @@ def attempt(case: Case, only_best: bool = False) -> Attempt:
         if best is not None and any(part.pool.name == name for part in best.schedule.serving):
             stages[name] = on_fleet(case, sized, best.schedule, workload, sampled=True)
     small = {n: s for n, s in stages.items() if s.most_replicas <= MOST_REPLICAS}
-    return Attempt(case, sizing, choice, small, untested)
+    return Attempt(case, sizing, choice, small, untested, strategy)
 
 
 def _with_configs(sizing: Sizing, name: str, kept: Collection[str]) -> Sizing:
@@ -102,7 +106,8 @@ class Replays:
                 break
             margins, failed = self._bisect(tried, names, most_cost)
             given_up |= failed
-            if (raised := attempt(_with(tried.case, margins))).choice.best is not None:
+            raised = attempt(_with(tried.case, margins), strategy=tried.strategy)
+            if raised.choice.best is not None:
                 tried = raised
         return tried
 
@@ -118,7 +123,10 @@ class Replays:
                 {name: ranges[name].after(m, passed).next_margin or m for name, m in open_.items()}
                 for passed in (True, False)
             ][: max(width() // len(open_) - 1, 0) // 2 * 2]
-            now, *later = (attempt(_with(start.case, settled | m), True) for m in (open_, *ahead))
+            now, *later = (
+                attempt(_with(start.case, settled | m), True, start.strategy)
+                for m in (open_, *ahead)
+            )
             possible = now.monthly_cost < most_cost
             stages = {n: stage for n, stage in now.stages.items() if n in open_ and possible}
             tallies = self.of(

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from gpuplan.core.fleet import Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import attained, money
 from gpuplan.planning.case import Case
 from gpuplan.planning.proof.margins import Attempt, Replays, attempt, sizes_by_replay
 from gpuplan.planning.proof.results import PoolProof, attainment
 from gpuplan.planning.proof.stage import Stage, for_each, rules_assumption
+from gpuplan.planning.search.pricing import Priced
 from gpuplan.simulation.replay import MOST_REPLICAS, Tally
 
 
@@ -19,6 +21,8 @@ class Proved:
     proofs: Mapping[str, PoolProof]  # by pool
     miss: str | None  # why the fleet fails
     notices: tuple[Notice, ...]
+    options: tuple[tuple[Problem, Priced], ...]  # by rising cost, each at the margins of its own
+    ruled_out: Mapping[str, str]  # by offer: why the final attempt's pools may not use it
 
 
 def prove(case: Case) -> Proved:
@@ -29,7 +33,17 @@ def prove(case: Case) -> Proved:
         first = attempt(case.having(*(case.workload(name).unreplayed() for name in too_large)))
         fix = f"a replay takes at most {MOST_REPLICAS:,} replicas; split the pool"
         notices += [Notice("not_replayed", f"{name}: {fix}") for name in too_large]
-    final = _without_poor_configs(replays, replays.with_margins(first))
+    shared = _without_poor_configs(replays, replays.with_margins(first))
+    best = _or_all_fixed(replays, first, shared)
+    if replays.failing(best) and replays.failing(first):
+        best = max(
+            best, first, key=lambda each: attainment([*replays.of(each.stages).values()]) or 0
+        )
+    final, ruled_out = _alone(best)
+    options = [(best.sizing.problem, option) for option in best.choice.options]
+    if best.strategy is not None and not replays.failing(shared):
+        others = (option for option in shared.choice.options if option.strategy != best.strategy)
+        options += [(shared.sizing.problem, option) for option in others]
     before, after = replays.of(first.stages), replays.of(final.stages)
     proofs, misses = {}, []
     for name in dict.fromkeys([*first.stages, *final.stages]):
@@ -44,7 +58,7 @@ def prove(case: Case) -> Proved:
             slo_attainment=attainment([tally]),
             unburst_slo_attainment=attainment([before.get(name, tally)]),
             burst_factor=margin,
-            burst_monthly_cost=margin and final.monthly_cost - first.monthly_cost,
+            burst_monthly_cost=margin and _margin_cost(first, final, name),
         )
         notices += stage.notices()
         if name in final.untested:
@@ -60,7 +74,44 @@ def prove(case: Case) -> Proved:
         elif tally.reasons:
             misses.append(_miss(stage, proof))
     notices += [rules_assumption(case.rules)] * bool(proofs)
-    return Proved(final, proofs, "; ".join(misses) or None, tuple(notices))
+    if proofs and options[1:]:
+        message = "Only the best option is shown to pass. The others may need another burst margin."
+        notices.append(Notice("other_options", message))
+    miss = "; ".join(misses) or None
+    return Proved(final, proofs, miss, tuple(notices), tuple(options), ruled_out)
+
+
+def _or_all_fixed(replays: Replays, first: Attempt, shared: Attempt) -> Attempt:
+    """Fixed GPUs absorb the bursts of quiet hours, so they may pass at a far smaller margin than
+    a fleet that scales. `shared` has the margins at which the cheapest of any strategy passes."""
+    most_cost = math.inf if replays.failing(shared) else shared.monthly_cost
+    if not any(
+        o.strategy == "fixed" and o.monthly_cost < most_cost for o in first.choice.options[1:]
+    ):
+        return shared
+    fixed = replays.with_margins(attempt(first.case, strategy="fixed"), most_cost)
+    holds = not (fixed.untested or replays.failing(fixed))
+    return fixed if holds and fixed.monthly_cost < most_cost else shared
+
+
+def _alone(best: Attempt) -> tuple[Attempt, dict[str, str]]:
+    """At the fixed fleet's margins, renting looks cheap and fails. No what-if may choose it."""
+    if best.strategy is None:
+        return best, {}
+    case = best.case
+    rented = {offer.name for offer in case.offers if not offer.fixed}
+    rented |= {api.name for api in case.apis if api.overflow}
+    names = frozenset([*(offer.name for offer in case.offers), *(api.name for api in case.apis)])
+    workloads = (replace(w, offers=(w.offers or names) - rented) for w in case.workloads)
+    reason = "a fleet that scales needs a larger burst margin, and then costs more or still fails"
+    return attempt(case.having(*workloads)), dict.fromkeys(rented, reason)
+
+
+def _margin_cost(first: Attempt, final: Attempt, name: str) -> float:
+    without = final.case.having(replace(final.case.workload(name), margin=None))
+    if any(workload.margin for workload in without.workloads):
+        first = attempt(without, only_best=True)
+    return max(final.monthly_cost - first.monthly_cost, 0.0)
 
 
 def _tested(tried: Attempt) -> Iterator[str]:

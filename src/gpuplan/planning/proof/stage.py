@@ -28,12 +28,13 @@ from gpuplan.simulation.calibration import (
 )
 from gpuplan.simulation.caution import Cautious
 from gpuplan.simulation.cluster import Rules
-from gpuplan.simulation.rebuilt import Rebuilt, longest_in_reach
+from gpuplan.simulation.rebuilt import USUAL_VARIATION, Rebuilt, longest_in_reach, share_cut_off
 from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, run
 
 _MOST_REBUILT = 200_000  # requests, when a margin is sought; of more, windows are taken
 _FEWEST_REBUILT = 100_000  # a shorter series is rebuilt several times, so that no one draw decides
 _MOST_DRAWS = 8
+_MOST_CUT_OFF = 3  # times the share of requests that may miss a target
 _WINDOW_S, _WINDOW_LIVES = 120.0, 20  # the least, and as a multiple of a request's time alone
 
 
@@ -99,6 +100,7 @@ class Stage:
         yield from about(
             name, [Notice("arrivals", message), tails_assumption(setting.tail_factors)]
         )
+        yield from about(name, self._lengths_cut_off() if self.synthetic else ())
         if setting.pessimism != 1:
             message = (
                 "The model is unsure here, so a replica is replayed at the low end of what its "
@@ -106,6 +108,20 @@ class Stage:
                 "gives it."
             )
             yield from about(name, [Notice("pessimism", message)])
+
+    def _lengths_cut_off(self) -> Iterator[Notice]:
+        longest = longest_in_reach([group.engine for group in self.groups.values()], self.setting)
+        for name, mean in zip(USUAL_VARIATION, self.setting.usual, strict=True):
+            share = share_cut_off(name, mean, longest[name])
+            allowed = _MOST_CUT_OFF * (1 - self.setting.slo.percentile / 100)
+            if share > allowed and name not in self.workload.traffic.length_quantiles:
+                yield Notice(
+                    "more_gpus_cannot_help",
+                    f"if {name.partition('_')[0]}s vary as in public logs, {percent(share)} are "
+                    f"over {longest[name]:,.0f} tokens, which is near the most that an idle "
+                    "replica serves in time; they are taken to be no longer, so give a request "
+                    "log or length histograms to check",
+                )
 
     def _arrivals(self) -> str:
         traffic = self.workload.traffic

@@ -36,11 +36,17 @@ def gap_warnings(traffic: Traffic) -> list[Notice]:
     if not traffic.gaps:
         return []
     longest = max(traffic.gaps, key=lambda gap: gap.duration_s)
-    longer = option("gap_after", f"{int(longest.duration_s / HOUR_S) + 1}h")
+    fix = "if there was no traffic then, write zeros"
+    if traffic.layout == "request_log":
+        longer = option("gap_after", f"{int(longest.duration_s / HOUR_S) + 1}h")
+        fix = f"if there was no traffic then, set {longer}"
+        if longest.duration_s > 0.9 * traffic.span_s:
+            fix = "check the times of the rows beside it, which may be strays"
+        elif traffic.load.grid.dated and 0 <= longest.duration_s - HOUR_S < 60:
+            fix += f"; if clocks went forward, set {option('time_zone', 'ZONE')}"
     message = (
         f"{percent(1 - traffic.coverage)} of the time has no data and is left out: "
         f"{plural(len(traffic.gaps), 'gap')}, the longest {duration(longest.duration_s)} from "
-        f"{moment(longest.start_s, traffic.load.grid.dated)}; if there was no traffic then, "
-        + (f"set {longer}" if traffic.layout == "request_log" else "write zeros")
+        f"{moment(longest.start_s, traffic.load.grid.dated)}; {fix}"
     )
     return [Notice("gaps", message)]
