@@ -116,7 +116,8 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def skip_flips(monkeypatch):
-    """Call it where flip values are beside the point: they take most of a small plan's time."""
-    return lambda: monkeypatch.setattr("gpuplan.planning.ahead.flips._WORK", -1)
+@pytest.fixture(autouse=True)
+def _skip_flips(request, monkeypatch):
+    """Flip values take most of a small plan's time, so only tests marked `flips` seek them."""
+    if not request.node.get_closest_marker("flips"):
+        monkeypatch.setattr("gpuplan.planning.ahead.flips._WORK", -1)

@@ -184,7 +184,8 @@ def test_how_fast_rents_must_fall_for_owning_to_lose(decide, demand):
     assert (steps(plan(rate + 0.01)), steps(plan(rate - 0.01))) == ([(1, "buy", 1, 1)], [])
 
 
-def test_each_flip_value_flips_the_answer(decide, pool, skip_flips):
+@pytest.mark.flips
+def test_each_flip_value_flips_the_answer(decide, pool):
     configs = {"a": {"gpu": "H100", "goodput_rps": 10}, "b": {"gpu": "L4", "goodput_rps": 3}}
     offers = {
         "cloud": CLOUD,
@@ -192,7 +193,6 @@ def test_each_flip_value_flips_the_answer(decide, pool, skip_flips):
         "buy": SERVER | {"gpus_per_node": 4, "ownership": {"node_price": 150000, "life": "2y"}},
     }
     decision = decide({"chat": pool([28, 39, 47, 90], configs=configs)}, offers, horizon="2y")
-    skip_flips()
 
     def answer(name, value):
         horizon = {} if name.startswith("horizon") else {"horizon": None}
@@ -213,6 +213,7 @@ def test_each_flip_value_flips_the_answer(decide, pool, skip_flips):
     assert flipped == {"money", "rps", "factor", "change"}
 
 
+@pytest.mark.flips
 def test_owning_wins_while_rent_is_above_its_price(decide, demand):
     cloud = decide(demand([3, 3]), OFFERS).sensitivities[-1]
     assert (cloud.name, cloud.above) == ("offers.cloud.price_per_gpu_hour", None)

@@ -135,9 +135,8 @@ def test_the_minimum_rises_until_the_objective_holds(decide, demand, policy):
 @given(st.lists(st.integers(0, 9), min_size=2, max_size=12).filter(any))
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
 def test_the_default_is_never_infeasible_and_lies_between_the_ideal_and_the_peak(
-    decide, demand, skip_flips, gpus
+    decide, demand, gpus
 ):
-    skip_flips()
     best = decide(demand(gpus), {"cloud": DEFAULT_CLOUD | {"max_gpus": max(gpus)}}).best
     assert np.mean(gpus) - 1e-9 <= best.monthly_cost / 730 / 4 <= max(gpus) + 1e-9
 

@@ -26,6 +26,7 @@ def test_the_demo_is_a_labelled_hybrid_that_fits_a_screen(run):
     assert decision.best.strategy == "hybrid" and decision.observed_s == 28 * 86400
 
 
+@pytest.mark.flips
 def test_json_has_the_envelope_and_the_same_bytes_in_any_process(run):
     run("init")
     command = [sys.executable, "-m", "gpuplan", "decide", "plan.yaml", "--format", "json"]
@@ -43,8 +44,7 @@ def test_json_has_the_envelope_and_the_same_bytes_in_any_process(run):
     assert {"cache_hit_rate", "arrivals"} <= {n["code"] for n in result["assumptions"]}
 
 
-def test_init_never_replaces_an_edited_plan_unasked(run, skip_flips):
-    skip_flips()
+def test_init_never_replaces_an_edited_plan_unasked(run):
     assert run("init", "new").status == 0
     Path("new/plan.yaml").write_text("mine")
     refused = run("init", "new")
@@ -136,6 +136,7 @@ class Page(HTMLParser):
         self.text += data + "\n"
 
 
+@pytest.mark.flips
 def test_the_report_is_one_offline_file_in_which_names_stay_text(run):
     run("init")
     plan = Path("plan.yaml")

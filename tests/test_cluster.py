@@ -30,9 +30,8 @@ def client():
 
 
 @pytest.fixture
-def plan(write, run, skip_flips):
+def plan(write, run):
     """Two pools of synthetic bursts, each in three files, that need a margin to pass."""
-    skip_flips()
     run("init", "example")
     random, pools = np.random.default_rng(1), {}
     for name in ("chat", "code"):

@@ -237,8 +237,7 @@ def test_pools_on_different_clocks_are_refused(decide, pool, write):
     assert "nothing to size" in refusal(decide, {"chat": pool([0, 0])}, {"cloud": CLOUD})
 
 
-def test_the_order_of_rows_changes_nothing(write, tmp_path, skip_flips):
-    skip_flips()
+def test_the_order_of_rows_changes_nothing(write, tmp_path):
     before = gpuplan.init().to_dict()
     for path in tmp_path.glob("*.csv"):
         label, header, *rows = path.read_text().splitlines()

@@ -15,8 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 @pytest.fixture
-def saved(decide, pool, write, skip_flips):
-    skip_flips()
+def saved(decide, pool, write):
 
     def saved(name, rates_rps=(20, 40), price=4, goodput_rps=10, offer="cloud", **more):
         configs = {"h100": {"gpu": "H100", "goodput_rps": goodput_rps}}

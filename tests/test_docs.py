@@ -30,9 +30,7 @@ PAGES = [
 @pytest.mark.parametrize(
     "name", [name for name in PAGES if "```console" in page(name) and "tutorial" not in name]
 )
-def test_examples(run, write, name, skip_flips):
-    if name in ("docs/sharing.md", "docs/billing.md", "docs/commands.md"):
-        skip_flips()
+def test_examples(run, write, name):
     follow(page(name), run, write)
 
 

@@ -121,6 +121,7 @@ def test_an_interruption_leaves_nothing(start, write, tmp_path, stop):
     assert not Path("out.json").exists()
 
 
+@pytest.mark.flips
 def test_an_install_that_cannot_keep_a_cache(start, write, tmp_path):
     write("gpus.csv", series([1, 3, 1, 1], 300, "gpus"))
     plan = write("plan.yaml", json.dumps(PLAN | {"policy": {"autoscaler": "hpa"}}))

@@ -67,6 +67,7 @@ def test_an_error_names_its_field(server, query, field, words):
     assert words in error["message"]
 
 
+@pytest.mark.flips
 def test_a_decision_its_downloads_and_its_slider(server, write):
     job = decided(server.http, plan(), DEMAND)
     assert job["result"]["best"]["monthly_cost"] == pytest.approx(730 * (2 * 1.5 + 8 * 4 / 4))

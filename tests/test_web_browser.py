@@ -79,6 +79,7 @@ def test_typing_a_gpus_figures(page, server):
     expect(page.locator("#answer")).to_contain_text("311.9 TFLOPS")
 
 
+@pytest.mark.flips
 def test_the_planner_from_upload_to_download(page, server, write):
     files = [
         write("<img src=x onerror=alert(1)>.csv", series([n * 3600 for n in (20, 20, 20, 100)])),

@@ -59,8 +59,7 @@ PLANS = {
 
 
 @pytest.fixture
-def decided(write, skip_flips):
-    skip_flips()
+def decided(write):
     rates = [12, 14, 30, None, 55, 21, 0, 13, 18, 26, 17, 15]
     rows = [
         (i * 300, *[None] * 4)
