@@ -145,7 +145,7 @@ def test_the_report_is_one_offline_file_in_which_names_stay_text(run):
         .replace("buy-h100:", "<script>a</script>:")
         .replace("  chat:", '  "=1+1\\e[2J":')
     )
-    plan.write_text(names)
+    plan.write_text(names.replace("    traffic:", "    burst_factor: 1.08\n    traffic:", 1))
     assert run("decide", plan, "-o", "report.html").status == 0
     page = Page(Path("report.html").read_text())
     assert (
@@ -156,8 +156,9 @@ def test_the_report_is_one_offline_file_in_which_names_stay_text(run):
     assert all(
         label in page.text for label in ("Break-even 5", "SLO 1 s", "SLO 50 ms", "Synthetic")
     )
-    assert ",'=1+1" in run("decide", plan, "--format", "csv").out
-    assert "\x1b" not in "".join(vars(run("decide", plan))[stream] for stream in ("out", "err"))
+    assert ",'=1+1" in run("decide", plan, "--no-replay", "--format", "csv").out
+    done = run("decide", plan, "--no-replay")
+    assert "\x1b" not in done.out + done.err
 
 
 def test_the_library_exports_what_it_lists_and_loads_nothing_until_asked():

@@ -1,5 +1,6 @@
 """The manual's examples run, and its references are complete."""
 
+import functools
 import re
 import shlex
 from pathlib import Path
@@ -30,7 +31,15 @@ PAGES = [
 @pytest.mark.parametrize(
     "name", [name for name in PAGES if "```console" in page(name) and "tutorial" not in name]
 )
-def test_examples(run, write, name):
+def test_examples(run, write, name, monkeypatch):
+    decide, decided = gpuplan.decide, {}
+
+    def once(plan, **options):  # a page may save one decision in several formats
+        if (key := repr((Path(plan).read_bytes(), options))) not in decided:
+            decided[key] = decide(plan, **options)
+        return decided[key]
+
+    monkeypatch.setattr(gpuplan, "decide", functools.wraps(decide)(once))
     follow(page(name), run, write)
 
 

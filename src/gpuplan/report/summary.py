@@ -106,7 +106,7 @@ def why(decision: Decision, best: Option) -> str:
     text = ""
     if fleet.peak_gpus:
         text = (
-            f"To meet the objective, {figure(fleet.average_gpus)} GPUs serve on average and "
+            f"On this fleet, {figure(fleet.average_gpus)} GPUs serve on average and "
             f"{fleet.peak_gpus:,} at the peak. "
         )
     if best.shape_utilization is not None and best.break_even_utilization is not None:
