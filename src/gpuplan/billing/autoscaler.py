@@ -57,7 +57,7 @@ def _autoscale(
         least, asked = pool.within_allowance(target, spare_gpus)
         ready[part.pool.name] = asked.lowest(offer.startup_delay_s)
         missed[part.pool.name] = _unready(part, ready[part.pool.name])
-        gpus.append(asked.having(asked.times_s, asked.values * size))
+        gpus.append(pool.gpus(asked))
         least_gpus.append(least * size)
         if offer.max_gpus is not None and pool is not pools[-1]:
             spare_gpus = spare_gpus - np.maximum(gpus[-1].bucket_peaks() - part.gpus, 0)
@@ -137,6 +137,9 @@ class _Scaled:
         )
         return Timeline(times_s, replicas, self.bucket_s, len(most))
 
+    def gpus(self, replicas: Timeline) -> Timeline:
+        return replace(replicas, values=replicas.values * self.part.config.gpus_per_replica)
+
     def minimum(self, asked: Timeline) -> float:
         """The fewest replicas that must always be up for these to stay within the allowance."""
         from gpuplan.billing.kernels import least_minimum
@@ -163,11 +166,9 @@ def _cheapest_target(rule: Autoscaler, pools: Sequence[_Scaled]) -> float:
     for target in targets:
         unraised = raised = 0.0
         for pool in pools:
-            size, asked = (
-                pool.part.config.gpus_per_replica,
-                pool.asked(target, pool.least, math.inf),
-            )
-            held = _held(rule, pool.part, replace(asked, values=asked.values * size))
+            size = pool.part.config.gpus_per_replica
+            asked = pool.asked(target, pool.least, math.inf)
+            held = _held(rule, pool.part, pool.gpus(asked))
             least_gpus = held_gpus(pool.part.offer, np.array(pool.minimum(asked) * size))
             unraised, raised = unraised + held.mean, raised + held.at_least(float(least_gpus)).mean
         if raised < best_gpus - 1e-9:

@@ -115,8 +115,9 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
             if demand.fewest_replicas is not None:
                 fewest = demand.fewest_replicas[load.observed] * factors
                 sizing.hopeful[config] = _config(candidate, fewest, busy, demand.basis)
-        result = _config_result(sizing.problem, candidate, demand, config, load)
-        results[candidate.name] = replace(result, peak_factors=peak_factors)
+        results[candidate.name] = _config_result(
+            sizing.problem, candidate, demand, config, load, peak_factors
+        )
 
     def monthly(name: str) -> float | None:
         return (
@@ -188,7 +189,12 @@ def _config(candidate: Candidate, replicas: Floats, busy: Mask, basis: Basis) ->
 
 
 def _config_result(
-    problem: Problem, candidate: Candidate, demand: Demand, config: Config | None, load: Load
+    problem: Problem,
+    candidate: Candidate,
+    demand: Demand,
+    config: Config | None,
+    load: Load,
+    peak_factors: Floats | None,
 ) -> ConfigResult:
     goodput_rps, goodput_high_rps = (
         None if replicas is None else load.goodput_rps(replicas)
@@ -210,7 +216,7 @@ def _config_result(
         fingerprint=fingerprint([mix.steps for mix in demand.mixes] or candidate.capacity),
         mixes=demand.mixes,
         weights_s=demand.weights_s,
-        peak_factors=None,
+        peak_factors=peak_factors,
         replicas=None if config is None else config.replicas,
         gpus=None if config is None else config.whole_gpus,
     )

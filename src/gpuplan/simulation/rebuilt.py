@@ -135,8 +135,7 @@ class Rebuilt:
         if name in self.quantiles:
             drawn = random.choice(self.quantiles[name] / self.quantiles[name].mean(), len(stretch))
         else:
-            variance = USUAL_VARIATION[name] ** 2
-            drawn = random.gamma(1 / variance, variance, len(stretch)) + 1e-9
+            drawn = _usual_lengths(name, len(stretch), random) + 1e-9
         scales = means = self.means[name]
         if name in self.exact:
             scales = means * self.counts / np.bincount(stretch, drawn)
@@ -145,10 +144,15 @@ class Rebuilt:
         return np.asarray(np.rint(np.minimum(lengths, longest)).clip(1, 1e9), dtype=np.int64)
 
 
+def _usual_lengths(name: str, count: int, random: np.random.Generator) -> Floats:
+    """As multiples of their mean."""
+    variance = USUAL_VARIATION[name] ** 2
+    return random.gamma(1 / variance, variance, count)
+
+
 def share_cut_off(name: str, mean_tokens: float, longest_tokens: float) -> float:
     """Of a column's assumed lengths."""
-    variance = USUAL_VARIATION[name] ** 2
-    drawn = np.random.default_rng(0).gamma(1 / variance, variance * mean_tokens, 10_000)
+    drawn = mean_tokens * _usual_lengths(name, 10_000, np.random.default_rng(0))
     return float(np.mean(drawn > longest_tokens))
 
 

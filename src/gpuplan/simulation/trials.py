@@ -41,8 +41,8 @@ class Trial:
         random, count, lengths = np.random.default_rng(0), self.requests, self.lengths
         gaps = random.exponential(size=count) if self.poisson else np.ones(count)
         arrivals_s = (np.cumsum(gaps) - gaps[0]) / gaps.mean() / self.rate_rps
-        prompts = drawn(np.full(count, lengths.prompt_tokens), lengths.prompt_spread, random)
-        outputs = drawn(np.full(count, lengths.output_tokens), lengths.output_spread, random)
+        prompts = _drawn(np.full(count, lengths.prompt_tokens), lengths.prompt_spread, random)
+        outputs = _drawn(np.full(count, lengths.output_tokens), lengths.output_spread, random)
         return arrivals_s, prompts, outputs
 
 
@@ -62,7 +62,7 @@ class Outcome:
         return float(np.partition(values, rank)[rank])
 
 
-def drawn(means: Floats, spread: float, random: np.random.Generator) -> Ints:
+def _drawn(means: Floats, spread: float, random: np.random.Generator) -> Ints:
     """Whole lengths of at least one token. Each stretch of 32 covers the spread evenly, so that
     a short run has the mean that was asked for."""
     slices = random.permuted(np.tile(np.arange(32), (-(-len(means) // 32), 1)), axis=1)

@@ -95,7 +95,7 @@ class PoolProof:
     slo_attainment: float | None
     unburst_slo_attainment: float | None  # at the plan's own burst factor
     burst_factor: float | None  # the smallest found that passes, where one was needed
-    burst_monthly_cost: float | None  # what that adds, for all pools together
+    burst_monthly_cost: float | None  # what that adds to the bill
 
 
 def latencies(tally: Tally, metric: Metric) -> Latencies:

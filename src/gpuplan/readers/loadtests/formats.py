@@ -10,7 +10,7 @@ from typing import Any
 from gpuplan.capacity.mix import load_label
 from gpuplan.core.errors import InputError, Problems, located
 from gpuplan.core.loadtest import Step
-from gpuplan.core.results import Notice
+from gpuplan.core.results import Notice, about
 from gpuplan.core.units import listed, plural
 from gpuplan.readers.files import Source, UnrecognisedError
 from gpuplan.readers.loadtests import (
@@ -108,9 +108,8 @@ def _notices(steps: Sequence[Step]) -> Iterator[Notice]:
             "Give the tool's whole output for a run at one rate or concurrency",
         )
     for step in steps:
-        for notice in step.notices:
-            if notice.code != "unsteady_run":  # which the step's verdict gives
-                yield Notice("tests_disagree", f"{load_label(step)}: {notice.message}")
+        # An unsteady run is told of in the step's verdict.
+        yield from about(load_label(step), (n for n in step.notices if n.code != "unsteady_run"))
 
 
 def _read(file: File) -> tuple[list[Step], list[Notice]]:

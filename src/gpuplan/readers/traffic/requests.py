@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from secrets import token_hex
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
 import duckdb
 import numpy as np
@@ -79,8 +79,11 @@ class RequestLog:
         return spool
 
 
-def _on_a_worker(*arguments: Any) -> RequestLog:
-    log: RequestLog = executor.kept.setdefault(arguments[-1], RequestLog(*arguments))
+def _on_a_worker(
+    files: Sequence[TrafficFile], time_zone: str | None, cached_apart: bool, name: str
+) -> RequestLog:
+    new = RequestLog(files, time_zone, cached_apart, name)
+    log: RequestLog = executor.kept.setdefault(name, new)
     return log
 
 

@@ -85,13 +85,9 @@ def label_column(table: Table, options: TrafficOptions) -> int | None:
     if is_private(name := table.header[index]):
         raise InputError(
             f"{table.source}: {name} may identify people, so its values cannot name pools; choose "
-            f"rows with {filtering('where', name, 'VALUE')}"
+            f"rows with --where {name}=VALUE (in a plan, where: {{{name}: VALUE}})"
         )
     return index
-
-
-def filtering(verb: str, column: str, value: str) -> str:
-    return f"--{verb} {column}={value} (in a plan, {verb}: {{{column}: {value}}})"
 
 
 def _settled(options: TrafficOptions) -> set[str]:
