@@ -17,6 +17,7 @@ NODE = {"kind": "owned", "gpu": "H100", "gpus_per_node": 8}
 SIGNED = {"kind": "committed", "gpu": "H100", "price_per_gpu_hour": 3, "term": "1y"}
 SPOT = {"kind": "spot", "gpu": "H100", "price_per_gpu_hour": 2}
 API = {"kind": "api", "price_per_million_input_tokens": 1, "price_per_million_output_tokens": 4}
+PER_NODE, PER_GPU = "looks like a whole node's price", "looks like one GPU's price"
 
 
 def items(option):
@@ -261,22 +262,22 @@ def test_terms_that_cannot_be_right_are_refused(decide, demand, offer, message):
 
 
 @pytest.mark.parametrize(
-    ("terms", "code"),
+    ("terms", "looks"),
     [
-        ({"kind": "on_demand", "price_per_gpu_hour": 36}, "check_units"),
-        ({"kind": "on_demand", "price_per_node_hour": 4.5}, "check_units"),
+        ({"kind": "on_demand", "price_per_gpu_hour": 36}, PER_NODE),
+        ({"kind": "on_demand", "price_per_node_hour": 4.5}, PER_GPU),
         (
             {"kind": "on_demand", "price_per_node_hour": 36, "gpus_per_node": 1},
-            "check_units",
+            PER_NODE,
         ),
-        ({"ownership": PARTS | {"node_price": 30000}}, "check_units"),
-        ({"ownership": PARTS | {"node_price": 300000}, "gpus_per_node": 1}, "check_units"),
+        ({"ownership": PARTS | {"node_price": 30000}}, PER_GPU),
+        ({"ownership": PARTS | {"node_price": 300000}, "gpus_per_node": 1}, PER_NODE),
         ({"kind": "on_demand", "price_per_node_hour": 98.32}, None),
     ],
 )
-def test_a_node_price_that_looks_like_a_gpus_or_the_reverse(decide, demand, terms, code):
-    found = codes(decide(demand([1, 1]), {"offer": NODE | terms}))
-    assert found & {"check_units"} == {code} - {None}
+def test_a_node_price_that_looks_like_a_gpus_or_the_reverse(decide, demand, terms, looks):
+    said = warned(decide(demand([1, 1]), {"offer": NODE | terms}), "check_units")
+    assert [each for each in (PER_NODE, PER_GPU) if each in said] == [looks] * bool(looks)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import csv
 import json
 
 import pytest
-from helpers import assumed, codes, refusal
+from helpers import assumed, codes, refusal, warned
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -97,7 +97,8 @@ def test_the_fewest_gpus_and_why_fewer_do_not_fit():
     two = gpuplan.fit("llama3.3-70b", gpu="H100-SXM", gpus=2, context="32k")
     assert "one request of 32,768 tokens needs 10 GiB" in two.reason
     short = gpuplan.fit("llama3.3-70b", gpu="H100-SXM", gpus=2, context=4096)
-    assert short.fits and {"tight_fit"} <= codes(short)
+    assert short.fits and "is spare" in warned(short, "tight_fit")
+    assert "do not fit" in warned(short, "tight_fit")
 
 
 @pytest.mark.parametrize(
@@ -200,13 +201,13 @@ def test_the_cache_pool_against_vllms_logs(shared):
 
 
 def test_doubts_about_formats_are_said(write):
-    def warned(model, **options):
+    def doubted(model, **options):
         return codes(gpuplan.fit(model, **{"gpu": "B200"} | options))
 
     named = write("Tiny-FP8/config.json", json.dumps(SMALL))
-    assert warned(named) == {"check_hardware"} and not warned(named, weights="fp8")
-    assert warned("nvidia/Gemma-4-31B-IT-NVFP4") == {"check_hardware"}
-    assert "check_hardware" in warned("Qwen3-8B", gpu="A100-SXM-80GB", weights="fp8")
+    assert doubted(named) == {"check_hardware"} and not doubted(named, weights="fp8")
+    assert doubted("nvidia/Gemma-4-31B-IT-NVFP4") == {"check_hardware"}
+    assert "check_hardware" in doubted("Qwen3-8B", gpu="A100-SXM-80GB", weights="fp8")
     scales = {"quantization_config": {"quant_method": "fp8", "kv_cache_scheme": "FP8"}}
     found = gpuplan.fit(write("c.json", json.dumps(SMALL | scales)), gpu="B200")
     assert "cache_could_be_smaller" in assumed(found)

@@ -6,7 +6,7 @@ import math
 import load_test_samples as samples
 import numpy as np
 import pytest
-from helpers import codes, refusal
+from helpers import codes, refusal, warned
 from hypothesis import given
 from hypothesis import strategies as st
 from load_test_samples import PHASE, RATE_RPS, block, preamble
@@ -293,7 +293,8 @@ def test_llmperf_tpot_is_judged_by_a_bound(save, target, reason, high_rps):
     paths = save(light | {"num_concurrent_requests": 1}, "a.json"), save(samples.llmperf())
     result = gpuplan.goodput(paths, tpot=target)
     assert next(iter(result.mixes[0].steps[1].reasons), None) == reason
-    assert result.goodput_high_rps == pytest.approx(high_rps) and "wide_bracket" in codes(result)
+    assert result.goodput_high_rps == pytest.approx(high_rps)
+    assert "an upper bound is judged" in warned(result, "wide_bracket")
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -330,7 +331,8 @@ def test_a_calibration_keeps_bounds_delays_and_warnings(save):
     slo = {"ttft": "500ms", "tpot": "35ms"}
     results = [gpuplan.goodput(tests, **slo) for tests in ("runs/[ab].json", saved, "runs")]
     assert results[0].to_dict() == results[1].to_dict() == results[2].to_dict()
-    assert {"wide_bracket", "tests_disagree"} <= codes(results[1])
+    assert "an upper bound is judged" in warned(results[1], "wide_bracket")
+    assert "tests_disagree" in codes(results[1])
     assert [step.passed for step in results[1].mixes[0].steps] == [True, False]
 
 

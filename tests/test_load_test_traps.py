@@ -4,7 +4,7 @@ import json
 
 import load_test_samples as samples
 import pytest
-from helpers import codes, refusal
+from helpers import refusal, warned
 
 import gpuplan
 from gpuplan.readers.files import find
@@ -27,7 +27,7 @@ def test_requests_that_never_completed_failed(write):
 
 
 def test_a_negative_mean_is_refused_and_stays_out_of_the_fit(shared, judged):
-    assert "tests_disagree" in codes(judged("guidellm/*_256x256", **SLO))
+    assert "is impossible" in warned(judged("guidellm/*_256x256", **SLO), "tests_disagree")
     steps, _ = read_load_tests(find([shared / "data/loadtests/guidellm/*_256x256"]))
     broken = [each for each in observations(steps) if each.step.recorded_s["ttft", "mean"] < 0]
     assert broken and all(min(each.latencies_s.values()) > 0 for each in broken)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import codes, refusal
+from helpers import refusal, warned
 from prometheus_mock import matrix, mock, series
 from prometheus_server import START_S
 
@@ -115,7 +115,7 @@ def test_a_server_with_only_query_range_and_no_functions():
 @pytest.mark.parametrize("extra", [{"warnings": ["a store is down"]}, {"isPartial": True}])
 def test_the_servers_warnings_are_passed_on(extra):
     with mock(SAMPLES, **extra) as server:
-        assert "gaps" in codes(fetch(server.url))
+        assert "the server warns" in warned(fetch(server.url), "gaps")
 
 
 @pytest.mark.parametrize("way", ["token", "login", "url"])

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from helpers import codes, refusal
+from helpers import codes, refusal, warned
 from prometheus_mock import column, mock, rows, series
 from prometheus_server import START_S, vllm_fleet
 from pytest import approx
@@ -155,7 +155,7 @@ def test_one_pods_missed_scrapes_are_spread_not_lost(imported):
     pods = [series(REQUESTS, counts, pod="a"), steady(REQUESTS, 1, 15, pod="b")]
     result = imported(pods, 15, metrics="m.csv")
     assert column("requests") == [61] * 15
-    assert "gaps" in codes(result) and result.average_replicas == 2
+    assert "ran unscraped" in warned(result, "gaps") and result.average_replicas == 2
     assert column("requests", "m.csv")[::2] == [60] * 3 + [None] * 10 + [60] * 2
 
 
@@ -284,9 +284,9 @@ def test_gpus_join_by_host_only_where_one_replica_runs(imported):
     assert narrowed.peak_gpus == 1
     for samples in ([first, second, card(0)], [first, card(0), card(1, pod="training")]):
         result = imported(samples, 2, metrics="m.csv")
-        assert result.peak_gpus is None and "metrics_missing" in codes(result)
+        assert result.peak_gpus is None and "cannot be joined" in warned(result, "metrics_missing")
         assert "gpus" not in rows("m.csv")[0]
-    assert "metrics_missing" in codes(imported([first], 2, metrics="m.csv"))
+    assert "no DCGM metric" in warned(imported([first], 2, metrics="m.csv"), "metrics_missing")
 
 
 def test_pods_of_one_name_stay_apart(imported):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import BUY, CLOUD, codes, refusal, series, table
+from helpers import BUY, CLOUD, codes, refusal, series, table, warned
 from synthetic_server import HEADER, LOG, SLO, measure
 
 import gpuplan
@@ -121,7 +121,9 @@ def test_a_saved_calibration_stands_in_for_its_tests(run, tests):
 
 def test_the_roofline_is_a_prior_and_gives_the_cache(write):
     rows = [measure(rate, 200, 20) for rate in (2, 4, 6)]
-    assert "poor_fit" in codes(gpuplan.calibrate(write("t.csv", table(HEADER, rows))))
+    assert "no step filled" in warned(
+        gpuplan.calibrate(write("t.csv", table(HEADER, rows))), "poor_fit"
+    )
     model = gpuplan.calibrate("t.csv", model="Llama-3.1-8B", gpu="L40S").model
     assert model.limits["cache_tokens"] == "roofline"
     assert model.engine.cache_tokens == pytest.approx(
@@ -208,7 +210,7 @@ def test_a_poor_fit_is_replayed_and_does_not_shrink_the_fleet(plan, write):
         row[10] /= 3
     write("tests.csv", table(HEADER, rows))
     decision = plan(bursty())
-    assert (decision.replay["chat"].passed, "poor_fit" in codes(decision)) == (True, True)
+    assert decision.replay["chat"].passed and "the fit is poor" in warned(decision, "poor_fit")
     assert decision.best.peak_elastic_gpus["cloud"] >= sure > 2
     assert decision.assurance.level == "extrapolated"
     assert not gpuplan.replay("plan.yaml").pools["chat"].trusted

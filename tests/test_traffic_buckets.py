@@ -175,9 +175,9 @@ def test_a_series_that_repeats_a_time_or_changes_step_is_refused(write):
 
 def test_totals_that_look_like_something_else_are_warned_of(write):
     counter = write("a.csv", series(range(0, 2000, 100)))
-    assert "check_units" in codes(gpuplan.traffic(counter))
+    assert "running total" in warned(gpuplan.traffic(counter), "check_units")
     totals = write("b.csv", table(HEADER, [(300 * n, 9e5, 1e5) for n in range(9)]))
-    assert "check_units" in codes(gpuplan.traffic(totals))
+    assert "read as one request" in warned(gpuplan.traffic(totals), "check_units")
 
 
 def test_a_finer_bucket_does_not_invent_detail(write):
