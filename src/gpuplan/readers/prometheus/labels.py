@@ -8,8 +8,10 @@ from gpuplan.readers.prometheus.reply import Labels
 UNNAMED = "unnamed"
 # These differ between copies of one series: from a high-availability pair, or from two jobs.
 _SCRAPER = ("prometheus_replica", "__replica__", "replica", "receive_replica", "prometheus")
-_ROUTE = ("job", "service", "endpoint")
+ROUTE = ("job", "service", "endpoint")
 RANKS = ("tp_rank", "pp_rank", "moe_ep_rank")  # each rank repeats its replica's figures
+TOTALLED = ("priority",)  # SGLang's gauges give a total beside each of its parts
+MODELS = ("model_name", "model", "model_id")
 _HOSTS = ("Hostname", "hostname", "node", "kubernetes_node", "host")
 _ROLES = ("engine_type", "llm_d_ai_role", "role")
 # An engine splits its own work by these, so their series add up.
@@ -33,7 +35,7 @@ class Origin:
         # Where the scraper's own label clashes with the metric's, the metric's is `exported_`.
         self.pod = first("exported_pod", "pod", "pod_name", "kubernetes_pod_name")
         self.instance = first("instance")
-        self.model = first("model_name", "model", "model_id") or UNNAMED
+        self.model = first(*MODELS) or UNNAMED
         self.hosts = {re.sub(r":\d+$", "", self.instance), *map(first, _HOSTS)} - {""}
         address = "/".join(filter(None, [first(*_HOSTS), self.instance]))
         self.place = Place(
@@ -45,7 +47,7 @@ class Origin:
         roles = {"prefill", "decode"}.intersection(re.split("[-_]", first(*_ROLES) or self.pod))
         self.role = roles.pop() if len(roles) == 1 else None
         self.follows = "dp_rank" not in labels and any(first(r) not in ("", "0") for r in RANKS)
-        marks = (*_SCRAPER, *_ROUTE) if self.pod or self.instance else _SCRAPER[:2]
+        marks = (*_SCRAPER, *ROUTE) if self.pod or self.instance else _SCRAPER[:2]
         self.copy: Key = tuple((name, labels[name]) for name in marks if name in labels)
         # What the copies of a series share. Prometheus 3 respells a bound of 1 as 1.0.
         shared = sorted(labels.keys() - {"__name__", *marks})

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from itertools import product
 
+from gpuplan.core.errors import InputError, shown, suggest
+
 _VLLM = dict.fromkeys(["vllm:", "vllm_", "ray_vllm_", "ray_vllm:"], "vllm")
 PREFIXES = _VLLM | {"sglang:": "sglang", "sglang_": "sglang", "tgi_": "tgi"}
 # Where a replica has several of a quantity's names, the first is taken.
@@ -46,10 +48,20 @@ _NAMES = _TRAFFIC | {
     "free_mib": "DCGM_FI_DEV_FB_FREE",
 }
 WORK = ("prompt_tokens", "output_tokens", "requests")
+DEMAND = ("requests", "prompt_tokens", "output_tokens", "cached_tokens")
 LATENCIES = ("ttft", "tpot", "itl", "e2e")
 _LENGTHS = ("prompt_lengths", "output_lengths")
 # These have no series until their first event.
 LATE_BORN = ("tgi_request_failure", "num_queue_rejected_requests_total")
+
+
+def parse_engine(text: str) -> str:
+    """The prefix of its metrics' names."""
+    known = {engine: prefix for prefix, engine in reversed(PREFIXES.items())}
+    known |= {prefix: prefix for prefix in PREFIXES}
+    if (prefix := known.get(text.strip().lower())) is None:
+        raise InputError(f"{shown(text)} is not known; {suggest(text, known)}")
+    return prefix
 
 
 def prefix_of(name: str) -> str:

@@ -17,9 +17,8 @@ def server_warnings(remarks: Iterable[str]) -> list[Notice]:
     return [Notice("gaps", message.format(r)) for r in remarks][:_MOST_REMARKS]
 
 
-def work_warnings(work: Work) -> Iterator[Notice]:
-    for find in (_gaps, _missing, _overload, _duplicates):
-        yield from find(work)
+def work_warnings(work: Work) -> list[Notice]:
+    return [*_gaps(work), *_missing(work), *_overload(work), *_duplicates(work)]
 
 
 def _amounts(counts: Mapping[str, float | None]) -> str:
@@ -64,7 +63,7 @@ def _missing(work: Work) -> Iterator[Notice]:
             message = f"no counter of {column.replace('_', ' ')} was found for {where}"
             yield Notice("metrics_missing", f"{message}; check that it is scraped and selected")
     # A server lacks the failures only until there is one.
-    needed = {"tgi_request_success"} | (set() if work.has_every_metric else {"tgi_request_failure"})
+    needed = {"tgi_request_success", *["tgi_request_failure"] * (not work.readings.feed.whole)}
     if "tgi_" in work.readings.prefixes and "requests" in columns and needed - names:
         yield Notice(
             "metrics_missing",

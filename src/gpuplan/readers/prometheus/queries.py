@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from gpuplan.core.errors import InputError, shown
 from gpuplan.readers.prometheus.client import Client, TooMuchError
+from gpuplan.readers.prometheus.names import WORK
 from gpuplan.readers.prometheus.reply import Feed, ReplyError, Series, remarks_of, series_of
 from gpuplan.readers.prometheus.window import Window
 
@@ -38,13 +39,15 @@ def parse_selector(text: str | None) -> str:
 
 
 class Queries(Feed):
+    whole = True
+
     def __init__(
         self, client: Client, window: Window, wanted: set[str], selector: str, gpu_selector: str
     ) -> None:
         self._client, self._window = client, window
         self._selector, self._gpu_selector = selector, gpu_selector
         self._most_points = _MOST_POINTS  # kept between metrics, since a timeout costs minutes
-        self.advance: Callable[[float], None] = lambda metrics_read: None
+        self.show: Callable[[float], None] = lambda share_read: None
         self._metrics_read = 0.0
         self.remarks: dict[str, None] = {}
         self.held: set[str] | None = None  # some proxies pass only queries, so each name is tried
@@ -78,7 +81,8 @@ class Queries(Feed):
                 continue
             done, points = asked.stop, max(_PAGE_POINTS // max(len(page), 1), _FEWEST_POINTS)
             self._metrics_read += len(asked) / total
-            self.advance(self._metrics_read)
+            # Those that find the replicas are read twice.
+            self.show(min(self._metrics_read / (len(self.names) + len(WORK) + 1), 1))
             yield [series for series in page if series.labels.get("__name__", name) == name]
 
     def _page(self, query: str, points: range) -> Iterator[Series]:

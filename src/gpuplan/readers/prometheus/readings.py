@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpuplan.core.load import Floats
-from gpuplan.readers.prometheus.labels import PARTS, RANKS, Key, Origin
+from gpuplan.readers.prometheus.labels import PARTS, RANKS, TOTALLED, Key, Origin
 from gpuplan.readers.prometheus.names import LATE_BORN, WORK, found
 from gpuplan.readers.prometheus.replicas import YOUNG_S, Clock, Points, Replica, Scraped
 from gpuplan.readers.prometheus.reply import Feed
@@ -164,9 +164,7 @@ class Readings(Scraped):
 
 
 def _by_track(figures: Iterable[tuple[_Run, Floats]], split_by: str, gauge: bool) -> Tracks:
-    # SGLang's gauges also give a total beside each priority's part.
-    repeats = (*RANKS, "priority") if gauge else RANKS
-    parts = []
+    repeats, parts = RANKS + TOTALLED * gauge, []
     for run, values in figures:
         track = Track(run.replica, run.model, dict(run.identity).get(split_by, ""))
         parts.append(((track, tuple(p for p in run.identity if p[0] not in repeats)), values))

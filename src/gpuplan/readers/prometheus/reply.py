@@ -26,6 +26,8 @@ class Series(NamedTuple):
 class Feed:
     """Metrics by name. These are at hand, and their samples' own times are not known."""
 
+    whole = False  # whether it has every metric, so that a missing counter has counted nothing
+
     def __init__(self, metrics: Mapping[str, list[Series]]) -> None:
         self.names, self._metrics = set(metrics), metrics
 

@@ -13,7 +13,7 @@ from gpuplan.core.load import Ints, Mask, runs
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
-from gpuplan.readers.prometheus.labels import UNNAMED, Origin
+from gpuplan.readers.prometheus.labels import MODELS, UNNAMED, Origin
 from gpuplan.readers.prometheus.names import WORK, every_name, found, spellings
 from gpuplan.readers.prometheus.notices import server_warnings, work_warnings
 from gpuplan.readers.prometheus.readings import Readings
@@ -47,7 +47,7 @@ def series_table(source: Source, labels: Sequence[str] = ()) -> SeriesTable | No
         metrics = _metrics(replies)
         header, rows, warnings = _by_labels(metrics, labels) if labels else _table(metrics)
     models = {Origin(s.labels).model for each in metrics.values() for s in each} - {UNNAMED}
-    if len(models) > 1 and not set(labels) & {"model_name", "model", "model_id"}:
+    if len(models) > 1 and set(labels).isdisjoint(MODELS):
         message = f"{listed(sorted(models))} are added together; if they are served apart, split by"
         warnings.append(Notice("several_models", f"{message} model_name"))
     remarks = dict.fromkeys(remark[:300] for reply in replies for remark in remarks_of(reply))
@@ -140,11 +140,11 @@ def _table(metrics: Metrics) -> SeriesTable:
 def _counters(metrics: Metrics) -> SeriesTable:
     window, metrics = _on_one_grid(metrics)
     readings = Readings(Feed(metrics), window)
-    work = Work(readings, by_model=False, has_every_metric=False) if readings.replicas else None
+    work = Work(readings) if readings.replicas else None
     if work is None or not work.fleet.known.any() or not work.fleet.columns.keys() & set(WORK):
         raise InputError("no counter has two points in a row; save a longer span")
     header, *rows = work.rows(_worth_a_row(work.fleet.known, window))
-    return tuple(header), rows, list(work_warnings(work))
+    return tuple(header), rows, work_warnings(work)
 
 
 def _worth_a_row(known: Mask, window: Window) -> Ints:

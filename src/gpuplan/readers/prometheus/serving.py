@@ -14,10 +14,10 @@ from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.prometheus.histograms import quantile, read_histograms
 from gpuplan.readers.prometheus.labels import UNNAMED, Origin, Place
-from gpuplan.readers.prometheus.names import LATENCIES, found
+from gpuplan.readers.prometheus.names import DEMAND, LATENCIES, found
 from gpuplan.readers.prometheus.readings import Readings, Tracks, combined, ratio
 from gpuplan.readers.prometheus.replicas import Replica
-from gpuplan.readers.prometheus.traffic import DEMAND, Work
+from gpuplan.readers.prometheus.traffic import Work
 
 _DCGM = ("gpu_percent", "gpu_busy", "bandwidth_busy", "tensor_busy", "used_mib", "free_mib")
 _BLANK = 1e9  # DCGM writes a huge number for a reading that it lacks

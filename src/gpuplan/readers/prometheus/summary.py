@@ -11,9 +11,9 @@ from gpuplan.core.load import Floats
 from gpuplan.core.results import Result
 from gpuplan.core.traffic import Gap, Spread
 from gpuplan.readers.prometheus.histograms import quantile
-from gpuplan.readers.prometheus.names import PREFIXES, WORK
+from gpuplan.readers.prometheus.names import DEMAND, PREFIXES, WORK
 from gpuplan.readers.prometheus.replicas import Replica
-from gpuplan.readers.prometheus.traffic import DEMAND, Total, Work, per_request
+from gpuplan.readers.prometheus.traffic import Total, Work, per_request
 
 
 @dataclass(frozen=True)

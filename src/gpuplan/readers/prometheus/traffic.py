@@ -10,11 +10,10 @@ import numpy as np
 from gpuplan.core.cells import text_cell
 from gpuplan.core.load import Floats, Ints, Mask
 from gpuplan.readers.prometheus.histograms import Histogram, merged, read_histograms, telling_bounds
-from gpuplan.readers.prometheus.names import WORK
+from gpuplan.readers.prometheus.names import DEMAND, WORK
 from gpuplan.readers.prometheus.readings import Readings, Tracks, combined, first_known, ratio
 from gpuplan.readers.prometheus.replicas import Replica
 
-DEMAND = ("requests", "prompt_tokens", "output_tokens", "cached_tokens")
 _COLUMNS = (*DEMAND, "failed", "cancelled", "turned_away", "waiting")
 _LENGTHS = {"prompt_tokens": "prompt_lengths", "output_tokens": "output_lengths"}
 _ENOUGH = 20  # served requests, for an interval's own mean lengths to be believed
@@ -33,12 +32,10 @@ class Total(NamedTuple):
 
 
 class Work:
-    def __init__(self, readings: Readings, by_model: bool, has_every_metric: bool) -> None:
-        """A server has every metric, so there no request counter means that none finished."""
+    def __init__(self, readings: Readings, by_model: bool = False) -> None:
         self.readings, self.window, self.by_model = readings, readings.window, by_model
-        self.has_every_metric = has_every_metric
         self.tracks = tracks = _tracks(readings)
-        for track in [*tracks["prompt_tokens"], *tracks["output_tokens"]] * has_every_metric:
+        for track in [*tracks["prompt_tokens"], *tracks["output_tokens"]] * readings.feed.whole:
             none = np.zeros_like(track.replica.seen)
             tracks["requests"][track] = np.nan_to_num(tracks["requests"].get(track, none))
         self._served = {t[:2] for c in (*WORK, "running", "turned_away") for t in tracks[c]}

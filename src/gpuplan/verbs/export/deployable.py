@@ -1,17 +1,18 @@
 """Where Kubernetes cannot do what a decision billed, its fleet under a rule that it can follow."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
-from gpuplan.core.fleet import Autoscaler
+from gpuplan.billing.schedule import Schedule
+from gpuplan.core.fleet import Autoscaler, Problem
 from gpuplan.core.offers import STARTUP_DELAY_S, Offer
 from gpuplan.core.rule import RuleKind
 from gpuplan.core.units import duration, listed
 from gpuplan.decision.assumptions import assumptions
 from gpuplan.decision.assurance import assurance
 from gpuplan.decision.options import option_of
-from gpuplan.decision.result import Curves, Decision
+from gpuplan.decision.result import Curves, Decision, Option
 from gpuplan.proof.prove import prove
 from gpuplan.sizing.case import Case
 from gpuplan.studies.rejections import nearest_miss
@@ -23,39 +24,43 @@ _MOST_CHANGES = 100
 
 
 class Billed(NamedTuple):
+    """A decision that has a fleet, with the case that gives that fleet."""
+
     case: Case
     decision: Decision  # only its best option and what that rests on are kept up to date
     changes: tuple[str, ...] = ()  # why it is not what `decide` gave
 
+    @property
+    def best(self) -> Option:
+        assert self.decision.best is not None
+        return self.decision.best
 
-def as_decided(case: Case, decision: Decision) -> Billed:
+    @property
+    def problem(self) -> Problem:
+        return self.decision.curves.problem
+
+    @property
+    def schedule(self) -> Schedule:
+        assert self.decision.curves.schedule is not None
+        return self.decision.curves.schedule
+
+
+def as_decided(case: Case, decision: Decision, best: Option) -> Billed:
     """With the decision's splits made and its fixed GPUs settled."""
-    assert decision.best is not None
     for workload in case.workloads:
-        for split in workload.splits:
-            if workload.prefill_name in decision.pools and (
-                split.name in decision.pools[workload.name].configs
-            ):
+        for split in workload.splits if workload.prefill_name in decision.pools else ():
+            if split.name in decision.pools[workload.name].configs:
                 case = case.with_split(workload.name, split)
-    used = {rental.offer for each in decision.best.rental_order.values() for rental in each}
-    settled = replace(
-        case,
-        offers=decision.curves.problem.offers,
-        apis=tuple(api for api in case.apis if api.name in used),
-        signed_gpus=dict(decision.best.fixed_gpus),
-    )
-    return Billed(settled, decision)
+    used = {rental.offer for each in best.rental_order.values() for rental in each}
+    offers, apis = decision.curves.problem.offers, tuple(a for a in case.apis if a.name in used)
+    return Billed(replace(case, offers=offers, apis=apis, signed_gpus=best.fixed_gpus), decision)
 
 
-def deployable(billed: Billed, plain_hpa: bool, wakes: frozenset[str]) -> Billed:
+def deployable(billed: Billed, plain_hpa: bool, wakes: Collection[str]) -> Billed:
     """Chosen, billed and replayed again until nothing stands in the way. `wakes` has the pools
     whose demand can be seen while they have no replica."""
     while not billed.decision.why_no_answer:
-        case, changes = billed.case, list[str]()
-        for mend in (_own_fixed_gpus, _real_rule, _no_schedule, _kept_up):
-            for mended, why in mend(case, billed.decision, plain_hpa, wakes):
-                case = mended
-                changes.append(why)
+        case, changes = _mended(billed, plain_hpa, wakes)
         if not changes:
             break
         assert len(billed.changes) < _MOST_CHANGES  # each is made once, or once for an offer
@@ -63,109 +68,86 @@ def deployable(billed: Billed, plain_hpa: bool, wakes: frozenset[str]) -> Billed
     return billed._replace(changes=tuple(dict.fromkeys(billed.changes)))
 
 
-Mended = Iterator[tuple[Case, str]]
-
-
 def _again(case: Case, decision: Decision) -> Decision:
     proved = prove(case)
-    final = proved.final
+    sizing = proved.final.sizing
     if not proved.options or proved.miss:
-        return replace(decision, nearest_miss=proved.miss or nearest_miss(final.sizing.problem))
+        return replace(decision, nearest_miss=proved.miss or nearest_miss(sizing.problem))
     problem, priced = proved.options[0]
     return replace(
         decision,
         best=option_of(problem, priced),
         assurance=assurance(proved, True, None),
         replay=proved.proofs,
-        autoscaler=problem.autoscaler,
-        pools=final.sizing.pools,
-        curves=Curves(final.sizing.grid, final.sizing.observed, problem, priced.schedule),
-        assumptions=tuple(assumptions(final.case, final.sizing)),
+        pools=sizing.pools,
+        curves=Curves(sizing.grid, sizing.observed, problem, priced.schedule),
+        assumptions=tuple(assumptions(proved.final.case, sizing)),
         warnings=(*decision.warnings, *proved.notices),
     )
 
 
-def _own_fixed_gpus(case: Case, decision: Decision, *_: object) -> Mended:
-    """Each pool gets its share as an offer of no price, and the whole is still paid for."""
-    problem, schedule = decision.curves.problem, decision.curves.schedule
-    assert schedule is not None
+def _mended(billed: Billed, plain_hpa: bool, wakes: Collection[str]) -> tuple[Case, list[str]]:
+    """The case without what stands in the way, and the reason for each change."""
+    case, problem, schedule, changes = billed.case, billed.problem, billed.schedule, []
     users = (fixed_users(problem, schedule, name) for name in schedule.fixed_gpus)
-    if all(len({part.pool.name for part in each}) <= 1 for each in users):
-        return
+    if any(len({part.pool.name for part in each}) > 1 for each in users):
+        case = _with_own_shares(billed)
+        changes.append(
+            "the plan hands fixed GPUs from pool to pool at once, which no autoscaler does, so "
+            "each pool keeps a share of its own"
+        )
+    found, offers, rule = deployments(problem, schedule), case.offers, case.autoscaler
+    rented = [each for each in found if each.offer is not None]
+    if any(each.rule is None for each in rented):
+        changes.append("the plan is billed as if demand were known in advance")
+        ours = (o for o in offers if not o.fixed and o.kind != "serverless")
+        if instant := [offer.name for offer in ours if not offer.startup_delay_s]:
+            changes[-1] += (
+                f", and {listed(instant)} as if nodes started at once, so a start-up of "
+                f"{duration(STARTUP_DELAY_S)} is assumed"
+            )
+        offers = tuple(
+            replace(o, startup_delay_s=STARTUP_DELAY_S) if o.name in instant else o for o in offers
+        )
+        rule = rule or Autoscaler(stated=False, kinds=get_args(RuleKind))
+        rule = replace(rule, stated=True, rule="cheapest" if rule.chooses else rule.rule)
+    if rented and rule and rule.scale_down_window_s > _LONGEST_WINDOW_S:
+        rule = replace(rule, scale_down_window_s=_LONGEST_WINDOW_S)
+        changes.append("an HPA's scale-down window is at most 1 h")
+    if rented and rule and rule.metric_delay_s < SHORTEST_RATE_S:
+        rule = replace(rule, metric_delay_s=SHORTEST_RATE_S)
+        changes.append("a rate needs two scrapes, so the load is 30 s old")
+    followed = (each for offer in billed.best.renting.values() for each in offer.rules.values())
+    if plain_hpa and rule and any(each.windows for each in followed):
+        kinds = tuple(kind for kind in rule.kinds if kind != "scheduled") or ("hpa",)
+        rule = replace(rule, kinds=kinds, rule="cheapest")
+        changes.append("a plain HPA cannot hold a schedule")
+    awake, kept_up = {*wakes, *(each.pool for each in found if each.min_replicas)}, set()
+    for each in rented:
+        if each.rule and not each.min_replicas and (plain_hpa or each.pool not in awake):
+            kept_up.add(each.offer)
+            awake.add(each.pool)
+    if kept_up:
+        offers = tuple(replace(o, scale_to_zero=False) if o.name in kept_up else o for o in offers)
+        blind = "an engine with no replica counts no requests, so one stays up"
+        changes.append("a plain HPA cannot scale to zero" if plain_hpa else blind)
+    return replace(case, offers=offers, autoscaler=rule), changes
+
+
+def _with_own_shares(billed: Billed) -> Case:
+    """Each pool gets its share as an offer of no price, and the whole is still paid for."""
+    case, problem = billed.case, billed.problem
     signed, shares = dict(case.signed_gpus or {}), dict[Offer, str]()
-    for (name, pool, config), count in fixed_replicas(problem, schedule).items():
+    for (name, pool, config), count in fixed_replicas(problem, billed.schedule).items():
         whole = problem.offer(name)
         by_use = tuple(replace(cost, per_month=0.0) for cost in whole.costs if cost.per_request)
         share = Offer(f"{name} ({pool}, {config})", whole.kind, whole.gpu, 0.0, costs=by_use)
         signed[share.name] = count * problem.pool(pool).config(config).gpus_per_replica
         shares[share] = pool
-    rented = {o.name for o in case.offers if not o.fixed} | {api.name for api in case.apis}
-    workloads = (
-        replace(
-            w,
-            offers=frozenset(rented & (w.offers or rented))
-            | {share.name for share, pool in shares.items() if pool == w.name},
-        )
-        for w in case.workloads
+    rented = frozenset(
+        [*(o.name for o in case.offers if not o.fixed), *(a.name for a in case.apis)]
     )
-    yield (
-        replace(case.having(*workloads), offers=(*case.offers, *shares), signed_gpus=signed),
-        "the plan hands fixed GPUs from pool to pool at once, which no autoscaler does, so each "
-        "pool keeps a share of its own",
-    )
-
-
-def _real_rule(case: Case, decision: Decision, *_: object) -> Mended:
-    problem, schedule = decision.curves.problem, decision.curves.schedule
-    assert schedule is not None
-    scaled = [each for each in deployments(problem, schedule) if each.offer is not None]
-    rule = case.autoscaler or Autoscaler(stated=False, kinds=get_args(RuleKind))
-    if any(each.rule is None for each in scaled):
-        why = "the plan is billed as if demand were known in advance"
-        instant = [o for o in case.offers if not o.fixed and o.kind != "serverless"]
-        instant = [o for o in instant if not o.startup_delay_s]
-        if instant:
-            why = (
-                f"{why}, and {listed([o.name for o in instant])} as if nodes started at once, so a "
-                f"start-up of {duration(STARTUP_DELAY_S)} is assumed"
-            )
-        offers = (
-            replace(o, startup_delay_s=STARTUP_DELAY_S) if o in instant else o for o in case.offers
-        )
-        rule = replace(rule, stated=True, rule="cheapest" if rule.chooses else rule.rule)
-        yield (case := replace(case, offers=tuple(offers), autoscaler=rule)), why
-    if scaled and rule.scale_down_window_s > _LONGEST_WINDOW_S:
-        rule = replace(rule, scale_down_window_s=_LONGEST_WINDOW_S)
-        yield (case := replace(case, autoscaler=rule)), "an HPA's scale-down window is at most 1 h"
-    if scaled and rule.metric_delay_s < SHORTEST_RATE_S:
-        rule = replace(rule, metric_delay_s=SHORTEST_RATE_S)
-        yield replace(case, autoscaler=rule), "a rate needs two scrapes, so the load is 30 s old"
-
-
-def _no_schedule(case: Case, decision: Decision, plain_hpa: bool, _: object) -> Mended:
-    assert decision.best is not None
-    rules = (rule for each in decision.best.renting.values() for rule in each.rules.values())
-    if plain_hpa and any(rule.windows for rule in rules):
-        rule = case.autoscaler or Autoscaler()
-        kinds = tuple(kind for kind in rule.kinds if kind != "scheduled") or ("hpa",)
-        rule = replace(rule, kinds=kinds, rule="cheapest")
-        yield replace(case, autoscaler=rule), "a plain HPA cannot hold a schedule"
-
-
-def _kept_up(case: Case, decision: Decision, plain_hpa: bool, wakes: frozenset[str]) -> Mended:
-    assert decision.curves.schedule is not None
-    found = deployments(decision.curves.problem, decision.curves.schedule)
-    awake = set() if plain_hpa else {*wakes, *(each.pool for each in found if each.min_replicas)}
-    kept = set[str | None]()
-    for each in found:
-        if each.rule and not each.min_replicas and each.pool not in awake:
-            kept.add(each.offer)
-            awake |= set() if plain_hpa else {each.pool}
-    if kept:
-        offers = (replace(o, scale_to_zero=False) if o.name in kept else o for o in case.offers)
-        yield (
-            replace(case, offers=tuple(offers)),
-            "a plain HPA cannot scale to zero"
-            if plain_hpa
-            else "an engine with no replica counts no requests, so one stays up",
-        )
+    for each in case.workloads:
+        own = {share.name for share, pool in shares.items() if pool == each.name}
+        case = case.having(replace(each, offers=(rented & (each.offers or rented)) | own))
+    return replace(case, offers=(*case.offers, *shares), signed_gpus=signed)

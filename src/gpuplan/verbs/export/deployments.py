@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuplan.billing.schedule import Schedule, Serving
-from gpuplan.core.fleet import Config, Problem
+from gpuplan.core.fleet import Config, Pool, Problem
 from gpuplan.core.load import Floats
 from gpuplan.verbs.export.names import distinct
 from gpuplan.verbs.export.result import Deployment
@@ -26,11 +26,10 @@ def fixed_replicas(problem: Problem, schedule: Schedule) -> Counter[Place]:
     """The replicas that fixed GPUs hold for good. Each goes to the pool that keeps it busiest."""
     found = Counter[Place]()
     left: dict[str, Floats | float] = dict.fromkeys((p.name for p in problem.pools), 1.0)
-    usable = {
-        gpu: float(np.min(problem.usable_gpus(gpu, sum(paid))))
-        for gpu in {problem.offer(name).gpu for name in schedule.fixed_gpus}
-        if (paid := [n for o, n in schedule.fixed_gpus.items() if problem.offer(o).gpu == gpu])
-    }
+    paid = Counter[str]()
+    for name, gpus in schedule.fixed_gpus.items():
+        paid[problem.offer(name).gpu] += gpus
+    usable = {gpu: float(np.min(problem.usable_gpus(gpu, gpus))) for gpu, gpus in paid.items()}
     used = [part.offer.name for part in schedule.serving if part.offer.fixed]
     for name in dict.fromkeys([*used, *schedule.fixed_gpus]):
         gpu, users = problem.offer(name).gpu, fixed_users(problem, schedule, name)
@@ -40,9 +39,7 @@ def fixed_replicas(problem: Problem, schedule: Schedule) -> Counter[Place]:
             for index, part in enumerate(users)
             for rank in _ranks(part.config, left[part.pool.name], room)
         ]
-        if len({part.pool.name for part in users}) == 1:  # as billed: its first config, then others
-            claims.sort(key=lambda claim: claim[1])
-        else:
+        if len({part.pool.name for part in users}) > 1:  # else as billed: one config after another
             claims.sort()
         for part in (users[index] for _, index in claims):
             if (size := part.config.gpus_per_replica) <= room:
@@ -76,43 +73,33 @@ def deployments(problem: Problem, schedule: Schedule) -> list[Deployment]:
         for index, part in enumerate(parts):
             if part.offer.kind != "serverless":
                 held = counts.pop(part.config.name, 0) if index == 0 else 0
-                own[part.offer.name,] = _rented(schedule, part, held, before, parts[:index])
+                worth = _least_worth(part, before, parts[:index])
+                own[part.offer.name,] = _rented(schedule, part, held, worth)
         for name, count in (+counts).items():
-            each = pool.config(name)
-            own[name, "fixed"] = Deployment(
-                "", pool.name, name, each.gpu, each.gpus_per_replica, count, count, count
-            )
+            own[name, "fixed"] = _held(pool, pool.config(name), count)
         found |= {(pool.name, *words * (len(own) > 1)): each for words, each in own.items()}
     return [replace(found[words], name=name) for words, name in distinct(found).items()]
 
 
-def _rented(
-    schedule: Schedule,
-    part: Serving,
-    held: int,
-    fixed: list[tuple[Config, int]],
-    cheaper: list[Serving],
-) -> Deployment:
-    config, scaling = part.config, schedule.scaling.get(part.offer.name)
+def _held(pool: Pool, config: Config, count: int) -> Deployment:
+    size = config.gpus_per_replica
+    return Deployment("", pool.name, config.name, config.gpu, size, count, count, count)
+
+
+def _rented(schedule: Schedule, part: Serving, held: int, worth: float) -> Deployment:
+    scaling = schedule.scaling.get(part.offer.name)
     rule = None if scaling is None else scaling.rules.get(part.pool.name)
     least, most = (rule.min_replicas, rule.max_replicas) if rule else (0, int(part.replicas.max()))
-    # What other GPUs are worth moves with the token mix, so the least that they were is taken.
-    rents = part.share > 0
+    own = replace(_held(part.pool, part.config, held), offer=part.offer.name, rule=rule)
+    before = round(worth - held, 9) + 0.0
+    return replace(own, min_replicas=held + least, max_replicas=held + most, replicas_before=before)
+
+
+def _least_worth(part: Serving, fixed: list[tuple[Config, int]], cheaper: list[Serving]) -> float:
+    """What serves before a part, in its replicas. That moves with the token mix."""
+    needed, rents = part.config.replicas, part.share > 0
     if not rents.any():
-        rents = config.replicas == config.peak_replicas
-    others = [(each, np.full(rents.sum(), count)) for each, count in fixed]
-    others += [(each.config, each.replicas[rents]) for each in cheaper]
-    before = sum(n * config.replicas[rents] / each.replicas[rents] for each, n in others)
-    return Deployment(
-        "",
-        part.pool.name,
-        config.name,
-        config.gpu,
-        config.gpus_per_replica,
-        held,
-        held + least,
-        held + most,
-        part.offer.name,
-        rule,
-        round(float(np.min(before)) - held, 9) + 0.0,
-    )
+        rents = needed == part.config.peak_replicas
+    others: list[tuple[Config, Floats | int]]
+    others = [*fixed, *((each.config, each.replicas[rents]) for each in cheaper)]
+    return float(np.min(sum(n * needed[rents] / each.replicas[rents] for each, n in others)))

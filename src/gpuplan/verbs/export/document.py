@@ -11,12 +11,11 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from gpuplan.core.fleet import Autoscaler
 from gpuplan.core.units import attained, duration, figure, listed, money, percent, plural
-from gpuplan.decision.result import Decision
 from gpuplan.report.decision.answer import recommendation
 from gpuplan.report.document import Document, Verbatim
 from gpuplan.verbs.export.deployable import Billed
 from gpuplan.verbs.export.metric import Metric
-from gpuplan.verbs.export.result import Deployment, Export, LoadError, Target
+from gpuplan.verbs.export.result import Deployment, Export, Target
 
 # Kubernetes reads YAML 1.1, in which these words are not text either.
 _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w./-]*", re.I | re.ASCII)
@@ -58,121 +57,111 @@ def document(result: Export) -> Document:
     return Document([Verbatim(result.yaml.rstrip("\n"))] * bool(result.yaml))
 
 
-def of_fleet(decided: Decision, billed: Billed) -> Iterator[str]:
+def notes(
+    decided: Billed, billed: Billed, to: Target, pools: Mapping[str, Sequence[Metric]]
+) -> Iterator[str]:
+    """The comment's paragraphs."""
     decision = billed.decision
-    assert decided.best and decision.best and decision.assurance
-    cost, before = (money(d.best.monthly_cost, d.currency) for d in (decision, decided) if d.best)
-    yield f"The plan: {recommendation(decided)} It costs {before} a month in all."
+    cost, before = (money(each.best.monthly_cost, decision.currency) for each in (billed, decided))
+    yield f"The plan: {recommendation(decided.decision)} It costs {before} a month in all."
     if billed.changes:
         other = " Another number of fixed GPUs may suit them better."
-        other *= any(offer.fixed for offer in decided.gpu_offers.values())
+        other *= any(offer.fixed for offer in decision.gpu_offers.values())
         yield (
             f"That is not what this file does, because {'; and '.join(billed.changes)}. With the "
-            f"same fixed GPUs, and renting from {listed([*decision.best.renting]) or 'no offer'}, "
+            f"same fixed GPUs, and renting from {listed([*billed.best.renting]) or 'no offer'}, "
             f"the best rules that can be deployed cost {cost} a month in all.{other}"
         )
     sure = decision.assurance
+    assert sure is not None
     step = f" To be surer, {sure.next_step}." * bool(sure.next_step)
     warned = f" Read the {plural(len(decision.warnings), 'warning')} that came with this file."
     yield f"How sure: {sure.statement}.{step}{warned * bool(decision.warnings)}"
-
-
-def of_pool(decision: Decision, name: str) -> str:
-    proof = decision.replay.get(name)
-    known = f"Pool {name} was not replayed, so its attainment is not known."
-    if proof is not None and proof.slo_attainment is not None:
-        known = f"Pool {name}: {attained(proof.slo_attainment)} of replayed requests met the SLO."
-    return " ".join([known, *served_elsewhere(decision, name)])
-
-
-def served_elsewhere(decision: Decision, name: str) -> list[str]:
-    schedule, words = decision.curves.schedule, []
-    assert schedule is not None and decision.best is not None
-    for part in (p for p in schedule.serving if p.pool.name == name):
-        if part.offer.kind == "serverless":
-            warm = decision.best.renting[part.offer.name].minimum_gpus or part.offer.warm_gpus
-            words.append(
-                f"The provider scales {part.offer.name}; set there {plural(warm, 'warm GPU')} in "
-                f"all, up to {plural(part.replicas.max(), 'replica')} of {part.config.name}, and "
-                f"an idle timeout of {duration(part.offer.idle_timeout_s)}."
-            )
-    for hosted in (part for part in schedule.hosted if part.pool.name == name):
-        words.append(f"Your router must send to {hosted.api.name} what no GPU of yours serves.")
-    if wait_s := decision.pools[name].deadline_s:
-        words.append(f"Your own queue must hold its work for idle GPUs, up to {duration(wait_s)}.")
-    return words
-
-
-def of_deployment(decision: Decision, each: Deployment, metric: Metric, error: LoadError) -> str:
-    what = f"{each.config} ({each.gpus_per_replica} x {each.gpu})"
-    if (rule := each.rule) is None or each.offer is None:
-        return (
-            f"Deployment {each.name} always has {plural(each.min_replicas, 'replica')} of {what}, "
-            "on fixed GPUs. Setting its replicas does the same as the object here."
-        )
-    assert decision.best is not None
-    missed = decision.best.renting[each.offer].missed_share or 0.0
-    where = f"{each.fixed_replicas} on fixed GPUs and the rest" if each.fixed_replicas else "all"
-    counts = f"{each.min_replicas} to " * (each.min_replicas < each.max_replicas)
-    counts += plural(each.max_replicas, "replica")
-    aim = f"the load at {rule.target:.0%} of their goodput"
-    if rule.target_requests is not None:
-        aim = f"{figure(rule.target_requests)} requests running or waiting on each"
-    words = [
-        f"Deployment {each.name} has {counts} of {what}, {where} from {each.offer}. It keeps "
-        f"{aim}, with a tolerance of {rule.tolerance * 100:g}%, and was billed as missing up to "
-        f"{percent(missed)} of the load."
-    ]
-    if rule.windows:
-        words.append(f"A schedule, on the clock of {rule.time_zone}, starts replicas ahead of it.")
-    if each.replicas_before:
-        words.append(
-            f"It takes what the pool's other Deployments leave, which are worth at least "
-            f"{figure(each.replicas_before)} of its replicas. The tolerance is then of its own "
-            "replicas alone, so it follows the load more closely than was billed."
-        )
-    if rule.target_requests is None:
-        words += _of_query(decision, each, metric, error)
-    return " ".join(words)
-
-
-def _of_query(decision: Decision, each: Deployment, metric: Metric, error: LoadError) -> list[str]:
-    margin = decision.pools[each.pool].burst_factor
-    busiest = f" in the busiest part of the last {duration(decision.bucket_s)}" * metric.busiest
-    words = [f"The query is the load in replicas{busiest}, with a burst margin of {margin:g}."]
-    words += ["It adds any standing queue, so that it climbs under overload."] * (
-        not metric.in_gpus
-    )
-    if error.exact:
-        return [*words, "On the plan's buckets it is exactly the load that was billed."]
-    cost = f", which adds about {money(error.monthly_cost, decision.currency)} a month"
-    return [
-        *words,
-        "It is fitted to the plan's buckets, where it is never below the load that was billed, and "
-        f"above it by {percent(error.mean_excess_share)} on average and "
-        f"{percent(error.largest_excess_share)} at most{cost * bool(error.monthly_cost)}.",
-    ]
-
-
-def to_set(
-    decision: Decision, to: Target, found: Sequence[Deployment], metrics: Sequence[Metric]
-) -> Iterator[str]:
-    """What the objects cannot hold."""
-    for metric in {metric.counters: metric for metric in metrics}.values():
-        counters = metric.counters
-        if metric.in_gpus:
+    for name, own in pools.items():
+        known = f"Pool {name} was not replayed, so its attainment is not known."
+        if (proof := decision.replay.get(name)) and (share := proof.slo_attainment) is not None:
+            known = f"Pool {name}: {attained(share)} of replayed requests met the SLO."
+        yield " ".join([known, *served_elsewhere(billed, name)])
+        yield from (" ".join(_of_deployment(billed, metric)) for metric in own if to != "alerts")
+    metrics = [metric for own in pools.values() for metric in own]
+    for counters in dict.fromkeys(metric.counters for metric in metrics):
+        if counters.in_gpus:
             query = " ".join((counters.demand_query or "").split())
             yield f"Publish the demand in GPUs, which no engine counts, as {query}."
         else:
             yield (
                 f"Have Prometheus scrape {counters.prefix}* from {counters.selector} at least "
-                f"every {duration(metric.window_s / 2)}, and check that no other pods match."
+                f"every {duration(counters.window_s / 2)}, and check that no other pods match."
             )
-    if to == "alerts":
+    if to != "alerts":
+        yield from _to_set(billed, to, [metric.deployment for metric in metrics])
+
+
+def served_elsewhere(billed: Billed, name: str) -> Iterator[str]:
+    for part in billed.schedule.serving:
+        if part.pool.name == name and part.offer.kind == "serverless":
+            warm = billed.best.renting[part.offer.name].minimum_gpus or part.offer.warm_gpus
+            yield (
+                f"The provider scales {part.offer.name}; set there {plural(warm, 'warm GPU')} in "
+                f"all, up to {plural(part.replicas.max(), 'replica')} of {part.config.name}, and "
+                f"an idle timeout of {duration(part.offer.idle_timeout_s)}."
+            )
+    for hosted in (part for part in billed.schedule.hosted if part.pool.name == name):
+        yield f"Your router must send to {hosted.api.name} what no GPU of yours serves."
+    if wait_s := billed.decision.pools[name].deadline_s:
+        yield f"Your own queue must hold its work for idle GPUs, up to {duration(wait_s)}."
+
+
+def _of_deployment(billed: Billed, metric: Metric) -> Iterator[str]:
+    decision, each, error = billed.decision, metric.deployment, metric.error
+    size = f"{each.gpus_per_replica} x {each.gpu}"
+    what = f"{plural(each.max_replicas, 'replica')} of {each.config} ({size})"
+    if (rule := each.rule) is None or each.offer is None:
+        yield f"Deployment {each.name} always has {what}, on fixed GPUs."
+        yield "Setting its replicas does the same as the object here."
         return
+    missed = billed.best.renting[each.offer].missed_share or 0.0
+    where = f"{each.fixed_replicas} on fixed GPUs and the rest" if each.fixed_replicas else "all"
+    fewest = f"{each.min_replicas} to " * (each.min_replicas < each.max_replicas)
+    aim = f"the load at {rule.target:.0%} of their goodput"
+    if rule.target_requests is not None:
+        aim = f"{figure(rule.target_requests)} requests running or waiting on each"
+    yield (
+        f"Deployment {each.name} has {fewest}{what}, {where} from {each.offer}. It keeps {aim}, "
+        f"with a tolerance of {rule.tolerance * 100:g}%, and was billed as missing up to "
+        f"{percent(missed)} of the load."
+    )
+    if rule.windows:
+        yield f"A schedule, on the clock of {rule.time_zone}, starts replicas ahead of it."
+    if each.replicas_before:
+        yield (
+            f"It takes what the pool's other Deployments leave, which are worth at least "
+            f"{figure(each.replicas_before)} of its replicas. The tolerance is then of its own "
+            "replicas alone, so it follows the load more closely than was billed."
+        )
+    if rule.target_requests is not None:
+        return
+    margin = decision.pools[each.pool].burst_factor
+    busiest = f" in the busiest part of the last {duration(decision.bucket_s)}" * metric.busiest
+    yield f"The query is the load in replicas{busiest}, with a burst margin of {margin:g}."
+    if not metric.counters.in_gpus:
+        yield "It adds any standing queue, so that it climbs under overload."
+    if error.exact:
+        yield "On the plan's buckets it is exactly the load that was billed."
+    else:
+        cost = f", which adds about {money(error.monthly_cost, decision.currency)} a month"
+        yield (
+            "It is fitted to the plan's buckets, where it is never below the load that was billed, "
+            f"and above it by {percent(error.mean_excess_share)} on average and "
+            f"{percent(error.largest_excess_share)} at most{cost * bool(error.monthly_cost)}."
+        )
+
+
+def _to_set(billed: Billed, to: Target, found: Sequence[Deployment]) -> Iterator[str]:
+    """What the objects cannot hold."""
     rules = {each.offer: each.rule for each in found if each.offer and each.rule}
     for name, rule in rules.items():
-        offer = decision.curves.problem.offer(name)
+        offer = billed.problem.offer(name)
         limits = [f"keep {plural(offer.warm_gpus, 'GPU')} warm"] * bool(offer.warm_gpus)
         limits += [f"allow at most {offer.max_gpus} GPUs"] * (offer.max_gpus is not None)
         release = f"release an empty node after {duration(rule.node_release_delay_s)}"
@@ -194,6 +183,8 @@ def to_set(
     if rules:
         lost = "KEDA goes to the maximum" if to == "keda" else "an HPA keeps the replicas it has"
         yield (
-            f"The bill saw the load in buckets of {duration(decision.bucket_s)}; swings within "
-            f"them hold more replicas, and cost more. While the metrics are missing, {lost}."
+            f"The bill saw the load in buckets of {duration(billed.problem.bucket_s)}; swings "
+            f"within them hold more replicas, and cost more. While the metrics are missing, {lost}."
         )
+    if to == "hpa":
+        yield "An HPA needs a metrics adapter. Add this to prometheus-adapter's settings:"

@@ -1,6 +1,6 @@
 """A config's load in replicas as a formula over an engine's counters, which PromQL can state."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,17 +50,24 @@ class Formula:
             rates["residency"] = rates["output_tokens"] * context
         return rates
 
+    def lengths(self, load: Load) -> list[Floats]:
+        """Each bucket's mean computed and output tokens."""
+        rates, usuals = self.rates(load), zip(LENGTHS, self.usual_lengths, strict=True)
+        return [np.maximum(_each(load, rates[n] * load.grid.bucket_s, u), 1) for n, u in usuals]
+
     def replicas(self, load: Load) -> Floats:
-        rates = self.rates(load)
+        rates, anchors = self.rates(load), np.array(self.anchors)
         sums = [np.sum([w * rates[name] for name, w in each.items()], 0) for each in self.sums]
-        if not self.anchors:
-            return np.asarray(np.max(sums, axis=0))
-        logs = [
-            np.log(np.maximum(_each(load, rates[name] * load.grid.bucket_s, usual), 1))
-            for name, usual in zip(LENGTHS, self.usual_lengths, strict=True)
-        ]
-        anchors = np.array(self.anchors)
-        return np.asarray(np.max(sums, axis=0) * by_nearness(anchors[:, :2], anchors[:, 2], *logs))
+        highest: Floats = np.max(sums, axis=0)
+        if self.anchors:
+            highest *= by_nearness(anchors[:, :2], anchors[:, 2], *np.log(self.lengths(load)))
+        return highest
+
+    def raised(self, load: Load, replicas: Floats) -> "Formula":
+        """Scaled until it just reaches the replicas of every heavy bucket."""
+        ratios = replicas[heavy(replicas)] / self.replicas(load)[heavy(replicas)]
+        exact = bool(ratios.min() > ratios.max() * (1 - _EXACT))
+        return replace(self.times(float(ratios.max())), exact=exact)
 
     def times(self, factor: float) -> "Formula":
         sums = tuple({name: factor * weight for name, weight in s.items()} for s in self.sums)
@@ -75,40 +82,35 @@ def heavy(replicas: Floats) -> Mask:
 def fit(capacity: Capacity, load: Load, replicas: Floats) -> Formula:
     """To the `replicas` of each heavy bucket. `load` has no gaps."""
     formula = Formula((), load.cached_tokens is not None)
-    if load.residency is not None:
-        prompt, output = (length or 0.0 for length in load.mean_lengths())
-        usual = prompt + output / 2
-        most = max(_PROBES[-1] * usual, _contexts(load, usual)[heavy(replicas)].max())
-        formula = replace(formula, usual_context=usual, most_context=most)
     if load.residency is None:
         return _with_sums(formula, capacity, load, replicas)
+    prompt, output = (length or 0.0 for length in load.mean_lengths())
+    usual = prompt + output / 2
+    most = max(_PROBES[-1] * usual, _contexts(load, usual)[heavy(replicas)].max())
+    formula = replace(formula, usual_context=usual, most_context=most)
     rates = formula.rates(load)
     computed, made = (float(rates[name].sum() / rates["requests"].sum()) for name in LENGTHS)
     formula = replace(formula, usual_lengths=(max(computed, 1.0), max(made, 1.0)))
     if (demand := capacity.demand(load)).work is not None:
-        return _of_model(formula, demand.work, demand.tested_hit_rate or 0.0, load, replicas)
+        modelled = _of_model(formula, demand.work, demand.tested_hit_rate or 0.0, load)
+        return modelled.raised(load, replicas)
     formula = _with_sums(formula, capacity, load, replicas)
     return formula if formula.exact else _corrected(formula, capacity, load, replicas)
 
 
-def _of_model(
-    formula: Formula, model: WorkModel, tested_rate: float, load: Load, replicas: Floats
-) -> Formula:
+def _of_model(formula: Formula, model: WorkModel, tested_rate: float, load: Load) -> Formula:
     """The model that sized the plan. It is exact unless a log gave each request's residency."""
     by_totals = formula.rates(load)["residency"].sum() * load.grid.bucket_s
     more = load.columns["residency"].sum() / by_totals if by_totals else 1.0
     weights = model.weights * [1 / (1 - tested_rate), 1.0, more]
-    names = (*LENGTHS, "residency")
-    sums = ({n: float(w) for n, w in zip(names, row, strict=True) if w > 0} for row in weights)
     anchors = np.c_[model.log_lengths + np.log([1 - tested_rate, 1]), model.log_misfits]
-    formula = replace(formula, sums=tuple(sums))
     if np.ptp(model.log_misfits) > _EXACT / 10:
         formula = replace(formula, anchors=tuple(map(tuple, anchors.tolist())))
-    kept = heavy(replicas)
-    ratios = replicas[kept] / formula.replicas(load)[kept]
-    return replace(
-        formula.times(float(ratios.max())), exact=bool(ratios.min() > ratios.max() * (1 - _EXACT))
-    )
+    return replace(formula, sums=_sums((*LENGTHS, "residency"), weights))
+
+
+def _sums(names: Collection[str], weights: Floats) -> tuple[dict[str, float], ...]:
+    return tuple({n: float(w) for n, w in zip(names, row, strict=True) if w > 0} for row in weights)
 
 
 def _with_sums(formula: Formula, capacity: Capacity, load: Load, replicas: Floats) -> Formula:
@@ -137,17 +139,14 @@ def _with_sums(formula: Formula, capacity: Capacity, load: Load, replicas: Float
     if not (exact := bool(_highest(terms, best).min() > 1 - _EXACT)):
         summed = _needed(terms, np.vstack([singles, _summed(own, shares, others)]))
         best = min(raised(best), raised(summed), key=loss)
-    sums = tuple({n: float(w) for n, w in zip(rates, row, strict=True) if w > 0} for row in best)
-    return replace(formula, sums=sums, exact=exact)
+    return replace(formula, sums=_sums(rates, best), exact=exact)
 
 
 def _corrected(formula: Formula, capacity: Capacity, load: Load, replicas: Floats) -> Formula:
     """Anchored on a grid over the buckets' range of lengths, if that is worth a longer query."""
-    kept, rates = heavy(replicas), formula.rates(load)
-    factors = []
-    for name, usual in zip(LENGTHS, formula.usual_lengths, strict=True):
-        each = np.maximum(_each(load, rates[name] * load.grid.bucket_s, usual)[kept], 1) / usual
-        factors.append(np.geomspace(each.min(), each.max(), _ANCHORS))
+    pairs = zip(formula.lengths(load), formula.usual_lengths, strict=True)
+    shares = (lengths[heavy(replicas)] / usual for lengths, usual in pairs)
+    factors = (np.geomspace(each.min(), each.max(), _ANCHORS) for each in shares)
     prompts, outputs = (each.ravel() for each in np.meshgrid(*factors))
     probed, wanted, rows = _probed(capacity, load, replicas, prompts, outputs, 1 + 0 * prompts)
     added = slice(len(replicas), None)
@@ -155,13 +154,10 @@ def _corrected(formula: Formula, capacity: Capacity, load: Load, replicas: Float
     misfits = wanted[added][sound] / formula.replicas(probed)[added][sound]
     anchors = np.log(np.c_[np.c_[prompts, outputs][sound] * formula.usual_lengths, misfits])
     anchored = replace(formula, anchors=tuple(map(tuple, anchors.tolist())))
-
-    def raised(each: Formula) -> Formula:
-        return each.times(float((replicas[kept] / each.replicas(load)[kept]).max()))
-
-    plain, anchored = raised(formula), raised(anchored)
+    plain, anchored = formula.raised(load, replicas), anchored.raised(load, replicas)
     saved = 1 - anchored.replicas(load).sum() / plain.replicas(load).sum()
-    return anchored if saved > _WORTH_ANCHORS else plain
+    # It may still be off at other lengths, however well it meets these buckets.
+    return replace(anchored if saved > _WORTH_ANCHORS else plain, exact=False)
 
 
 def _each(load: Load, tokens: Floats, usual: float) -> Floats:

@@ -26,6 +26,10 @@ def distinct(wanted: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
     }
 
 
+def plain_name(word: str) -> str:
+    return distinct([(word,)])[word,]
+
+
 def checked(name: str, dots: bool = False) -> str:
     """A name that the user gave, which is never changed. A Deployment's may have dots."""
     pattern, most = (rf"{_LABEL}(\.{_LABEL})*", 253) if dots else (_LABEL, 63)

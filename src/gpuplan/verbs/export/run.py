@@ -2,30 +2,29 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 from urllib.parse import urlsplit
 
-from gpuplan.core.errors import InputError, Problems, located, one_of, shown, suggest
+from gpuplan.core.errors import InputError, Problems, one_of, shown, suggest
 from gpuplan.core.fleet import Autoscaler
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.decision.decide import decide
-from gpuplan.decision.result import Decision
+from gpuplan.readers.prometheus.names import parse_engine
 from gpuplan.readers.prometheus.queries import parse_selector
-from gpuplan.sizing.case import Case, Workload, prefill_name
+from gpuplan.sizing.case import Case, prefill_name
 from gpuplan.verbs.decide import load_plan, with_case
 from gpuplan.verbs.export import alerts, document, names, scalers
 from gpuplan.verbs.export.deployable import SHORTEST_RATE_S, Billed, as_decided, deployable
 from gpuplan.verbs.export.deployments import deployments
-from gpuplan.verbs.export.metric import Metric
-from gpuplan.verbs.export.promql import Counters, parse_engine
+from gpuplan.verbs.export.metric import Metric, metric_of
+from gpuplan.verbs.export.promql import Counters
 from gpuplan.verbs.export.result import Deployment, Export, Target
 
 
-@dataclass(frozen=True)
-class _Asked:
+class _Asked(NamedTuple):
     to: Target
     pool: str | None
     deployment: str | None
@@ -95,134 +94,105 @@ def _address(text: str) -> str:
 
 
 def _chosen(case: Case, asked: _Asked) -> list[str]:
-    pools = sorted(workload.name for workload in case.workloads)
-    if asked.pool is not None:
-        if asked.pool not in pools:
-            raise InputError(
-                f"{shown(asked.pool)} is not in the plan; {suggest(asked.pool, pools)}"
-            )
-        return [asked.pool]
-    if pools[1:] and (asked.deployment or asked.selector or asked.demand_query):
-        raise InputError(
-            f"--deployment, --selector and --demand-query describe one pool; name one of "
-            f"{listed(pools)}"
-        )
-    return pools
+    pools, name = sorted(workload.name for workload in case.workloads), asked.pool
+    if name is not None and name not in pools:
+        raise InputError(f"--pool: {shown(name)} is not in the plan; {suggest(name, pools)}")
+    if name is None and pools[1:] and (asked.deployment or asked.selector or asked.demand_query):
+        flags = "--deployment, --selector and --demand-query"
+        raise InputError(f"--pool: {flags} describe one pool; name one of {listed(pools)}")
+    return pools if name is None else [name]
 
 
 def _export(case: Case, asked: _Asked) -> Export:
-    with located("--pool"):
-        chosen = _chosen(case, asked)
-    decided = decide(case)
+    chosen, decision = _chosen(case, asked), decide(case)
     empty = Export(
         to=asked.to,
-        currency=decided.currency,
-        assumptions=decided.assumptions,
-        warnings=decided.warnings,
+        currency=decision.currency,
+        assumptions=decision.assumptions,
+        warnings=decision.warnings,
     )
-    if decided.best is None or decided.why_no_answer:
-        return replace(empty, nearest_miss=f"no fleet meets the objective: {decided.nearest_miss}")
-    empty = replace(empty, decided_monthly_cost=decided.best.monthly_cost)
-    first = as_decided(case, decided)
-    chosen += [half for name in chosen if (half := prefill_name(name)) in decided.pools]
+    if decision.best is None or decision.why_no_answer:
+        return replace(empty, nearest_miss=f"no fleet meets the objective: {decision.nearest_miss}")
+    empty = replace(empty, decided_monthly_cost=decision.best.monthly_cost)
+    decided = as_decided(case, decision, decision.best)
+    chosen += [half for name in chosen if (half := prefill_name(name)) in decision.pools]
     wakes = {w.name for w in case.workloads if w.traffic.load.requests is None}
     # Half of a split counts the other's work, which is none while either is down.
-    whole = {w.name for w in first.case.workloads if not (w.split or w.is_prefill)}
+    whole = {w.name for w in decided.case.workloads if not (w.split or w.is_prefill)}
     wakes |= whole.intersection(chosen if asked.demand_query else ())
-    billed = deployable(first, asked.to == "hpa", frozenset(wakes))
+    billed = deployable(decided, asked.to == "hpa", wakes)
     if billed.decision.why_no_answer and asked.to == "alerts":
-        billed = first
+        billed = decided
     elif billed.decision.why_no_answer:
         miss = (
             f"{'; and '.join(billed.changes)}. Then {billed.decision.nearest_miss}. Add an offer "
             "to rent from, raise its max_gpus, or give each pool offers of its own"
         )
         return replace(empty, nearest_miss=miss)
-    decision = billed.decision
-    assert decision.best is not None and decision.curves.schedule is not None
-    found = deployments(decision.curves.problem, decision.curves.schedule)
-    chosen = [name for name in chosen if name in decision.best.pools]  # one with no load is not
-    if not (found := _named([each for each in found if each.pool in chosen], asked.deployment)):
-        words = " ".join(w for name in chosen for w in document.served_elsewhere(decision, name))
+    chosen = [name for name in chosen if name in billed.best.pools]  # one with no load is not
+    found = [each for each in deployments(billed.problem, billed.schedule) if each.pool in chosen]
+    if not found:
+        words = " ".join(w for name in chosen for w in document.served_elsewhere(billed, name))
         return replace(empty, nearest_miss=f"no replica is yours to scale. {words}".rstrip(". "))
-    return _written(empty, decided, billed, chosen, found, asked)
+    found = _named(found, asked.deployment)
+    metrics = [
+        metric_of(billed, each, _counters(billed, each.pool, found, asked)) for each in found
+    ]
+    pools = {name: [m for m in metrics if m.deployment.pool == name] for name in chosen}
+    notes, proofs = list(document.notes(decided, billed, asked.to, pools)), billed.decision.replay
+    if asked.to == "alerts":
+        groups = [alerts.group(billed, own) for own in pools.values() if own]
+        objects, adapter = [{"groups": groups}], ""
+    else:
+        objects, adapter = _scalers(metrics, asked)
+    return replace(
+        empty,
+        monthly_cost=billed.best.monthly_cost,
+        slo_attainment={n: proofs[n].slo_attainment if n in proofs else None for n in pools},
+        assurance=billed.decision.assurance,
+        deployments=tuple(found),
+        load_errors={metric.deployment.name: metric.error for metric in metrics},
+        objects=tuple(objects),
+        yaml=document.comment(notes, adapter) + document.as_yaml(objects),
+        assumptions=(*(Notice("export", note) for note in notes), *billed.decision.assumptions),
+        warnings=billed.decision.warnings,
+    )
+
+
+def _scalers(metrics: list[Metric], asked: _Asked) -> tuple[list[dict[str, Any]], str]:
+    """The objects, and the YAML for any adapter that they need."""
+    scaled, namespace = [(each.deployment, each.trigger) for each in metrics], asked.namespace
+    if asked.to == "keda":
+        return [scalers.scaled_object(d, namespace, t, asked.prometheus) for d, t in scaled], ""
+    rules = [scalers.adapter_rule(each, namespace, query) for each, (query, _) in scaled]
+    adapter = "\n" + document.as_yaml([{"externalRules": rules}])
+    return [scalers.plain_hpa(each, namespace, trigger) for each, trigger in scaled], adapter
 
 
 def _named(found: list[Deployment], name: str | None) -> list[Deployment]:
     """Where a pool has several Deployments, the user's name takes the place of the pool's."""
     if name is None or len(found) == 1:
         return [replace(each, name=name or each.name) for each in found]
-    pool = min((each.pool for each in found), key=len)
-    base = names.distinct([(pool,)])[pool,]
+    base = names.plain_name(min((each.pool for each in found), key=len))
     words = [(name, *filter(None, [each.name.removeprefix(base)])) for each in found]
     given = names.distinct(words)
     return [replace(each, name=given[w]) for each, w in zip(found, words, strict=True)]
 
 
-def _counters(workload: Workload, found: list[Deployment], asked: _Asked) -> Counters:
-    decode = workload.name.removesuffix(prefill_name("")) if workload.is_prefill else workload.name
+def _counters(billed: Billed, pool: str, found: list[Deployment], asked: _Asked) -> Counters:
+    workload, query = billed.case.workload(pool), asked.demand_query
+    decode = pool.removesuffix(prefill_name("")) if workload.is_prefill else pool
     split = workload.is_prefill or workload.split is not None
 
-    def selector(pool: str) -> str:
-        pods = "|".join(names.pod_pattern(each.name) for each in found if each.pool == pool)
+    def selector(name: str) -> str:
+        pods = "|".join(names.pod_pattern(each.name) for each in found if each.pool == name)
         labels = asked.selector or f'{{namespace="{asked.namespace}"}}'
         return labels if asked.selector and not split else f'{labels[:-1]},pod=~"{pods}"}}'
 
-    query = asked.demand_query
-    if query is None and workload.traffic.load.requests is None:
-        pool = json.dumps(workload.name, ensure_ascii=False)
-        pool = "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in pool)
-        query = f"gpuplan_demand_gpus{{pool={pool}}}"
-    caching = prefill_name(decode) if split else decode
-    own, traffic, cache = map(selector, (workload.name, decode, caching))
-    return Counters(asked.prefix, own, traffic, cache, query, workload.is_prefill)
-
-
-def _written(
-    empty: Export,
-    decided: Decision,
-    billed: Billed,
-    pools: list[str],
-    found: list[Deployment],
-    asked: _Asked,
-) -> Export:
-    decision, metrics = billed.decision, dict[Deployment, Metric]()
+    if (in_gpus := workload.traffic.load.requests is None) and query is None:
+        quoted = json.dumps(pool, ensure_ascii=False)
+        quoted = "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)
+        query = f"gpuplan_demand_gpus{{pool={quoted}}}"
+    own, traffic, cache = map(selector, (pool, decode, prefill_name(decode) if split else decode))
     window_s = max((billed.case.autoscaler or Autoscaler()).metric_delay_s, SHORTEST_RATE_S)
-    for each in found:
-        workload = billed.case.workload(each.pool)
-        counters = _counters(workload, found, asked)
-        metrics[each] = Metric.of(decision, workload, each.config, counters, window_s)
-    errors = {each.name: metric.error(decision, each) for each, metric in metrics.items()}
-    notes, groups = list(document.of_fleet(decided, billed)), []
-    for pool in pools:
-        own = [each for each in found if each.pool == pool]
-        notes.append(document.of_pool(decision, pool))
-        if asked.to != "alerts":
-            notes += [document.of_deployment(decision, d, metrics[d], errors[d.name]) for d in own]
-        elif own:
-            groups.append(alerts.group(decision, own, metrics[own[0]]))
-    notes += document.to_set(decision, asked.to, found, list(metrics.values()))
-    triggers = {each: metric.trigger(each) for each, metric in metrics.items()}
-    namespace, address, adapter = asked.namespace, asked.prometheus, ""
-    objects: list[dict[str, Any]] = [{"groups": groups}]
-    if asked.to == "keda":
-        objects = [scalers.scaled_object(d, namespace, t, address) for d, t in triggers.items()]
-    elif asked.to == "hpa":
-        objects = [scalers.plain_hpa(d, namespace, t) for d, t in triggers.items()]
-        rules = [scalers.adapter_rule(d, namespace, query) for d, (query, _) in triggers.items()]
-        notes.append("An HPA needs a metrics adapter. Add this to prometheus-adapter's settings:")
-        adapter = "\n" + document.as_yaml([{"externalRules": rules}])
-    assert decision.best is not None
-    proofs = decision.replay
-    return replace(
-        empty,
-        monthly_cost=decision.best.monthly_cost,
-        slo_attainment={n: proofs[n].slo_attainment if n in proofs else None for n in pools},
-        assurance=decision.assurance,
-        deployments=tuple(found),
-        load_errors=errors,
-        objects=tuple(objects),
-        yaml=document.comment(notes, adapter) + document.as_yaml(objects),
-        assumptions=(*(Notice("export", note) for note in notes), *decision.assumptions),
-        warnings=decision.warnings,
-    )
+    return Counters(asked.prefix, own, traffic, cache, query, in_gpus, window_s)

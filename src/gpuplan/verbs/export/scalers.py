@@ -6,29 +6,24 @@ from typing import Any
 from gpuplan.billing.scaled import LOOP_S
 from gpuplan.core.fleet import Autoscaler
 from gpuplan.core.rule import Rule, Window
-from gpuplan.verbs.export.names import distinct
+from gpuplan.verbs.export.names import plain_name
+from gpuplan.verbs.export.promql import number
 from gpuplan.verbs.export.result import Deployment
 
 Data = dict[str, Any]
-FAILURES = 8  # turns of the loop with no metric, before KEDA falls back to the maximum
+_FAILURES = 8  # turns of the loop with no metric, before KEDA falls back to the maximum
 
 
 def scaled_object(
     deployment: Deployment, namespace: str, trigger: tuple[str, float], address: str
 ) -> Data:
     rule, (query, each) = deployment.rule, trigger
-    # By default KEDA reads a missing series as no load, and scales down.
-    metadata = {
-        "serverAddress": address,
-        "query": query,
-        "threshold": f"{_milli(each) / 1000:.10g}",
-    }
-    metadata["ignoreNullValues"] = "false"
+    metadata = {"serverAddress": address, "query": query, "threshold": number(_milli(each) / 1000)}
+    metadata["ignoreNullValues"] = "false"  # else a missing series is no load, and it scales down
     spec: Data = {
-        "scaleTargetRef": _target(deployment),
         "minReplicaCount": deployment.min_replicas,
         "maxReplicaCount": deployment.max_replicas,
-        "fallback": {"failureThreshold": FAILURES, "replicas": deployment.max_replicas},
+        "fallback": {"failureThreshold": _FAILURES, "replicas": deployment.max_replicas},
     }
     triggers = [{"type": "prometheus", "metricType": "AverageValue", "metadata": metadata}]
     if rule is not None:
@@ -37,24 +32,22 @@ def scaled_object(
             spec["cooldownPeriod"] = math.ceil(rule.scale_down_window_s)
         spec["advanced"] = {"horizontalPodAutoscalerConfig": {"behavior": _behavior(rule)}}
         triggers += [_cron(window, rule, deployment.fixed_replicas) for window in rule.windows]
-    head = _head("keda.sh/v1alpha1", "ScaledObject", deployment, namespace)
-    return head | {"spec": spec | {"triggers": triggers}}
+    spec["triggers"] = triggers
+    return _object("keda.sh/v1alpha1", "ScaledObject", deployment, spec, namespace=namespace)
 
 
 def plain_hpa(deployment: Deployment, namespace: str, trigger: tuple[str, float]) -> Data:
     target = {"type": "AverageValue", "averageValue": f"{_milli(trigger[1])}m"}
     external = {"metric": {"name": _metric_name(deployment, namespace)}, "target": target}
     spec = {
-        "scaleTargetRef": _target(deployment),
         "minReplicas": deployment.min_replicas,
         "maxReplicas": deployment.max_replicas,
         "metrics": [{"type": "External", "external": external}],
     }
     if deployment.rule is not None:
         spec["behavior"] = _behavior(deployment.rule)
-    head = _head("autoscaling/v2", "HorizontalPodAutoscaler", deployment, namespace)
-    head["metadata"]["annotations"] = {"gpuplan/query": trigger[0]}
-    return head | {"spec": spec}
+    metadata = {"namespace": namespace, "annotations": {"gpuplan/query": trigger[0]}}
+    return _object("autoscaling/v2", "HorizontalPodAutoscaler", deployment, spec, **metadata)
 
 
 def adapter_rule(deployment: Deployment, namespace: str, query: str) -> Data:
@@ -67,21 +60,17 @@ def adapter_rule(deployment: Deployment, namespace: str, query: str) -> Data:
     }
 
 
-def _name(deployment: Deployment) -> str:
-    return distinct([(deployment.name,)])[deployment.name,]
-
-
 def _metric_name(deployment: Deployment, namespace: str) -> str:
-    return f"gpuplan_{namespace}_{_name(deployment)}"
+    return f"gpuplan_{namespace}_{plain_name(deployment.name)}"
 
 
-def _head(version: str, kind: str, deployment: Deployment, namespace: str) -> Data:
-    metadata = {"name": _name(deployment), "namespace": namespace}
-    return {"apiVersion": version, "kind": kind, "metadata": metadata}
-
-
-def _target(deployment: Deployment) -> Data:
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.name}
+def _object(
+    version: str, kind: str, deployment: Deployment, spec: Data, **metadata: object
+) -> Data:
+    metadata = {"name": plain_name(deployment.name), **metadata}
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.name}
+    spec = {"scaleTargetRef": target, **spec}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def _milli(value: float) -> int:
@@ -90,25 +79,13 @@ def _milli(value: float) -> int:
 
 
 def _behavior(rule: Rule) -> Data:
-    def policy(kind: str, value: int) -> Data:
-        return {"type": kind, "value": value, "periodSeconds": int(LOOP_S)}
-
-    # Older clusters refuse the field, and have the default.
-    tolerance = {"tolerance": f"{round(rule.tolerance * 1000)}m"}
-    tolerance = {} if rule.tolerance == Autoscaler.tolerance else tolerance
-    return {
-        "scaleUp": {
-            "stabilizationWindowSeconds": 0,
-            "selectPolicy": "Max",
-            "policies": [policy("Pods", 4), policy("Percent", 100)],
-            **tolerance,
-        },
-        "scaleDown": {
-            "stabilizationWindowSeconds": math.ceil(rule.scale_down_window_s),
-            "policies": [policy("Percent", 100)],
-            **tolerance,
-        },
-    }
+    pods = {"type": "Pods", "value": 4, "periodSeconds": int(LOOP_S)}
+    every = pods | {"type": "Percent", "value": 100}
+    up = {"stabilizationWindowSeconds": 0, "selectPolicy": "Max", "policies": [pods, every]}
+    down = {"stabilizationWindowSeconds": math.ceil(rule.scale_down_window_s), "policies": [every]}
+    if rule.tolerance != Autoscaler.tolerance:  # older clusters refuse the field
+        up["tolerance"] = down["tolerance"] = f"{round(rule.tolerance * 1000)}m"
+    return {"scaleUp": up, "scaleDown": down}
 
 
 def _cron(window: Window, rule: Rule, fixed_replicas: int) -> Data:

@@ -28,14 +28,13 @@ def document(result: PrometheusImport) -> Document:
     if result.in_gaps.requests:
         gaps += f" ({figure(result.in_gaps.requests)} of the requests, in no row)"
     replicas = f"{figure(result.average_replicas)} on average, {result.peak_replicas:,} at peak"
-    hits = result.cache_hit_rate
+    rate = result.cache_hit_rate
+    hits = "not reported" if rate is None else f"{percent(rate)} of prompt tokens"
     restarts = f", {plural(result.restarts, 'restart')}" if result.restarts else ""
     facts = [
         Figure("Models", listed(list(result.models))),
         Figure("Coverage", f"{percent(result.coverage)}, {gaps}"),
-        Figure(
-            "Cache hits", "not reported" if hits is None else f"{percent(hits)} of prompt tokens"
-        ),
+        Figure("Cache hits", hits),
         Figure("Replicas", replicas + restarts),
     ]
     if result.average_gpus is not None:

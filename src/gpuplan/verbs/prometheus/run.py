@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -64,14 +63,11 @@ def import_prometheus(
     with client.http, located(client.address), progress("Importing") as show:
         wanted = names.every_name(with_serving=metrics is not None)
         feed = Queries(client, window, wanted, selector or "", gpu_selector or "")
-        # Those that find the replicas are read twice.
-        feed.advance = lambda read: show(min(read / (len(feed.names) + len(names.WORK) + 1), 1))
+        feed.show = show
         readings = Readings(feed, window)
-        if not readings.replicas:
-            raise InputError(_nothing_found(client, feed, window, selector))
         feed.names = {n for n in feed.names if names.prefix_of(n) in {"", *readings.prefixes}}
-        work = Work(readings, by_model, has_every_metric=True)
-        if not work.fleet.columns.keys() & set(names.WORK):
+        work = Work(readings, by_model) if readings.replicas else None
+        if work is None or work.fleet.columns.keys().isdisjoint(names.WORK):
             raise InputError(_nothing_found(client, feed, window, selector))
         if not work.fleet.known.any():
             raise InputError("no whole step was scraped in that span; widen it, or shorten --step")
@@ -109,14 +105,12 @@ def _check_files(paths: list[Path]) -> None:
 
 
 def _nothing_found(client: Client, feed: Queries, window: Window, selector: str | None) -> str:
-    def telling_first(held: Iterable[str]) -> list[str]:
-        usual = ("go_", "process_", "prometheus_", "promhttp_", "python_", "net_", "scrape_")
-        return sorted(held, key=lambda n: (not names.prefix_of(n), n.startswith(usual), n))
-
+    usual = ("go_", "process_", "prometheus_", "promhttp_", "python_", "net_", "scrape_")
     if feed.held is None:
         holds = "It would not list its metrics"
     elif feed.held:
-        holds = f"It holds {listed([client.safe(n) for n in telling_first(feed.held)], 20)}"
+        telling = sorted(feed.held, key=lambda n: (not names.prefix_of(n), n.startswith(usual), n))
+        holds = f"It holds {listed(list(map(client.safe, telling)), 20)}"
     else:
         holds = "It holds no metrics for that span"
     matching = f" matches {selector}" if selector else ""
