@@ -240,7 +240,7 @@ def test_hours_that_are_not_billed_yet_are_not_free(read):
     rows += [storage(5, 24), storage(30, -24, 744), unused("ri", 744, -24, 744)]
     bill = read(rows)
     assert bill.hours == {day(0): 24, day(1): 6}
-    assert bill.span_s[1] - bill.span_s[0] == 30 * 3600
+    assert len(bill.hourly_gpus["H100-SXM"]) == 30
     assert set(bill.hourly_gpus["H100-SXM"].values()) == {8}
 
 

@@ -42,6 +42,10 @@ class Statement:
     unmatched: tuple[Unmatched, ...]
     total_cost: float
     warnings: tuple[Notice, ...] = ()
-    span_s: tuple[float, float] | None = None  # from its first covered hour to the end of its last
     # Where its rows are hourly: by card, the GPUs in use in each covered hour, by the hour's start.
     hourly_gpus: dict[str, dict[int, float]] = field(default_factory=dict)
+
+
+def day_of(hour: float) -> datetime.date:
+    """In UTC, of an hour since 1970."""
+    return datetime.date(1970, 1, 1) + datetime.timedelta(days=hour // 24)

@@ -17,8 +17,8 @@ _NUMBER = re.compile(
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,'’_ ])\d{3}(\1\d{3})*(\.\d*)?")
 _AN_HOUR = re.compile(r" ?(/|per |an? ) ?(gpu[-/ ]?)?(h|hr|hour)$", re.I)
 _SCALES = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
-_SIGNS = {"US$": "USD", "$": "USD CAD AUD NZD SGD HKD TWD MXN", "€": "EUR", "£": "GBP"}
-_SIGNS |= {"¥": "JPY CNY", "₹": "INR", "₩": "KRW"}
+CURRENCY_SIGNS = {"US$": "USD", "$": "USD CAD AUD NZD SGD HKD TWD MXN", "€": "EUR", "£": "GBP"}
+CURRENCY_SIGNS |= {"¥": "JPY CNY", "₹": "INR", "₩": "KRW"}
 
 
 def read_number(typed: str, kind: NumberKind = "number", currency: str = "USD") -> str:
@@ -82,7 +82,7 @@ def _two_ways(typed: str, one: Decimal, other: Decimal, unit: str = "") -> str:
 
 def _without_currency(text: str, currency: str) -> str:
     """A sum in another currency is refused, since nothing is converted."""
-    for sign, codes in (_SIGNS | {code: code for code in (*NEAR_USD, currency)}).items():
+    for sign, codes in (CURRENCY_SIGNS | {code: code for code in (*NEAR_USD, currency)}).items():
         if sign and text.upper().endswith(sign):
             if currency not in codes.split():
                 raise InputError(

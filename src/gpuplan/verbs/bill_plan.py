@@ -1,11 +1,12 @@
 """What a bill gives a first plan: today's fleet, the prices paid, and the GPUs in use."""
 
-import datetime
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from gpuplan.core.errors import InputError, located, shown
@@ -24,9 +25,9 @@ from gpuplan.verbs.arguments import Paths, path_list
 _KIND_WORDS: dict[OfferKind, str] = {
     "spot": "spot|preempt",
     "serverless": "serverless",
-    "on_demand": "demand|cloud|rent",
     "committed": r"commit|reserv|contract|savings|\d ?y(r|ear)?\b",
     "owned": r"\b(own|owned|buy|bought)\b|prem\b",
+    "on_demand": "demand|cloud|rent",  # last, since any other word says more
 }
 _PLAN = """\
 # yaml-language-server: $schema=plan.schema.json
@@ -67,9 +68,8 @@ class Billed:
         catalog, spends = load_catalog(), self.statement.spends
         own = [each for each in self.gpus if gpu_key(catalog, each) == gpu_key(catalog, gpu)]
         if not own:
-            raise InputError(
-                f"--gpu: the bill has no {shown(gpu)}, but {listed(self.gpus)}; give one"
-            )
+            has = listed(self.gpus)
+            raise InputError(f"--gpu: the bill has no {shown(gpu)}, but {has}; give one")
         notices = list(self.notices)
         if others := [each for each in self.gpus if each not in own]:
             message = f"the bill's {listed(others)} is left out; add a pool or a config to plan it"
@@ -79,23 +79,19 @@ class Billed:
 
     def offers(self, **rented: str) -> str:
         """`rented` has further keys for each elastic offer."""
-        by_name = defaultdict(list)
-        for spend in self.statement.spends:
-            by_name[spend.name].append(spend)
         lines = [
             "# Each price is the bill's effective cost over its GPU-hours.",
             "# A bill does not say when a commitment ends: add `remaining` under `held`, and",
             "# `term` for one that you could sign.",
             "offers:",
         ]
-        for name, spends in sorted(by_name.items()):
+        for name, spends in _by_offer(self.statement.spends).items():
             offer = self._offer(spends) | ({} if spends[0].kind in FIXED_KINDS else rented)
             lines += [f"  {line}" for line in yaml_lines({name: offer}).split("\n")[:-1]]
         return "\n".join(lines)
 
     def current(self) -> str:
-        hours, spends = sum(self.statement.hours.values()), self.statement.spends
-        cost = math.fsum(spend.cost for spend in spends)
+        hours, (_, cost) = sum(self.statement.hours.values()), _totals(self.statement.spends)
         rest = self.statement.total_cost - cost
         return (
             f"# What these GPUs cost over the bill's {figure(hours)} hours, as a month of 730.\n"
@@ -104,10 +100,13 @@ class Billed:
 
     def _offer(self, spends: Sequence[Spend]) -> dict[str, Any]:
         gpu, kind = spends[0].gpu, spends[0].kind
-        price = math.fsum(s.cost for s in spends) / math.fsum(s.gpu_hours for s in spends)
+        gpu_hours, cost = _totals(spends)
         node_gpus = min(spend.gpus_per_node or 1 for spend in spends)
         offer: dict[str, Any] = {"kind": kind, "gpu": gpu}
-        offer |= {"price_per_gpu_hour": float(f"{price:.6g}"), "gpus_per_node": node_gpus}
+        offer |= {
+            "price_per_gpu_hour": float(f"{cost / gpu_hours:.6g}"),
+            "gpus_per_node": node_gpus,
+        }
         gpus = list(self._daily(spends).values())
         if kind in FIXED_KINDS:
             # What a savings plan covers varies from day to day.
@@ -122,24 +121,21 @@ class Billed:
             offer["max_gpus"] = max(math.ceil(max(gpus) / node_gpus - 1e-9), 1) * node_gpus
         return offer
 
-    def _daily(self, spends: Sequence[Spend], in_use: bool = False) -> dict[datetime.date, float]:
+    def _daily(self, spends: Sequence[Spend], in_use: bool = False) -> dict[date, float]:
         """The mean GPUs of each day."""
         hours = self.statement.hours
         gpus = dict.fromkeys(sorted(hours), 0.0)
         for spend in spends:
-            gpus[spend.day] += (spend.gpu_hours - in_use * spend.unused_gpu_hours) / hours[
-                spend.day
-            ]
+            gpu_hours = spend.gpu_hours - in_use * spend.unused_gpu_hours
+            gpus[spend.day] += gpu_hours / hours[spend.day]
         return gpus
 
     def demand_csv(self, gpu: str) -> str:
         spends = [spend for spend in self.statement.spends if spend.gpu == gpu]
         rows = {str(day): gpus for day, gpus in self._daily(spends, in_use=True).items()}
         if hourly := self.statement.hourly_gpus.get(gpu):
-            times = (datetime.datetime.fromtimestamp(time_s, datetime.UTC) for time_s in hourly)
-            rows = {
-                f"{t:%Y-%m-%dT%H:%MZ}": gpus for t, gpus in zip(times, hourly.values(), strict=True)
-            }
+            times = (f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%dT%H:%MZ}" for time_s in hourly)
+            rows = dict(zip(times, hourly.values(), strict=True))
         lines = (f"{time},{max(round(gpus, 4), 0):.10g}\n" for time, gpus in rows.items())
         return "timestamp,gpus\n" + "".join(lines)
 
@@ -150,44 +146,42 @@ def read_billed(bills: Paths, gpu: str | None) -> Billed:
         statement = read_bills(find(path_list(bills) or []), None)
         parse_currency(statement.currency or "USD")
     spends = [_as_offer(spend, gpu) for spend in statement.spends]
-    totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for spend in spends:
-        totals[spend.name][0] += spend.gpu_hours
-        totals[spend.name][1] += spend.cost
-    priced = [spend for spend in spends if min(totals[spend.name]) > 1e-9]
-    if not priced:
+    unpriced = [name for name, own in _by_offer(spends).items() if min(_totals(own)) <= 1e-9]
+    if not (priced := tuple(spend for spend in spends if spend.name not in unpriced)):
         raise InputError(
             "--bill: it has no GPU-hours with a cost; give the export that holds the GPUs, or a "
             "table of date, offer, gpu_hours and cost",
             *(notice.message for notice in statement.warnings if notice.code.startswith("check")),
         )
-    notices = [*statement.warnings, *_guessed(statement.spends)]
-    if unpriced := sorted(totals.keys() - {spend.name for spend in priced}):
+    notices = list(statement.warnings)
+    if vague := sorted({shown(s.name) for s in statement.spends if not (s.kind or _kind(s.name))}):
+        message = (
+            f"the name of {plural(len(vague), 'offer')} ({listed(vague)}) does not say how it is "
+            "bought, so it is taken as on_demand; check its kind in the plan"
+        )
+        notices.append(Notice("check_offer", message))
+    if unpriced:
         names = listed(list(map(shown, unpriced)))
         message = f"the bill gives no price for {names}, so it is no offer; add it with your own"
         notices.append(Notice("check_offer", message))
-    return Billed(replace(statement, spends=tuple(priced)), tuple(notices))
+    return Billed(replace(statement, spends=priced), tuple(notices))
 
 
 def bill_plan(stem: str, given: Mapping[str, Any]) -> tuple[str, dict[str, str], Billed]:
     """A plan for the bill alone, and its demand series by their file names."""
     if others := [f"--{name.replace('_', '-')}" for name in given if name not in ("bill", "gpu")]:
-        raise InputError(
-            f"{listed(others)} needs --traffic and --tests too; add them, or remove it"
-        )
+        fix = "add them, or remove it"
+        raise InputError(f"{listed(others)} needs --traffic and --tests too; {fix}")
     billed = read_billed(given["bill"], given.get("gpu"))
     if "gpu" in given:
         billed = billed.only(given["gpu"])
-    hourly, pools, files = bool(billed.statement.hourly_gpus), {}, {}
+    step, pools, files = "1h" if billed.statement.hourly_gpus else "1d", {}, {}
     for gpu in billed.gpus:
         name = f"{re.sub(r'[^A-Za-z0-9_-]', '-', stem)}-demand-{label(gpu)}.csv"
         files[name] = billed.demand_csv(gpu)
-        pools[label(gpu)] = {
-            "demand": {"files": name, "step": "1h" if hourly else "1d"},
-            "gpu": gpu,
-        }
+        pools[label(gpu)] = {"demand": {"files": name, "step": step}, "gpu": gpu}
     peaks = "It has each hour's mean, which hides shorter peaks."
-    if not hourly:
+    if step == "1d":
         peaks = "It has each day's mean. Daily totals hide peaks, and so flatter a commitment."
         message = (
             "the bill's daily totals hide peaks, and so flatter a commitment; before signing one, "
@@ -219,31 +213,27 @@ def label(gpu: str) -> str:
 def _as_offer(spend: Spend, gpu: str | None) -> Spend:
     if spend.gpu and spend.kind:
         return replace(spend, name=f"{label(spend.gpu)}-{spend.kind.replace('_', '-')}")
+    name = shown(spend.name)
     if not spend.name.isprintable() or len(spend.name) > 200 or spend.name == "<<":
-        raise InputError(
-            f"--bill: {shown(spend.name)} cannot be an offer's name in a plan; rename it"
-        )
+        raise InputError(f"--bill: {name} cannot be an offer's name in a plan; rename it")
     named, catalog = named_card(spend.name.lower().replace("_", " ")), load_catalog()
     # `h100` in a name agrees with --gpu H100-PCIe.
     if gpu and (not named or named.split("-")[0].casefold() == gpu_key(catalog, gpu).split("-")[0]):
         named = gpu
     if not named:
-        raise InputError(
-            f"--bill: nothing says which GPU {shown(spend.name)} is; give it, like --gpu H100-SXM"
-        )
+        raise InputError(f"--bill: nothing says which GPU {name} is; give it, like --gpu H100-SXM")
     return replace(spend, gpu=named, kind=_kind(spend.name) or "on_demand")
 
 
 def _kind(offer: str) -> OfferKind | None:
     text = offer.lower().replace("_", " ")
-    found = [kind for kind, words in _KIND_WORDS.items() if re.search(words, text)]
-    return next((kind for kind in found if kind != "on_demand"), found[0] if found else None)
+    return next((kind for kind, words in _KIND_WORDS.items() if re.search(words, text)), None)
 
 
-def _guessed(spends: Sequence[Spend]) -> Iterator[Notice]:
-    if names := sorted({shown(s.name) for s in spends if not s.kind and not _kind(s.name)}):
-        message = (
-            f"the name of {plural(len(names), 'offer')} ({listed(names)}) does not say how it is "
-            "bought, so it is taken as on_demand; check its kind in the plan"
-        )
-        yield Notice("check_offer", message)
+def _by_offer(spends: Sequence[Spend]) -> dict[str, list[Spend]]:
+    name = attrgetter("name")
+    return {offer: list(own) for offer, own in groupby(sorted(spends, key=name), name)}
+
+
+def _totals(spends: Sequence[Spend]) -> tuple[float, float]:
+    return math.fsum(s.gpu_hours for s in spends), math.fsum(s.cost for s in spends)

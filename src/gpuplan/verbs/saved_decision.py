@@ -6,11 +6,13 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.results import SCHEMA_VERSION
 from gpuplan.decision.result import Decision
-from gpuplan.readers.decision import SAVE_IT, read_decision
 from gpuplan.readers.files import find
+from gpuplan.readers.records import json_records, json_start
 
 Part = TypeVar("Part", bound=BaseModel)
+_SAVE_IT = "save one with `gpuplan decide PLAN -o FILE.json`"
 
 
 def saved_part(part: type[Part], decision: str | Path | Decision) -> Part:
@@ -19,8 +21,13 @@ def saved_part(part: type[Part], decision: str | Path | Decision) -> Part:
     source, *others = find([decision])
     if others:
         raise InputError(f"{decision}: stands for several files; name one")
+    records = [record for _, record in json_records(source)] if json_start(source) == "{" else []
+    if len(records) != 1 or records[0].get("kind") != "decision":
+        raise InputError(f"{source}: not a saved decision; {_SAVE_IT}")
+    if records[0].get("schema_version") != SCHEMA_VERSION:
+        raise InputError(f"{source}: this gpuplan reads version {SCHEMA_VERSION}; upgrade it")
     try:
-        return part.model_validate(read_decision(source))
+        return part.model_validate(records[0])
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"])) or "a part"
-        raise InputError(f"{source}: {key} is missing or damaged; {SAVE_IT}") from None
+        raise InputError(f"{source}: {key} is missing or damaged; {_SAVE_IT}") from None

@@ -2,21 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuplan.core.load import Floats
 from gpuplan.core.offers import OfferKind
-from gpuplan.hardware.instances import (
-    Instance,
-    cloud_of,
-    host_series,
-    known_instance,
-    looks_like_gpu,
-    named_card,
-)
+from gpuplan.hardware import instances
+from gpuplan.hardware.instances import Instance
 from gpuplan.readers.bills.focus import Charge
 
 OTHER = "not GPUs"
@@ -49,8 +42,7 @@ _GPU_COUNT = re.compile(r"""gpucount["']?\s*[:=]\s*["']?(\d{1,4}(?:\.\d+)?|null|
 Role = Literal["use", "unused", "fee", "cost", "host"]
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     role: Role
     instance: Instance | None = None
     kind: OfferKind = "on_demand"
@@ -70,10 +62,10 @@ def _is_fee(charge: Charge) -> bool:
 
 
 def _read(charge: Charge, has_fees: bool) -> Reading | str:
-    cloud, (text, stated_gpus) = cloud_of(charge["provider"]), _text(charge)
-    category, corrects = charge["category"], charge["class"] == "correction"
+    cloud, (text, stated_gpus) = instances.cloud_of(charge["provider"]), _text(charge)
+    category, corrects = charge["category"], charge.corrects
     instance = _instance(charge, cloud, text, stated_gpus)
-    host = None if instance else host_series(cloud, text)
+    host = None if instance else instances.host_series(cloud, text)
     purpose = " | ".join(charge[role] for role in ("description", "meter", "service"))
     extra = _EXTRA.search(purpose) or charge["reservation"] == "reserved"
     kind = _kind(charge, text)
@@ -92,7 +84,11 @@ def _read(charge: Charge, has_fees: bool) -> Reading | str:
     is_fee = _is_fee(charge)
     if host and not extra:
         return Reading("host", None, kind, host=host, is_fee=is_fee)
-    if not instance and not stated_gpus and not looks_like_gpu(cloud, f"{text} {charge['unit']}"):
+    if (
+        not instance
+        and not stated_gpus
+        and not instances.looks_like_gpu(cloud, f"{text} {charge['unit']}")
+    ):
         return PURCHASES if category == "purchase" else OTHER
     if extra or (hours is None and _NOT_TIME.search(charge["unit"] or charge["consumed_unit"])):
         return EXTRAS
@@ -119,11 +115,11 @@ def _text(charge: Charge) -> tuple[str, float]:
 def _instance(charge: Charge, cloud: str | None, text: str, stated_gpus: float) -> Instance | None:
     if re.search(r"vgpu|\b1/\d+ |\bmig\b", text) or stated_gpus % 1:  # a part of a GPU
         return None
-    known = known_instance(cloud, text)
+    known = instances.known_instance(cloud, text)
     # Another seller's "H100 80GB" is not Google's SKU, and may be a whole node.
     if known and (cloud or not charge["provider"] or not known.name.startswith("google")):
         return known
-    if (stated_gpus or "gpu" in charge["unit"]) and (card := named_card(text)):
+    if (stated_gpus or "gpu" in charge["unit"]) and (card := instances.named_card(text)):
         name = f"{cloud or charge.labels['provider']} {card}".strip()
         return Instance(name, card, stated_gpus or 1, int(stated_gpus) or None)
     return None
@@ -141,10 +137,8 @@ def _kind(charge: Charge, text: str) -> OfferKind:
 def _gpu_hours(charge: Charge, instance: Instance) -> Floats | None:
     """From the quantity that was priced, or else the one that was consumed."""
     block = float(charge["block"] or 0) or 1  # Azure prices some meters by 10 or 100 hours
-    for role, quantity, size in (
-        ("unit", charge.quantity, block),
-        ("consumed_unit", charge.consumed, 1),
-    ):
+    priced, consumed = ("unit", charge.quantity, block), ("consumed_unit", charge.consumed, 1)
+    for role, quantity, size in (priced, consumed):
         if (unit := _UNIT.fullmatch(charge[role])) and not np.isnan(quantity).any():
             time = unit["time"]
             hours = _HOURS.get(time[0]) or _HOURS.get(time[:2]) or _month_hours(charge.start_h)

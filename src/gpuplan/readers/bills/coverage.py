@@ -1,19 +1,21 @@
 """Which hours a bill covers. What is merely not billed yet must never pass for a saving."""
 
-import datetime
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuplan.core.load import Floats
+from gpuplan.core.load import Floats, Mask
 from gpuplan.core.results import Notice
+from gpuplan.core.spend import day_of
 from gpuplan.core.units import HOUR_S, listed, moment, plural
 
 _LAG_HOURS = 48  # for which a provider may still be adding rows
 _LOW = {1: 0.5, 24: 0.9}  # by a row's hours: the share of the usual use that marks it unfinished
+
+_ByProvider = Mapping[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,13 @@ class Hours:
     """Whole days of hours, in UTC."""
 
     first_h: int  # since 1970
-    covered: NDArray[np.bool_]
+    covered: Mask
     grain_h: float = 24  # of the usual row of GPUs
 
     @property
-    def by_day(self) -> dict[datetime.date, float]:
+    def by_day(self) -> dict[date, float]:
         counts = self.covered.reshape(-1, 24).sum(axis=1).tolist()
         return {day_of(self.first_h + 24 * i): float(n) for i, n in enumerate(counts) if n}
-
-    @property
-    def starts_s(self) -> list[int]:
-        return [int((self.first_h + hour) * HOUR_S) for hour in np.flatnonzero(self.covered)]
 
     def spread(self, start_h: Floats, end_h: Floats, amounts: Floats, into: Floats) -> Floats:
         """Add each period's column of amounts evenly over its hours, if they are covered. Returns
@@ -52,15 +50,9 @@ class Hours:
         return outside
 
 
-def day_of(hour: float) -> datetime.date:
-    return datetime.date(1970, 1, 1) + datetime.timedelta(days=hour // 24)
-
-
-def covered_hours(
-    use: Mapping[str, Floats], periods: Mapping[str, Floats]
-) -> tuple[Hours, list[Notice]]:
-    """Both are by provider. `use` has the start, end and GPU-hours of each row of GPUs, and
-    `periods` the start and end of every row of usage."""
+def covered_hours(use: _ByProvider, periods: _ByProvider) -> tuple[Hours, list[Notice]]:
+    """`use` has the start, end and GPU-hours of each row of GPUs, and `periods` the start and end
+    of every row of usage."""
     spans, grain_h = {}, 0.0
     for provider in use or periods:
         own, others = (use or periods)[provider][:, :2], periods.get(provider)
@@ -83,49 +75,36 @@ def covered_hours(
     end = _finished(hours, np.vstack(list(use.values())), end)
     hours, notices = replace(hours, covered=hours.covered & (np.arange(size) < end)), []
     if end < max(ends):
-        message = (
-            f"The bill is left out from {moment((first_h + end) * HOUR_S, True)}, after which it "
-            "looks unfinished."
-        )
+        when = moment((first_h + end) * HOUR_S, True)
+        message = f"The bill is left out from {when}, after which it looks unfinished."
         notices.append(Notice("part_day", message))
     if grain_h > 24:
-        message = (
-            "the bill's rows span several days, and each is taken to be complete and even; export "
-            "it by the day or the hour"
-        )
-        notices.append(Notice("coarse_series", message))
+        message = "the bill's rows span several days, and each is taken to be complete and even"
+        notices.append(Notice("coarse_series", f"{message}; export it by the day or the hour"))
     days = {name: replace(hours, covered=mask).by_day for name, mask in masks.items()}
-    return hours, notices + uneven(days, hours.by_day)
+    return hours, [*notices, *uneven(days, hours.by_day)]
 
 
-def uneven(
-    days: Mapping[str, Collection[datetime.date]], every: Collection[datetime.date]
-) -> list[Notice]:
+def uneven(days: Mapping[str, Collection[date]], every: Collection[date]) -> Iterator[Notice]:
     """Where several bills are added up, and one lacks days that another has."""
-    return [
-        Notice(
-            "gaps",
-            f"{name or 'one provider'} has no rows on {_days(lacking)}, so only the other bills "
-            "count there; add its export if it ran GPUs then",
-        )
-        for name, own in days.items()
-        if (lacking := sorted(set(every) - set(own)))
-    ]
+    for name, own in days.items():
+        if lacking := sorted(set(every) - set(own)):
+            yield Notice(
+                "gaps",
+                f"{name or 'one provider'} has no rows on {_days(lacking)}, so only the other "
+                "bills count there; add its export if it ran GPUs then",
+            )
 
 
-def gaps(days: Collection[datetime.date]) -> list[Notice]:
+def gaps(days: Collection[date]) -> Iterator[Notice]:
     span = range(min(days).toordinal(), max(days).toordinal()) if days else ()
-    if not (lacking := [day for day in map(datetime.date.fromordinal, span) if day not in days]):
-        return []
-    message = (
-        f"the bill says nothing of {_days(lacking)}, left out and not taken as free; add the "
-        "missing rows"
-    )
-    return [Notice("gaps", message)]
+    if lacking := [day for day in map(date.fromordinal, span) if day not in days]:
+        message = f"the bill says nothing of {_days(lacking)}, left out and not taken as free"
+        yield Notice("gaps", f"{message}; add the missing rows")
 
 
-def is_month_end(day: datetime.date) -> bool:
-    return (day + datetime.timedelta(days=1)).day == 1
+def is_month_end(day: date) -> bool:
+    return (day + timedelta(days=1)).day == 1
 
 
 def looks_unfinished(last: float, earlier: Sequence[float], length_h: int = 24) -> bool:
@@ -135,11 +114,11 @@ def looks_unfinished(last: float, earlier: Sequence[float], length_h: int = 24) 
     return bool(usual) and last < _LOW[length_h] * min(usual)
 
 
-def _days(days: Sequence[datetime.date]) -> str:
+def _days(days: Sequence[date]) -> str:
     return f"{plural(len(days), 'day')} ({listed(list(map(str, days)))})"
 
 
-def _mask(spans: Floats, size: int) -> NDArray[np.bool_]:
+def _mask(spans: Floats, size: int) -> Mask:
     """Between days that have rows, an hour with none was free. Beside a gap it is not known."""
     steps = np.zeros(size + 1, dtype=int)
     np.add.at(steps, np.floor(spans[:, 0]).astype(int), 1)

@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-import duckdb
 import numpy as np
 
 from gpuplan.core.load import Floats
 from gpuplan.core.results import Notice
 from gpuplan.hardware.instances import cloud_of, suspect_pattern
 from gpuplan.readers.bills import repeats
-from gpuplan.readers.bills.scan import BillFile, Layout, add_up, database, exact_sum, is_missing
+from gpuplan.readers.bills.scan import BillFile, Connection, Layout, database, exact_sum, is_missing
 from gpuplan.readers.database import literal
 from gpuplan.readers.numbers import MISSING
 
@@ -64,17 +64,9 @@ FOCUS = Layout(
 )
 _LABELS = ("provider", "currency", "pricing_currency", "category", "class", "commitment", "status")
 _NAMING = ("description", "sku", "meter", "details")  # where an instance type may stand
+_TERMS = ("service", "pricing", "reservation", "region", "unit", "consumed_unit", "block")
 # Kept only for rows that may be GPUs', so that the other rows fall into few groups.
-_DETAIL = (
-    *_NAMING,
-    "service",
-    "pricing",
-    "reservation",
-    "region",
-    "unit",
-    "consumed_unit",
-    "block",
-)
+_DETAIL = (*_NAMING, *_TERMS)
 _AMOUNTS = ("cost", "priced", "usd", "quantity", "consumed")
 
 
@@ -96,9 +88,12 @@ class Charge:
     def __getitem__(self, role: str) -> str:
         return self.labels.get(role, "").lower()
 
+    @property
+    def corrects(self) -> bool:
+        return self["class"] == "correction"
 
-@dataclass(frozen=True)
-class Export:
+
+class Export(NamedTuple):
     charges: list[Charge]
     periods: dict[str, Floats]  # by provider, the start and end in hours of its rows of usage
     notices: list[Notice]
@@ -108,18 +103,19 @@ def read_export(files: Sequence[BillFile]) -> Export:
     with database(files) as (connection, scratch):
         identity, rows = repeats.IDENTITY if files[1:] else "0", []
         for number, file in enumerate(files):
-            rows.append(add_up(connection, scratch, file, partial(_grouped, file, identity)))
+            rows.append(file.add_up(connection, scratch, partial(_grouped, identity=identity)))
             keep = "INSERT INTO sums" if number else "CREATE TEMP TABLE sums AS"
             connection.execute(f"{keep} SELECT {number} AS file, * FROM part")
-        notices = repeats.count_once(connection, files, rows, _grouped) if files[1:] else []
+        notices = list(repeats.count_once(connection, files, rows, _grouped)) if files[1:] else []
         return Export(list(_charges(connection)), _periods(connection), notices)
 
 
-def _grouped(file: BillFile, identity: str, rows: str) -> str:
+def _grouped(file: BillFile, rows: str, identity: str = "0") -> str:
     pattern = literal(suspect_pattern())
     named = [f"regexp_matches({role}, {pattern})" for role in _NAMING if role in file.columns]
     suspect = " OR ".join([*named, "contains(lower(unit), 'gpu')"])
-    detail = ", ".join([*(f"{role}::VARCHAR" for role in _DETAIL), "(quantity IS NULL)::VARCHAR"])
+    cells = (f"coalesce({cell}::VARCHAR, '')" for cell in (*_DETAIL, "(quantity IS NULL)"))
+    detail = ", ".join(f"replace({cell}, chr(31), ' ')" for cell in cells)
     # A correction's quantity need not agree with its cost. One that does not is no change of hours.
     hours = "if(class ILIKE 'correction' AND NOT coalesce({0} * cost > 0, false), 0, {0})"
     by_rate = "if(per_usd > 1e-6, cost / per_usd, NULL)"
@@ -134,7 +130,7 @@ def _grouped(file: BillFile, identity: str, rows: str) -> str:
         WITH marked AS (SELECT *, coalesce({suspect}, false) AS suspect FROM {rows}),
         grouped AS (
             SELECT {", ".join(_LABELS)}, starts, ends, cost IS NULL AS costless,
-                if(suspect, concat_ws(chr(31), {_or_empty(detail)}), NULL) AS detail,
+                if(suspect, concat_ws(chr(31), {detail}), NULL) AS detail,
                 CASE WHEN cost_bad OR suspect AND cost IS NULL THEN 'cost'
                     WHEN suspect AND quantity_bad THEN 'quantity'
                     WHEN suspect AND consumed_bad THEN 'consumed' END AS bad_number,
@@ -157,16 +153,12 @@ def _grouped(file: BillFile, identity: str, rows: str) -> str:
         FROM timed"""
 
 
-def _or_empty(cells: str) -> str:
-    return ", ".join(f"replace(coalesce({cell}, ''), chr(31), ' ')" for cell in cells.split(", "))
-
-
 def _whole_sum(sql: str) -> str:
     """NULL unless every row states it."""
     return f"if(count({sql}) = count(*), {exact_sum(sql)}, NULL)"
 
 
-def _charges(connection: duckdb.DuckDBPyConnection) -> Iterator[Charge]:
+def _charges(connection: Connection) -> Iterator[Charge]:
     labels = ", ".join(f"if({is_missing(role)}, '', trim({role})) AS {role}" for role in _LABELS)
     sums = ", ".join(f"{_whole_sum(f'sum_{role}')} AS {role}" for role in _AMOUNTS)
     keys = ", ".join([*_LABELS, "detail", "costless"])
@@ -175,12 +167,9 @@ def _charges(connection: duckdb.DuckDBPyConnection) -> Iterator[Charge]:
             SELECT {labels}, detail, costless, if(needs_time, start_h, NULL) AS since,
                 if(needs_time, end_h, NULL) AS till, sum(n)::DOUBLE AS n, {sums}
             FROM sums GROUP BY ALL)""")
-    numbers = (
-        f"SELECT since, till, n, {', '.join(_AMOUNTS)} FROM charges ORDER BY number, since, till"
-    )
-    columns = [
-        np.ma.filled(each, np.nan) for each in connection.execute(numbers).fetchnumpy().values()
-    ]
+    numbers = f"SELECT since, till, n, {', '.join(_AMOUNTS)} FROM charges ORDER BY number, 1, 2"
+    found = connection.execute(numbers).fetchnumpy()
+    columns = [np.ma.filled(each, np.nan) for each in found.values()]
     kinds, end = f"SELECT number, {keys}, count(*) FROM charges GROUP BY ALL ORDER BY number", 0
     for _, *texts, detail, _, periods in connection.execute(kinds).fetchall():
         start, end = end, end + periods
@@ -190,7 +179,7 @@ def _charges(connection: duckdb.DuckDBPyConnection) -> Iterator[Charge]:
         yield Charge(named, *(column[start:end] for column in columns))
 
 
-def _periods(connection: duckdb.DuckDBPyConnection) -> dict[str, Floats]:
+def _periods(connection: Connection) -> dict[str, Floats]:
     found = connection.execute(f"""
         SELECT if({is_missing("provider")}, '', trim(provider)), list(DISTINCT [start_h, end_h])
         FROM sums WHERE trim(category) ILIKE 'usage' AND end_h > start_h

@@ -5,24 +5,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.results import Notice
-from gpuplan.core.spend import Spend, Statement, Unmatched
-from gpuplan.core.units import DAY_S, HOUR_S, figure, listed, plural
-from gpuplan.readers.bills.coverage import day_of, is_month_end, looks_unfinished
-from gpuplan.readers.bills.scan import (
-    MONEY_MARK,
-    BillFile,
-    Layout,
-    add_up,
-    database,
-    exact_sum,
-    is_missing,
-)
+from gpuplan.core.spend import Spend, Statement, Unmatched, day_of
+from gpuplan.core.typed_numbers import CURRENCY_SIGNS
+from gpuplan.core.units import DAY_S, figure, listed, plural
+from gpuplan.readers.bills.coverage import is_month_end, looks_unfinished
+from gpuplan.readers.bills.scan import MONEY_MARK, BillFile, Layout, database, exact_sum, is_missing
 from gpuplan.readers.database import literal
 from gpuplan.readers.table import words
 
@@ -35,10 +27,8 @@ PLAIN = Layout(
     required={"dated": "date", "offer": "offer", "gpu_hours": "gpu_hours", "cost": "cost"},
 )
 # A sign stands for the first of its currencies, unless the plan is in another of them.
-_SIGNS = {"$": "USD CAD AUD SGD NZD HKD MXN", "€": "EUR", "£": "GBP", "¥": "JPY CNY", "₹": "INR"}
-_SIGNS |= {"US$": "USD", "A$": "AUD", "C$": "CAD", "S$": "SGD"}
+_SIGNS = CURRENCY_SIGNS | {"A$": "AUD", "C$": "CAD", "S$": "SGD"}
 _INCOMPLETE = "days with an empty cell"
-_Key = tuple[datetime.date, str]
 
 
 class _Sum(NamedTuple):
@@ -50,12 +40,16 @@ class _Sum(NamedTuple):
     repeats: bool  # it has several rows, all alike
 
 
+_Sums = dict[tuple[datetime.date, str], _Sum]  # by day and offer
+
+
 def plain_statement(files: Sequence[BillFile], currency: str | None) -> Statement:
     tables, named = [], dict[str, BillFile]()
     for file in files:
         sums, marks = _read(file)
         tables.append((file, sums))
-        named |= {_currency(mark, currency): file for mark in marks}
+        for codes in (_SIGNS.get(mark, mark).split() for mark in marks):
+            named[currency if currency and currency in codes else codes[0]] = file
     for code, file in named.items():
         if code != (currency := currency or code):
             raise InputError(
@@ -90,14 +84,13 @@ def plain_statement(files: Sequence[BillFile], currency: str | None) -> Statemen
         tuple(unmatched),
         math.fsum(each.cost for each in sums.values()),
         tuple(notices),
-        _span_s(hours) if hours else None,
     )
 
 
-def _read(file: BillFile) -> tuple[dict[_Key, _Sum], set[str]]:
+def _read(file: BillFile) -> tuple[_Sums, set[str]]:
     """Its sums, and the currencies and signs that it names."""
     with database([file]) as (connection, scratch):
-        add_up(connection, scratch, file, partial(_grouped, file))
+        file.add_up(connection, scratch, _grouped)
         found = connection.execute(f"""
             SELECT day_h, trim(offer), coalesce({exact_sum("gpu_hours")}, 0),
                 coalesce({exact_sum("cost")}, 0), sum(n), sum(empty), max(covered),
@@ -133,16 +126,9 @@ def _grouped(file: BillFile, rows: str) -> str:
         FROM (SELECT * REPLACE ({local} AS dated) FROM grouped)"""
 
 
-def _currency(mark: str, wanted: str | None) -> str:
-    codes = _SIGNS.get(mark, mark).split()
-    return wanted if wanted and wanted in codes else codes[0]
-
-
-def _merged(
-    tables: Sequence[tuple[BillFile, dict[_Key, _Sum]]],
-) -> tuple[dict[_Key, _Sum], list[Notice]]:
+def _merged(tables: Sequence[tuple[BillFile, _Sums]]) -> tuple[_Sums, list[Notice]]:
     """A file that repeats some of another's rows is a later export of it, if it reaches later."""
-    sums: dict[_Key, _Sum] = {}
+    sums: _Sums = {}
     notices = []
     for file, own in sorted((t for t in tables if t[1]), key=lambda table: max(table[1])[0]):
         if shared := sorted(own.keys() & sums.keys()):
@@ -161,7 +147,7 @@ def _merged(
     return sums, notices
 
 
-def _check(names: str, sums: dict[_Key, _Sum]) -> None:
+def _check(names: str, sums: _Sums) -> None:
     for (day, offer), each in sums.items():
         if each.gpu_hours < 0:
             raise InputError(
@@ -177,15 +163,15 @@ def _check(names: str, sums: dict[_Key, _Sum]) -> None:
         )
 
 
-def _part_days(sums: dict[_Key, _Sum], hours: dict[datetime.date, float]) -> Iterator[Notice]:
+def _part_days(sums: _Sums, hours: dict[datetime.date, float]) -> Iterator[Notice]:
     """An offer that is otherwise the same every day shows how much of an outer day is billed."""
     days, offers = list(hours), defaultdict[str, dict[datetime.date, float]](dict)
     for (day, offer), each in sums.items():
         offers[offer][day] = each.gpu_hours
-    inner = [({each.get(day, 0) for day in days[1:-1]}, each) for each in offers.values()]
-    steady = [
-        (max(seen), each) for seen, each in inner if len(seen) == 1 and max(seen) and days[4:]
-    ]
+    inner = (
+        ({each.get(day, 0) for day in days[1:-1]}, each) for each in offers.values() if days[4:]
+    )
+    steady = [(max(seen), each) for seen, each in inner if len(seen) == 1 and max(seen)]
     for day in days[:1] + days[-1:] if steady else ():
         share = max(each.get(day, 0) / usual for usual, each in steady)
         if 0 < share < 0.99:
@@ -196,20 +182,9 @@ def _part_days(sums: dict[_Key, _Sum], hours: dict[datetime.date, float]) -> Ite
             )
             yield Notice("part_day", message)
     if days and not steady and not is_month_end(days[-1]):
-        before = (days[-1] - datetime.timedelta(days=n) for n in range(8))
-        last, *earlier = (
-            sum(each.get(day, 0) for each in offers.values()) if day in hours else math.nan
-            for day in before
-        )
+        totals = {day: sum(each.get(day, 0) for each in offers.values()) for day in days}
+        last, *earlier = (totals.get(days[-1] - datetime.timedelta(n), math.nan) for n in range(8))
         if looks_unfinished(last, earlier):
-            message = (
-                f"{days[-1]}, the bill's last day, has fewer GPU-hours than usual; if it is not "
-                "whole, remove it or give its hours_covered"
-            )
-            yield Notice("gaps", message)
-
-
-def _span_s(hours: dict[datetime.date, float]) -> tuple[float, float]:
-    first, last = ((day - day_of(0)).days * DAY_S for day in (min(hours), max(hours)))
-    late_s = (24 - hours[min(hours)]) * HOUR_S if first < last else 0
-    return first + late_s, last + hours[max(hours)] * HOUR_S
+            message = f"{days[-1]}, the bill's last day, has fewer GPU-hours than usual"
+            fix = "if it is not whole, remove it or give its hours_covered"
+            yield Notice("gaps", f"{message}; {fix}")

@@ -4,14 +4,12 @@ The parts of one export cover the same days with different rows, and a later exp
 earlier one's rows, perhaps at another cost. So a row is known by what it is for, and when.
 """
 
-from collections.abc import Callable, Sequence
-
-import duckdb
+from collections.abc import Iterator, Sequence
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed, money, plural
-from gpuplan.readers.bills.scan import BillFile
+from gpuplan.readers.bills.scan import BillFile, Connection, Select
 
 _WHAT = ["account", "resource", "sku", "sku_price", "description", "meter", "operation", "region"]
 _WHAT += ["category", "class", "commitment", "status", "reservation", "currency"]
@@ -25,11 +23,8 @@ _SHARED = 0.25
 
 
 def count_once(
-    connection: duckdb.DuckDBPyConnection,
-    files: Sequence[BillFile],
-    rows: Sequence[str],
-    grouped: Callable[[BillFile, str, str], str],
-) -> list[Notice]:
+    connection: Connection, files: Sequence[BillFile], rows: Sequence[str], grouped: Select
+) -> Iterator[Notice]:
     """Where files overlap, fill `sums` again. The file that reaches latest keeps a shared row."""
     _check_grain(connection, files)
     overlap = f"""
@@ -39,38 +34,32 @@ def count_once(
             FROM sums)
         WHERE rivalled GROUP BY file HAVING avg(shared::INT) >= {_SHARED}"""
     if not connection.execute(overlap).fetchall():
-        return []
+        return
     newest = "SELECT file FROM sums GROUP BY file ORDER BY max(start_h) DESC NULLS LAST, file DESC"
     order = [number for (number,) in connection.execute(newest).fetchall()]
-    totals = (
-        "SELECT file, sum(n), coalesce(sum(sum_cost), 0), min(currency) FROM sums GROUP BY file"
-    )
+    totals = "SELECT file, sum(n), coalesce(sum(sum_cost), 0), min(currency) FROM sums GROUP BY 1"
     before = {number: rest for number, *rest in connection.execute(totals).fetchall()}
     connection.execute("DELETE FROM sums; CREATE TEMP TABLE seen (id UBIGINT)")
     for number in order:
-        file = files[number]
-        known = (
-            f"(SELECT *, hash({IDENTITY}, {file.seconds_sql('starts')}) AS id FROM {rows[number]})"
-        )
-        fresh = grouped(file, "0", f"(FROM {known} ANTI JOIN seen USING (id))")
+        identity = f"hash({IDENTITY}, {files[number].seconds_sql('starts')})"
+        known = f"(SELECT *, {identity} AS id FROM {rows[number]})"
+        fresh = grouped(files[number], f"(FROM {known} ANTI JOIN seen USING (id))")
         connection.execute(f"INSERT INTO sums SELECT {number}, * FROM ({fresh})")
         if number != order[-1]:
             connection.execute(f"INSERT INTO seen SELECT id FROM {known}")
     after = {number: rest for number, *rest in connection.execute(totals).fetchall()}
-    notices = []
     for number, (count, cost, currency) in sorted(before.items()):
         kept, kept_cost, _ = after.get(number, (0, 0, None))
         if kept < count:
             amount = money(round(cost - kept_cost, 6), currency or "").strip()
-            message = (
+            yield Notice(
+                "possible_duplicates",
                 f"{files[number].table.source}: another file repeats {plural(count - kept, 'row')} "
-                f"of it ({amount}), and only that file's are counted; give each export once"
+                f"of it ({amount}), and only that file's are counted; give each export once",
             )
-            notices.append(Notice("possible_duplicates", message))
-    return notices
 
 
-def _check_grain(connection: duckdb.DuckDBPyConnection, files: Sequence[BillFile]) -> None:
+def _check_grain(connection: Connection, files: Sequence[BillFile]) -> None:
     """A day's row cannot be matched with the hours' rows that it adds up."""
     mixed = """
         SELECT arg_min(file, end_h - start_h) AS fine, arg_max(file, end_h - start_h) AS coarse
@@ -80,6 +69,5 @@ def _check_grain(connection: duckdb.DuckDBPyConnection, files: Sequence[BillFile
         ORDER BY ALL LIMIT 1"""
     for pair in connection.execute(mixed).fetchall():
         names = listed([str(files[number].table.source) for number in pair])
-        raise InputError(
-            f"{names} hold the same charges over different periods; give only the first"
-        )
+        message = f"{names} hold the same charges over different periods; give only the first"
+        raise InputError(message)

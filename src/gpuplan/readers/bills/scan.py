@@ -23,6 +23,11 @@ MONEY_MARK = r"(?:US|[ACS])?\$|[€£¥₹]|\b[A-Z]{3}\b"
 _CALENDAR_S = "946684800 AND 4102444800"  # 2000 to 2100
 _SMALL_BYTES = 1_000_000
 
+Connection = duckdb.DuckDBPyConnection
+# Gives the SQL that groups a file's rows, which have `line`, a column for each role, and ROLE_bad
+# for each number. It returns `line`, `fault` (the role of a bad cell) and `odd` (worth a look).
+Select = Callable[["BillFile", str], str]
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -63,9 +68,36 @@ class BillFile:
         seconds = re.sub(r"\btimestamp\b", f"({role}::VARCHAR)", seconds)
         return f"list_filter([({seconds})::DOUBLE], lambda s: s BETWEEN {_CALENDAR_S})[1]"
 
+    def add_up(self, connection: Connection, scratch: Path, select: Select) -> str:
+        """Fill the table `part` from `select`, and return the rows that it was given. A clean file
+        is read in place. Any other goes through the table reader, which knows lines and spellings.
+        """
+        folder, fill = Path(tempfile.mkdtemp(dir=scratch)), "CREATE OR REPLACE TEMP TABLE part AS "
+        with suppress(duckdb.Error, UnicodeError):
+            if raw := _in_place(self, folder):
+                connection.execute(fill + select(self, rows := _typed(self, raw)))
+                if not connection.execute(
+                    "FROM part WHERE odd OR fault NOT NULL LIMIT 1"
+                ).fetchall():
+                    return rows
+        raw = copied(_tidy_rows(self), [f"raw_{role}" for role in self.columns], folder)
+        connection.execute(fill + select(self, rows := _typed(self, raw)))
+        faults = "SELECT line, fault FROM part WHERE fault NOT NULL ORDER BY ALL LIMIT 1"
+        for line, role in connection.execute(faults).fetchall():
+            query = f"SELECT raw_{role} FROM {raw} WHERE line = {line}"
+            (cell,), *others = connection.execute(query).fetchall()  # JSON may have many on a line
+            found = "not readable" if others else shown(cell) if cell else "empty"
+            fix = "write a number" if role in self.layout.numbers else "fill it in"
+            if role in self.layout.times:
+                fix = "write a date with the year first, like 2026-01-31"
+                fix += ", that is not before the start" * (role == "ends")
+            name, where = self.table.header[self.columns[role]], self.table.where(line)
+            raise InputError(f"{where}: {name} is {found}; {fix}, or remove the row")
+        return rows
+
 
 @contextmanager
-def database(files: Sequence[BillFile]) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+def database(files: Sequence[BillFile]) -> Iterator[tuple[Connection, Path]]:
     """With bounded memory, unless the files are too small to need it."""
     large = sum(file.table.source.path.stat().st_size for file in files) > _SMALL_BYTES
     with connect(spills=large) as (connection, scratch):
@@ -81,40 +113,6 @@ def exact_sum(sql: str) -> str:
 
 def is_missing(sql: str) -> str:
     return f"coalesce(lower(trim({sql}::VARCHAR)) IN ({MISSING_SQL}), true)"
-
-
-def add_up(
-    connection: duckdb.DuckDBPyConnection,
-    scratch: Path,
-    file: BillFile,
-    select: Callable[[str], str],
-) -> str:
-    """Fill the table `part` from `select`, and return the rows that it was given.
-
-    Those have `line`, a column for each role, and ROLE_bad for each number. `select` returns
-    `line`, `fault` (the role of a bad cell) and `odd` (worth a closer look). A clean file is read
-    in place. Any other is copied through the table reader, which knows lines and spellings.
-    """
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    with suppress(duckdb.Error, UnicodeError):
-        if raw := _in_place(file, folder):
-            connection.execute(f"CREATE OR REPLACE TEMP TABLE part AS {select(_typed(file, raw))}")
-            if not connection.execute("FROM part WHERE odd OR fault NOT NULL LIMIT 1").fetchall():
-                return _typed(file, raw)
-    raw = copied(_tidy_rows(file), [f"raw_{role}" for role in file.columns], folder)
-    connection.execute(f"CREATE OR REPLACE TEMP TABLE part AS {select(_typed(file, raw))}")
-    faults = "SELECT line, fault FROM part WHERE fault NOT NULL ORDER BY ALL LIMIT 1"
-    for line, role in connection.execute(faults).fetchall():
-        cells = connection.execute(f"SELECT raw_{role} FROM {raw} WHERE line = {line}").fetchall()
-        fix = "write a number" if role in file.layout.numbers else "fill it in"
-        if role in file.layout.times:
-            fix = "write a date with the year first, like 2026-01-31"
-            fix += ", that is not before the start" * (role == "ends")
-        name = file.table.header[file.columns[role]]
-        found = shown(cells[0][0]) if cells[0][0] else "empty"
-        found = "not readable" if cells[1:] else found  # JSON may have many rows on a line
-        raise InputError(f"{file.table.where(line)}: {name} is {found}; {fix}, or remove the row")
-    return _typed(file, raw)
 
 
 def _in_place(file: BillFile, scratch: Path) -> str | None:
@@ -145,15 +143,14 @@ def _typed(file: BillFile, raw: str) -> str:
 
 
 def _tidy_rows(file: BillFile) -> Iterator[list[object]]:
-    numbers = [index for role, index in file.columns.items() if role in file.layout.numbers]
-    numbers = list(dict.fromkeys(numbers))
+    wanted = [(index, role in file.layout.numbers) for role, index in file.columns.items()]
+    numbers = [index for index, is_number in wanted if is_number]
 
     def bare_rows() -> Iterator[tuple[int, list[str]]]:
         for line, cells in file.table.rows():
             yield line, [_bare(cell) if i in numbers else cell for i, cell in enumerate(cells)]
 
     mark = decimal_mark(replace(file.table, made=bare_rows), numbers)
-    wanted = [(index, role in file.layout.numbers) for role, index in file.columns.items()]
     for line, cells in file.table.rows():
         tidy = (plain(_bare(cells[i]), mark) if number else cells[i] for i, number in wanted)
         yield [line, *(cell[:2000] for cell in tidy)]

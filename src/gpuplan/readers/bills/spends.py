@@ -12,12 +12,12 @@ from gpuplan.core.errors import InputError, shown
 from gpuplan.core.load import Floats
 from gpuplan.core.offers import OfferKind
 from gpuplan.core.results import Notice
-from gpuplan.core.spend import Spend, Statement, Unmatched
+from gpuplan.core.spend import Spend, Statement, Unmatched, day_of
 from gpuplan.core.units import HOUR_S, listed, money
 from gpuplan.hardware.instances import Instance, cloud_of
 from gpuplan.readers.bills import charges as reasons
 from gpuplan.readers.bills.charges import Reading, read_charges
-from gpuplan.readers.bills.coverage import Hours, covered_hours, day_of
+from gpuplan.readers.bills.coverage import Hours, covered_hours
 from gpuplan.readers.bills.focus import Charge, Export, seller
 
 _OUTSIDE = "GPU costs outside the hours that the bill covers"
@@ -67,7 +67,7 @@ def focus_statement(export: Export, currency: str | None) -> Statement:
     everything = read_charges(export.charges)
     books, read, costs = _Books(currency or _main_currency(everything)), [], []
     notices = list(export.notices)
-    used_cost = defaultdict[str, float](float)  # by commitment, on GPUs or not
+    spent = defaultdict[str, float](float)  # on the use of each commitment, for GPUs or not
     for billed, reading in everything:
         if (charge := _converted(billed, reading, books.currency)) is None:
             books.leave(_FOREIGN, billed)
@@ -77,7 +77,7 @@ def focus_statement(export: Export, currency: str | None) -> Statement:
             notices.append(Notice("currency", message))
         costs.append(float(np.nansum(charge.cost)))
         if charge["category"] == "usage" and charge["status"] != "unused":
-            used_cost[charge["commitment"]] += costs[-1]
+            spent[charge["commitment"]] += costs[-1]
         if np.isnan(charge.cost).any():
             books.leave(_COSTLESS, charge)
         elif isinstance(reading, str):
@@ -85,7 +85,7 @@ def focus_statement(export: Export, currency: str | None) -> Statement:
         else:
             read.append((charge, reading))
     hours, said = covered_hours(_use(read), export.periods)
-    notices += said + list(_enter(books, read, hours, used_cost))
+    notices += said + list(_enter(books, read, hours, spent))
     _share_hosts(books, read, hours)
     _net_fees(books.lines)
     spends = sorted(_spends(books.lines, hours), key=lambda s: (s.day, s.name, s.kind))
@@ -93,7 +93,6 @@ def focus_statement(export: Export, currency: str | None) -> Statement:
         Unmatched(reason, round(sum(e[0] for e in each)), math.fsum(e[1] for e in each), money_in)
         for (reason, money_in), each in books.left.items()
     ]
-    starts_s = hours.starts_s
     return Statement(
         books.currency,
         tuple(spends),
@@ -101,7 +100,6 @@ def focus_statement(export: Export, currency: str | None) -> Statement:
         tuple(sorted(unmatched, key=lambda each: (-abs(each.cost), each.reason))),
         math.fsum(costs),
         (*notices, *_warnings(books), *_free_hours(read)),
-        (starts_s[0], starts_s[-1] + HOUR_S) if starts_s else None,
         _hourly_gpus(books.lines, hours) if hours.grain_h <= 1 else {},
     )
 
@@ -135,7 +133,7 @@ def _use(read: _Read) -> dict[str, Floats]:
     for roles in (("use",), ("unused", "fee")):
         found = defaultdict(list)
         for charge, reading in read:
-            if reading.role in roles and reading.gpu_hours is not None and not _corrects(charge):
+            if reading.role in roles and reading.gpu_hours is not None and not charge.corrects:
                 periods = np.column_stack([charge.start_h, charge.end_h, reading.gpu_hours])
                 found[seller(charge["provider"])].append(periods)
         if found:
@@ -143,18 +141,12 @@ def _use(read: _Read) -> dict[str, Floats]:
     return {}
 
 
-def _corrects(charge: Charge) -> bool:
-    return charge["class"] == "correction"
-
-
 def _line(charge: Charge, reading: Reading, instance: Instance) -> _Line:
     region = charge["region"] * (cloud_of(instance.name) == "google")
     return _Line(instance, reading.kind, region, reading.is_fee)
 
 
-def _enter(
-    books: _Books, read: _Read, hours: Hours, used_cost: dict[str, float]
-) -> Iterator[Notice]:
+def _enter(books: _Books, read: _Read, hours: Hours, spent: dict[str, float]) -> Iterator[Notice]:
     covers: dict[str, dict[_Line, Floats]] = defaultdict(dict)  # by commitment: cost, GPU-hours
     for charge, reading in read:
         if reading.instance is None or charge["status"] == "unused":
@@ -172,7 +164,7 @@ def _enter(
         # Providers state an unused row's quantity in money, in scaled hours or not at all. What
         # the commitment bought when it was used gives both its GPUs and their rate.
         cover = {line: each for line, each in covers[charge["commitment"]].items() if min(each) > 0}
-        whole = max(used_cost[charge["commitment"]], sum(each[0] for each in cover.values()))
+        whole = max(spent[charge["commitment"]], sum(each[0] for each in cover.values()))
         parts = {line: charge.cost * each[:, None] / whole for line, each in cover.items()}
         share = sum(each[0] / whole for each in cover.values())
         if not cover and reading.instance and reading.gpu_hours is not None:
@@ -184,10 +176,8 @@ def _enter(
         reason = reasons.UNUSED_ELSEWHERE if known else reasons.UNUSED_UNKNOWN
         books.leave(reason, charge, round(1 - share, 12))
         if 0 < share < 1 - 1e-9:
-            message = (
-                "A commitment's unused part is shared between GPUs and the rest as its use was."
-            )
-            yield Notice("shared_commitment", message)
+            how = "is shared between GPUs and the rest as its use was"
+            yield Notice("shared_commitment", f"A commitment's unused part {how}.")
 
 
 def _share_hosts(books: _Books, read: _Read, hours: Hours) -> None:
@@ -196,9 +186,8 @@ def _share_hosts(books: _Books, read: _Read, hours: Hours) -> None:
         if reading.host is None:
             continue
         cost = np.zeros((1, hours.covered.size))
-        books.leave(
-            _OUTSIDE, charge, hours.spread(charge.start_h, charge.end_h, charge.cost[None], cost)
-        )
+        outside = hours.spread(charge.start_h, charge.end_h, charge.cost[None], cost)
+        books.leave(_OUTSIDE, charge, outside)
         series = [line for line in books.lines if line.instance.host == reading.host]
         alike = [line for line in series if line == _line(charge, reading, line.instance)]
         for lines in filter(None, (alike, series)):
@@ -233,9 +222,8 @@ def _net_fees(lines: dict[_Line, Floats]) -> None:
 
 
 def _daily(amounts: Floats) -> Floats:
-    return np.asarray(
-        amounts.reshape(*amounts.shape[:-1], amounts.shape[-1] // 24, 24).sum(axis=-1)
-    )
+    days = amounts.reshape(*amounts.shape[:-1], amounts.shape[-1] // 24, 24)
+    return np.asarray(days.sum(axis=-1))
 
 
 def _spends(lines: dict[_Line, Floats], hours: Hours) -> Iterator[Spend]:
@@ -253,10 +241,9 @@ def _hourly_gpus(lines: dict[_Line, Floats], hours: Hours) -> dict[str, dict[int
     used: dict[str, Floats] = {}
     for line, amounts in lines.items():
         used[line.instance.gpu] = used.get(line.instance.gpu, 0) + amounts[_PAID] - amounts[_UNUSED]
-    return {
-        gpu: dict(zip(hours.starts_s, each[hours.covered].round(9).tolist(), strict=True))
-        for gpu, each in used.items()
-    }
+    covered = np.flatnonzero(hours.covered)
+    starts_s = ((hours.first_h + covered) * int(HOUR_S)).tolist()
+    return {g: dict(zip(starts_s, used[g][covered].round(9).tolist(), strict=True)) for g in used}
 
 
 def _warnings(books: _Books) -> Iterator[Notice]:
@@ -279,8 +266,6 @@ def _free_hours(read: _Read) -> Iterator[Notice]:
     for charge, reading in read:
         free = reading.gpu_hours is not None and reading.gpu_hours.any() and not charge.cost.any()
         if free and reading.role == "use" and reading.instance and reading.instance not in paid:
-            message = (
-                f"{reading.instance.name} has hours that cost nothing on this bill; if they were "
-                "paid for elsewhere, give their cost in a plain table"
-            )
-            yield Notice("check_offer", message)
+            message = f"{reading.instance.name} has hours that cost nothing on this bill"
+            fix = "if they were paid for elsewhere, give their cost in a plain table"
+            yield Notice("check_offer", f"{message}; {fix}")

@@ -39,7 +39,7 @@ def read_bills(sources: Sequence[Source], currency: str | None) -> Statement:
 
 def _open_all(sources: Sequence[Source]) -> tuple[list[BillFile], list[Notice]]:
     problems, files, notices, strangers = Problems(), [], [], []
-    for source in {(s.path.resolve(), s.sheet): s for s in sources}.values():
+    for source in sources:
         if source.from_folder and _BESIDE_AN_EXPORT.search(source.path.name):
             continue
         with problems.at():
@@ -83,7 +83,6 @@ def _joined(focus: Statement, plain: Statement) -> Statement:
     days = sorted({day for part in parts.values() for day in part.hours})
     # The fewer hours, so that a part day of either is no saving.
     hours = {day: min(p.hours[day] for p in parts.values() if day in p.hours) for day in days}
-    spans = [part.span_s for part in parts.values() if part.span_s]
     lacking = uneven({name: part.hours for name, part in parts.items()}, days)
     currency = focus.currency or plain.currency
     left = [replace(u, currency=u.currency or currency) for u in focus.unmatched + plain.unmatched]
@@ -94,5 +93,4 @@ def _joined(focus: Statement, plain: Statement) -> Statement:
         tuple(left),
         focus.total_cost + plain.total_cost,
         (*focus.warnings, *plain.warnings, *lacking),
-        (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else None,
     )

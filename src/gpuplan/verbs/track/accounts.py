@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuplan.billing.lines import Line
-from gpuplan.core.offers import HostedApi, Offer
+from gpuplan.core.errors import InputError
+from gpuplan.core.offers import ELASTIC_KINDS, Offer
 from gpuplan.core.results import Notice
-from gpuplan.core.units import MONTH_HOURS, money
+from gpuplan.core.units import MONTH_HOURS, listed, money
 from gpuplan.verbs.track.matching import Matched
+from gpuplan.verbs.track.rebilled import Rebilled
 from gpuplan.verbs.track.result import Paid
+from gpuplan.verbs.track.saved import Saved
 
 
 class _Sum(NamedTuple):
@@ -24,43 +27,33 @@ class _Sum(NamedTuple):
         return cls(sum(line.gpu_hours for line in own), hourly, other)
 
 
-def accounts(
-    offers: Mapping[str, Offer | HostedApi],
-    planned: Sequence[Line],
-    needed: Sequence[Line],
-    matched: Matched | None,
-    billed_hours: float,
-) -> dict[str, Paid]:
+def accounts(saved: Saved, rebilled: Rebilled | None, matched: Matched) -> dict[str, Paid]:
     """What a cloud's bill cannot show is taken to have cost what was needed, never nothing."""
-    spends, twins = (matched.spends, matched.twins) if matched else ({}, {})
-    found = {}
+    planned, spends, twins, found = saved.best.lines, matched.spends, matched.twins, {}
+    needed = planned if rebilled is None else rebilled.bill.lines
     for name in dict.fromkeys([*(line.offer for line in (*planned, *needed)), *spends]):
         if name in twins and name not in spends:
             continue
-        offer, own = offers[name], spends.get(name, [])
+        offer, own = saved.offers[name], spends.get(name, [])
         group = [name, *(twin for twin in twins if twins[twin] == name and twin not in spends)]
         plan, need = _Sum.of(planned, group), _Sum.of(needed, group)
-        rate = next(
-            (each.for_hours / each.gpu_hours for each in (need, plan) if each.gpu_hours), None
-        )
-        if rate is None and isinstance(offer, Offer):
-            rate = offer.rate_per_gpu_hour
+        rates = (each.for_hours / each.gpu_hours for each in (need, plan) if each.gpu_hours)
+        rate = next(rates, offer.rate_per_gpu_hour if isinstance(offer, Offer) else None)
         gpu_hours, cost = need.gpu_hours, need.for_hours + need.other
-        if own or (matched and isinstance(offer, Offer) and not offer.fixed):
-            to_month = MONTH_HOURS / billed_hours
+        if own or (spends and offer.kind in ELASTIC_KINDS):
+            to_month = MONTH_HOURS / matched.hours
             gpu_hours = sum(spend.gpu_hours for spend in own) * to_month
             cost = sum(spend.cost for spend in own) * to_month
             cost += need.other * all(spend.gpu is not None for spend in own)
         excess = (gpu_hours - need.gpu_hours) * (rate or 0)
+        price = (cost - need.other) / gpu_hours if own and gpu_hours else None
         found[name] = Paid(
             billed_as=tuple(dict.fromkeys(spend.name for spend in own)),
             planned_gpu_hours=plan.gpu_hours,
             needed_gpu_hours=need.gpu_hours,
             actual_gpu_hours=gpu_hours,
             planned_price_per_gpu_hour=rate,
-            actual_price_per_gpu_hour=(cost - need.other) / gpu_hours
-            if own and gpu_hours
-            else None,
+            actual_price_per_gpu_hour=price,
             planned_monthly_cost=plan.for_hours + plan.other,
             actual_monthly_cost=cost,
             price=cost - need.for_hours - need.other - excess,
@@ -69,24 +62,26 @@ def accounts(
     return found
 
 
-def not_on_the_bill(
-    paid: Mapping[str, Paid], offers: Mapping[str, Offer | HostedApi], currency: str
-) -> Iterator[Notice]:
-    for name, each in paid.items():
-        kind, cost = offers[name].kind, money(each.actual_monthly_cost, currency)
-        if each.billed_as:
-            continue
+def not_on_the_bill(saved: Saved, paid: Mapping[str, Paid], matched: Matched) -> Iterator[Notice]:
+    """Rent that may be there under another name is refused, since it would pass for a saving."""
+    absent = {name: each for name, each in paid.items() if matched.spends and not each.billed_as}
+    rented = [name for name in saved.offers if saved.offers[name].kind in ELASTIC_KINDS]
+    rented = [name for name in rented if name in absent and absent[name].needed_gpu_hours]
+    if rented and matched.strangers:
+        raise InputError(
+            f"--bill: it has no row of {listed(rented)}, but has rows of "
+            f"{listed(list(matched.strangers), 3)}; give those the decision's name for the offer, "
+            "or remove them if they are other work"
+        )
+    for name, each in absent.items():
+        kind, cost = saved.offers[name].kind, money(each.actual_monthly_cost, saved.currency)
+        counted = f"{name} is not on the bill, and is counted at"
         if kind in ("owned", "api"):
-            yield Notice(
-                "not_billed", f"{name} is not on the bill, and is counted at {cost} a month."
-            )
+            yield Notice("not_billed", f"{counted} {cost} a month.")
         elif kind == "committed":
-            yield Notice(
-                "check_offer",
-                f"{name} is not on the bill, and is counted at its planned {cost} a month; add its "
-                "bill or, if it was not signed, decide again without it",
-            )
-        elif each.needed_gpu_hours:
+            fix = "add its bill or, if it was not signed, decide again without it"
+            yield Notice("check_offer", f"{counted} its planned {cost} a month; {fix}")
+        elif name in rented:
             yield Notice(
                 "check_offer",
                 f"the bill has no hours of {name}, though {each.needed_gpu_hours:,.0f} a month "

@@ -29,18 +29,15 @@ def document(tracked: Tracking) -> Document:
 def page(tracked: Tracking) -> Document:
     from gpuplan.report.charts.days import day_chart  # slow to import, and only a page needs it
 
-    series = {
-        "Billed": "actual_cost",
-        "Needed by the traffic": "needed_cost",
-        "Planned": "planned_cost",
+    series: dict[str, list[float | None]] = {
+        "Billed": [day.actual_cost for day in tracked.days],
+        "Needed by the traffic": [day.needed_cost for day in tracked.days],
+        "Planned": [day.planned_cost for day in tracked.days],
     }
     costs = {
-        label: [
-            None if (cost := getattr(day, key)) is None else cost * 24 / day.hours
-            for day in tracked.days
-        ]
-        for label, key in series.items()
-        if any(getattr(day, key) is not None for day in tracked.days)
+        label: [cost and cost * 24 / day.hours for cost, day in zip(own, tracked.days, strict=True)]
+        for label, own in series.items()
+        if set(own) != {None}
     }
     body: list[Block] = [Heading(_headline(tracked), 1), *_why(tracked)]
     if tracked.days:
@@ -57,16 +54,10 @@ def page(tracked: Tracking) -> Document:
 def _headline(tracked: Tracking) -> str:
     cash = partial(money, currency=tracked.currency)
     subject = "The fleet cost" if tracked.basis == "measured" else "This traffic would have cost"
+    drift, planned = tracked.drift_share, cash(tracked.planned_monthly_cost)
+    apart = f"{percent(abs(drift))} {'more' if drift > 0 else 'less'} than the planned {planned}"
     text = f"{subject} {cash(tracked.actual_monthly_cost)} a month, "
-    drift = tracked.drift_share
-    text += (
-        "as planned."
-        if abs(drift) < 5e-5
-        else (
-            f"{percent(abs(drift))} {'more' if drift > 0 else 'less'} than the planned "
-            f"{cash(tracked.planned_monthly_cost)}."
-        )
-    )
+    text += "as planned." if abs(drift) < 5e-5 else f"{apart}."
     if tracked.unmet_share:
         text += f" It could not serve {percent(tracked.unmet_share)} of the traffic."
     if tracked.max_drift is None:
@@ -82,18 +73,15 @@ def _why(tracked: Tracking) -> Iterator[Block]:
         return "+" * (cost >= 0.005) + money(round(cost, 2) + 0.0, tracked.currency)
 
     if days := tracked.days:
-        hours = sum(day.hours for day in days)
-        yield Paragraph(
-            f"From {days[0].date} to {days[-1].date}: {hours:,.0f} hours, scaled to a month of 730."
-        )
+        span, hours = f"From {days[0].date} to {days[-1].date}", sum(day.hours for day in days)
+        yield Paragraph(f"{span}: {hours:,.0f} hours, scaled to a month of 730.")
     causes, billed = tracked.causes, tracked.basis == "measured"
     excess = "GPUs beyond the need" if tracked.has_traffic else "GPU-hours, for whatever reason"
     rows = {"Traffic": causes.traffic, "Token mix": causes.token_mix} if tracked.has_traffic else {}
     rows |= {"Price": causes.price, excess: causes.excess_gpus} if billed else {}
     rows["In all"] = tracked.actual_monthly_cost - tracked.planned_monthly_cost
-    yield Table(
-        [["Cause", "A month"], *([name, signed(cost)] for name, cost in rows.items())], total=True
-    )
+    cells = [[name, signed(cost)] for name, cost in rows.items()]
+    yield Table([["Cause", "A month"], *cells], total=True)
     steps = (Paragraph(action.message, lead="  ", hanging=4) for action in tracked.actions)
     yield Group([Heading("What to do"), *steps])
 
@@ -104,30 +92,17 @@ def _detail(tracked: Tracking, most: int | None) -> Iterator[Block]:
     rows = [
         ["Offer", "Planned hours", "Needed", "Billed", "Planned price", "Paid", "On the bill as"]
     ]
-    rows += [
-        [
-            name,
-            hours(paid.planned_gpu_hours),
-            hours(paid.needed_gpu_hours) if tracked.has_traffic else NONE,
-            hours(paid.actual_gpu_hours) if paid.billed_as else NONE,
-            cell(paid.planned_price_per_gpu_hour, price),
-            cell(paid.actual_price_per_gpu_hour, price),
-            listed(list(paid.billed_as), 2),
-        ]
-        for name, paid in tracked.offers.items()
-    ]
+    for name, paid in tracked.offers.items():
+        needed = hours(paid.needed_gpu_hours) if tracked.has_traffic else NONE
+        billed = hours(paid.actual_gpu_hours) if paid.billed_as else NONE
+        prices = paid.planned_price_per_gpu_hour, paid.actual_price_per_gpu_hour
+        figures = hours(paid.planned_gpu_hours), needed, billed, *(cell(p, price) for p in prices)
+        rows.append([name, *figures, listed(list(paid.billed_as), 2)])
     yield Table(without_empty_last_column(rows), left=(0, 6))
     rows = [["Signed or owned", "GPUs", "Running, by the bill", "Serving the traffic", "Ends"]]
-    rows += [
-        [
-            name,
-            f"{use.gpus:,}",
-            cell(use.running_share, percent),
-            cell(use.needed_share, percent),
-            use.ends or NONE,
-        ]
-        for name, use in tracked.commitments.items()
-    ]
+    for name, use in tracked.commitments.items():
+        shares = cell(use.running_share, percent), cell(use.needed_share, percent)
+        rows.append([name, f"{use.gpus:,}", *shares, use.ends or NONE])
     yield Table(without_empty_last_column(rows))
     if tracked.matched_cost is None:
         return

@@ -1,72 +1,87 @@
 """The days that the bill and the traffic share."""
 
-import datetime
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuplan.core.errors import InputError
-from gpuplan.core.load import Grid, Ints, Load
+from gpuplan.core.load import Grid, Load, Mask
 from gpuplan.core.results import Notice
-from gpuplan.core.spend import Statement
+from gpuplan.core.spend import day_of
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import DAY_S, HOUR_S, plural
+from gpuplan.core.units import DAY_S, HOUR_S, WEEK_S, plural
 from gpuplan.sizing.size import shared_grid
 
-_EPOCH = datetime.date(1970, 1, 1)
+NEARLY_A_WEEK_S = 0.95 * WEEK_S
 _MOST_OF_A_DAY = 0.9  # of the hours that a bill covers; with less traffic, the day is left out
+_WHOLE = "give the traffic for all of its period"
+
+Hours = Mapping[date, float]
 
 
 class Period(NamedTuple):
-    hours: Mapping[datetime.date, float]  # empty for traffic with no dates and no bill
+    hours: Hours  # empty for traffic with no dates and no bill
     traffics: Mapping[str, Traffic]  # with no other day observed
     notices: list[Notice]
+    signed: date | None  # from which terms are counted
+
+    @property
+    def today(self) -> date | None:
+        return max(self.hours) + timedelta(1) if self.hours else None
+
+    def end_of(self, term_s: float | None) -> date | None:
+        if self.signed is None or term_s is None:
+            return None
+        return self.signed + timedelta(min(round(term_s / DAY_S), (date.max - self.signed).days))
 
 
-def days_of(grid: Grid) -> Ints:
-    """Each bucket's day in UTC, counted from the epoch."""
-    return (grid.starts_s // DAY_S).astype(np.int64)
+def iso(day: date | None) -> str | None:
+    return None if day is None else day.isoformat()
 
 
-def date_of(day: int) -> datetime.date:
-    return _EPOCH + datetime.timedelta(int(day))
+def by_day(grid: Grid, observed: Mask) -> dict[date, slice]:
+    """Each day in UTC, with its place among the observed buckets."""
+    found = np.unique(grid.starts_s[observed] // DAY_S, return_index=True, return_counts=True)
+    return {day_of(24 * day): slice(at, at + count) for day, at, count in zip(*found, strict=True)}
 
 
-def period(statement: Statement | None, traffics: Mapping[str, Traffic]) -> Period:
-    billed = {} if statement is None else statement.hours
-    if not traffics:
-        return Period(billed, traffics, [])
-    grid = shared_grid(dict(traffics))
-    if not grid.dated:
-        message = (
-            "the traffic has no dates, so it is taken to be like the bill's days; give it dates"
-        )
-        return Period(billed, traffics, [Notice("gaps", message)] * bool(billed))
-    observed = np.logical_and.reduce([each.load.on(grid).observed for each in traffics.values()])
-    days, counts = np.unique(days_of(grid)[observed], return_counts=True)
-    seen = {
-        date_of(day): float(n * grid.bucket_s / HOUR_S) for day, n in zip(days, counts, strict=True)
-    }
-    if statement is None or not seen:
-        return Period(seen, traffics, [])
+def period(billed: Hours, traffics: Mapping[str, Traffic], signed: date | None) -> Period:
+    hours, notices = billed, list[Notice]()
+    if traffics and (grid := shared_grid(dict(traffics))).dated:
+        observed = np.logical_and.reduce([t.load.on(grid).observed for t in traffics.values()])
+        parts = by_day(grid, observed).items()
+        hours = {day: float((at.stop - at.start) * grid.bucket_s / HOUR_S) for day, at in parts}
+        if billed and hours:
+            hours, notices = _shared(billed, hours)
+            traffics = {n: replace(t, load=_within(t.load, hours)) for n, t in traffics.items()}
+    elif traffics and billed:
+        message = "the traffic has no dates, so it is taken to be like the bill's days"
+        notices = [Notice("gaps", f"{message}; give it dates")]
+    if signed and hours and signed > max(hours):
+        raise InputError(f"--signed: {signed} is after the last day given, {max(hours)}")
+    return Period(hours, traffics, notices, signed or min(hours, default=None))
+
+
+def _shared(billed: Hours, seen: Hours) -> tuple[Hours, list[Notice]]:
     if not (shared := {day: hours for day, hours in billed.items() if day in seen}):
         raise InputError(
             f"the bill is for {min(billed)} to {max(billed)}, but the traffic is for {min(seen)} "
             f"to {max(seen)}; give them for the same period"
         )
     hours = {day: h for day, h in shared.items() if seen[day] >= _MOST_OF_A_DAY * h} or shared
-    wanted = [(day - _EPOCH).days for day in hours]
-
-    def within(load: Load) -> Load:
-        return replace(load, observed=load.observed & np.isin(days_of(load.grid), wanted))
-
     notices = []
     if lost := len(billed) - len(hours):
         message = f"{plural(lost, 'day')} of the bill are left out, as the traffic lacks them"
-        notices.append(Notice("gaps", f"{message}; give the traffic for all of its period"))
+        notices.append(Notice("gaps", f"{message}; {_WHOLE}"))
     if (covered := sum(seen[day] for day in hours)) < _MOST_OF_A_DAY * sum(hours.values()):
         message = f"only {covered:.3g} h of traffic stand for the bill's whole days"
-        notices.append(Notice("short_trace", f"{message}; give the traffic for all of its period"))
-    return Period(hours, {n: replace(t, load=within(t.load)) for n, t in traffics.items()}, notices)
+        notices.append(Notice("short_trace", f"{message}; {_WHOLE}"))
+    return hours, notices
+
+
+def _within(load: Load, hours: Hours) -> Load:
+    wanted = [(day - day_of(0)).days for day in hours]
+    return replace(load, observed=load.observed & np.isin(load.grid.starts_s // DAY_S, wanted))

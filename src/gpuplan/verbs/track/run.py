@@ -51,7 +51,7 @@ def track(
         factor = 1.0 if traffic_factor is None else parse_positive(traffic_factor)
     day = None if signed is None else _date(signed)
     saved = saved_part(Saved, decision)
-    if saved.best is None:
+    if saved.option is None:
         raise InputError(f"the decision has no fleet to track ({saved.nearest_miss})")
     if not (bills := path_list(bill)) and not traffic:
         raise InputError("give what happened: --bill FILE, --traffic FILE, or both")
@@ -62,20 +62,18 @@ def track(
     sources = find(bills) if bills else []
     statement = read_bills(sources, saved.currency) if sources else None
     traffics = {pool: _read(saved, pool, spec, factor) for pool, spec in specs.items()}
-    result = compare(saved, saved.best, statement, traffics, day, limit)
+    result = compare(saved, statement, traffics, day, limit)
     files = [source for spec in specs.values() for source in spec.files]
-    return read_from(
-        result, [None if isinstance(decision, Decision) else decision, *sources, *files]
-    )
+    saved_file = None if isinstance(decision, Decision) else decision
+    return read_from(result, [saved_file, *sources, *files])
 
 
 def _date(value: object) -> datetime.date:
     try:
         return datetime.datetime.fromisoformat(str(value).strip()).date()
     except ValueError:
-        raise InputError(
-            f"--signed: {shown(value)} is not a date; write it like 2026-03-01"
-        ) from None
+        message = f"--signed: {shown(value)} is not a date; write it like 2026-03-01"
+        raise InputError(message) from None
 
 
 def _by_pool(saved: Saved, traffic: Paths | Mapping[str, Paths] | None) -> dict[str, list[Any]]:
@@ -83,25 +81,18 @@ def _by_pool(saved: Saved, traffic: Paths | Mapping[str, Paths] | None) -> dict[
     found: dict[str, list[Any]] = {}
     if isinstance(traffic, Mapping):
         found = {pool: path_list(files) or [] for pool, files in traffic.items()}
-    else:
-        for file in path_list(traffic) or ():
-            named = (pool for pool in pools if str(file).startswith(f"{pool}="))
-            if pool := max(named, key=len, default=None):
-                found.setdefault(pool, []).append(str(file).removeprefix(f"{pool}="))
-            elif pools[1:]:
-                raise InputError(
-                    f"--traffic: say whose it is, like {pools[0]}={file}; the pools are "
-                    f"{listed(pools)}"
-                )
-            else:
-                found.setdefault(pools[0], []).append(file)
+    for file in () if isinstance(traffic, Mapping) else path_list(traffic) or ():
+        named = [pool for pool in pools if str(file).startswith(f"{pool}=")]
+        if pools[1:] and not named:
+            like = f"like {pools[0]}={file}; the pools are {listed(pools)}"
+            raise InputError(f"--traffic: say whose it is, {like}")
+        pool = max(named or pools, key=len)
+        found.setdefault(pool, []).append(str(file).removeprefix(f"{pool}="))
     if unknown := [pool for pool in found if pool not in pools]:
         raise InputError(f"--traffic: {shown(unknown[0])} is no pool; {suggest(unknown[0], pools)}")
     if found and (lacking := [pool for pool in pools if pool not in found]):
-        raise InputError(
-            f"--traffic: the pools share a fleet, so give that of {listed(lacking)} too, like "
-            f"{lacking[0]}=FILE"
-        )
+        fix = f"give that of {listed(lacking)} too, like {lacking[0]}=FILE"
+        raise InputError(f"--traffic: the pools share a fleet, so {fix}")
     return found
 
 

@@ -1,5 +1,7 @@
 """The part of a saved decision that `track` reads. Other keys are passed over."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -20,8 +22,6 @@ class _Part(BaseModel):
 
 
 class Renting(_Part):
-    target: float | None
-    minimum_gpus: int | None = None
     rules: dict[str, Rule] = {}  # by pool
 
 
@@ -40,8 +40,20 @@ class Option(_Part):
         return self.rental_order or {pool: (each,) for pool, each in self.rentals.items()}
 
     @property
+    def offers(self) -> set[str]:
+        rented = (rental.offer for each in self.rented.values() for rental in each)
+        return {*self.fixed_gpus, *rented, *(line.offer for line in self.lines)}
+
+    @property
     def rules(self) -> list[Rule]:
         return [rule for each in self.renting.values() for rule in each.rules.values()]
+
+    def rules_where(self, wanted: Callable[[Rule], bool]) -> dict[str, dict[str, Rule]]:
+        """By offer and pool."""
+        return {
+            offer: {pool: rule for pool, rule in each.rules.items() if wanted(rule)}
+            for offer, each in self.renting.items()
+        }
 
 
 class Config(_Part):
@@ -61,7 +73,7 @@ class Pool(_Part):
 
 class Saved(_Part):
     currency: str
-    best: Option | None
+    option: Option | None = Field(alias="best")
     nearest_miss: str | None
     bucket_s: Positive
     headroom: Headroom
@@ -74,22 +86,29 @@ class Saved(_Part):
 
     @model_validator(mode="after")
     def _hangs_together(self) -> "Saved":
-        best = self.best
-        rented = [] if best is None else [r.offer for each in best.rented.values() for r in each]
-        named = [] if best is None else [*best.fixed_gpus, *(line.offer for line in best.lines)]
+        kept = ((self.pools[name], each) for name, each in self.kept.items() if name in self.pools)
         if (
-            not self.offers.keys() >= {*rented, *named}
-            or any(
-                o.gpus_per_node < 1 or o.price_per_gpu_hour < 0 for o in self.gpu_offers.values()
-            )
-            or any(
-                not self.pools[p].configs.keys() >= k.configs.keys()
-                for p, k in self.kept.items()
-                if p in self.pools
-            )
+            (self.option and not self.offers.keys() >= self.option.offers)
+            or any(offer.gpus_per_node < 1 for offer in self.gpu_offers.values())
+            or any(offer.price_per_gpu_hour < 0 for offer in self.gpu_offers.values())
+            or any(each.configs.keys() - pool.configs.keys() for pool, each in kept)
         ):
             raise ValueError("its offers and configs do not agree")
         return self
+
+    @property
+    def best(self) -> Option:
+        assert self.option is not None  # `track` refuses a decision that has none
+        return self.option
+
+    def holding(self, gpus: Mapping[str, int]) -> "Saved":
+        """With other numbers of GPUs of some commitments."""
+        more = {name: count - self.best.fixed_gpus.get(name, 0) for name, count in gpus.items()}
+        signed = [
+            replace(c, gpus=max(c.gpus + more.get(c.offer, 0), 0)) for c in self.best.commitments
+        ]
+        changes = {"fixed_gpus": {**self.best.fixed_gpus, **gpus}, "commitments": signed}
+        return self.model_copy(update={"option": self.best.model_copy(update=changes)})
 
     @property
     def gpu_offers(self) -> dict[str, Offer]:
