@@ -103,6 +103,13 @@ def test_an_overload_is_stopped_early_and_drained():
     assert max(max(filter(None, run.requests.ttft_s)) for run in result.steps) < 8
 
 
+@pytest.mark.parametrize("scrape_s", [0.2, 0.6])
+def test_a_slow_page_of_metrics_makes_no_request_late(scrape_s):
+    result, _ = searched(four_slots(), [200], [20], SLO, time_s=14, scrape_s=scrape_s)
+    assert result.steps[0].requests.ttft_s[0] == pytest.approx(0.1)
+    assert {round(run.send_lag_s, 6) for run in result.steps} == {0}
+
+
 def test_the_limits_of_rate_and_time_are_kept():
     sent_s, send = [], sender(Slots(1000, 0.05, 0.01))
 

@@ -15,9 +15,20 @@ from gpuplan.verbs.loadtest.result import summarise
 
 
 def searched(
-    engine, prompts, outputs, slo, time_s=120, max_rate_rps=1000, seed=0, send=None, after=None
+    engine,
+    prompts,
+    outputs,
+    slo,
+    time_s=120,
+    max_rate_rps=1000,
+    seed=0,
+    send=None,
+    after=None,
+    scrape_s=0,
 ):
     async def scrape():
+        if scrape_s:
+            await asyncio.sleep(scrape_s)
         return Scrape()
 
     async def fits(prompt, output):

@@ -103,8 +103,8 @@ class Runner:
                     return
             if self.flights:
                 await asyncio.sleep(due_s - self._loop.time())
-            if self._fell_behind(due_s):  # catching up would be a flood
-                return
+                if self._fell_behind(due_s):  # catching up would be a flood
+                    return
             self.flights.append(flight := Flight(due_s, *rest))
             self.live[flight] = tasks.create_task(self._fly(flight))
 

@@ -54,7 +54,8 @@ class Session:
         return bool(self.runs) and self.runs[-1].lost_the_server
 
     async def run(self, schedule: Schedule, purpose: Purpose, rate_rps: float | None) -> Step:
-        runner, peak = Runner(self.send, schedule, self._rules(purpose)), Scrape()
+        before, peak = await self.scrape(), Scrape()
+        runner = Runner(self.send, schedule, self._rules(purpose))  # whose clock starts now
 
         async def at_the_peak() -> None:
             nonlocal peak
@@ -63,7 +64,6 @@ class Session:
         def show(runner: Runner) -> None:
             self.watcher.during(purpose, rate_rps, len(runner.live), self.left_s)
 
-        before = await self.scrape()
         await runner.play(rate_rps is None, at_the_peak, show)
         after, run = await self.scrape(), runner.run(purpose, rate_rps)
         hit_rate = after.hit_rate_since(before)
