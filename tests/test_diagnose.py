@@ -234,6 +234,17 @@ def test_what_does_not_count_as_sustained(write, exception):
     assert gpuplan.goodput(write("m.csv", text), **SLO).goodput_rps <= 6
 
 
+@pytest.mark.parametrize("slo", [{}, SLO])
+def test_a_queue_alone_shows_that_a_replica_was_pushed_to_its_limit(write, slo):
+    def change(minute, _):
+        return {"requests": 420, "waiting": 30 * (minute - 20)} if minute > 20 else {}
+
+    text = metrics(change, minutes=40, replicas=1)
+    [service] = gpuplan.diagnose(write("m.csv", text), **slo).services
+    assert not service.lower_bound and service.loadtest_command is None
+    assert 300 / 60 <= service.goodput_rps <= service.goodput_high_rps <= 420 / 60
+
+
 def test_short_requests_do_not_pass_for_a_high_load(write):
     def change(minute, _):
         requests, length = (3000, 20) if minute < 15 else (300, 1000)

@@ -1,7 +1,7 @@
 """The goodput of one token mix, as a bracket from its last pass to its first failure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -20,6 +20,7 @@ _LEAST_DERATING = 0.4  # the engine model gives no less than 0.48 on any public 
 class Judged:
     step: Step
     reasons: tuple[str, ...]  # why it failed
+    shows_a_limit: bool  # false where it may have been good enough
 
     @property
     def passed(self) -> bool:
@@ -89,13 +90,11 @@ class Mix:
         if (best := self.best) is None:
             return None
         above = self.steps[[judged is best for judged in self.steps].index(True) + 1 :]
-        for step in (judged.step for judged in above):
-            if step.load_known and any(miss.shown for miss in misses(step, self.slo)):
-                # A swamped step shows only that goodput is below its rate and below the ceiling.
-                reached_rps = step.open_rps if overloaded(step) else step.sustained_rps
-                limit_rps = min(reached_rps or 0.0, self.top_throughput_rps)
-                return max(limit_rps, best.step.sustained_rps)
-        return None
+        if (step := next((judged.step for judged in above if judged.shows_a_limit), None)) is None:
+            return None
+        # A swamped step shows only that goodput is below its rate and below the ceiling.
+        reached_rps = step.open_rps if overloaded(step) else step.sustained_rps
+        return max(min(reached_rps or 0.0, self.top_throughput_rps), best.step.sustained_rps)
 
     def pace(self, rate_rps: float, near: bool) -> Pace | None:
         """At a rate up to its goodput, from its lightest and its best step. None unless they lie
@@ -125,7 +124,7 @@ def judge_mixes(steps: Sequence[Step], slo: Slo) -> list[Mix]:
     mixes = []
     for sweep in by_mix([step for step in steps if step.judged] or steps):
         lengths = mean_lengths(sweep)
-        mix = Mix(*lengths, _judged(sweep, slo), slo)
+        mix = Mix(*lengths, tuple(_judged(sweep, slo)), slo)
         # Where lengths wander, goodput holds for those of the step that set it.
         own = mean_lengths([mix.best.step]) if mix.best else lengths
         if SAME_MIX < length_ratio(lengths, own) < math.inf:
@@ -134,13 +133,15 @@ def judge_mixes(steps: Sequence[Step], slo: Slo) -> list[Mix]:
     return mixes
 
 
-def _judged(sweep: list[Step], slo: Slo) -> tuple[Judged, ...]:
+def _judged(sweep: list[Step], slo: Slo) -> Iterator[Judged]:
     """Repeats of one load pass only together."""
-    own = [tuple(miss.reason for miss in misses(step, slo)) for step in sweep]
-    failed = {load_level(step): why for step, why in zip(sweep, own, strict=True) if why}
-    shared = {at: (f"another run at this load failed: {why[0]}",) for at, why in failed.items()}
-    reasons = (why or shared.get(load_level(s), ()) for s, why in zip(sweep, own, strict=True))
-    return tuple(map(Judged, sweep, reasons))
+    missed = [(step, list(misses(step, slo))) for step in sweep]
+    failed = {load_level(step): own[0].reason for step, own in missed if own}
+    for step, own in missed:
+        reasons = tuple(miss.reason for miss in own)
+        if not own and (why := failed.get(load_level(step))):
+            reasons = (f"another run at this load failed: {why}",)
+        yield Judged(step, reasons, step.load_known and any(miss.shown for miss in own))
 
 
 def goodput_of_runs_rps(mix: Mix) -> list[float]:

@@ -160,8 +160,9 @@ class _Windows:
             setup={"model": self.serving.model} if self.serving.model else {},
         )
         reasons = [reason for reason, found in self.faults.items() if found[window]]
-        lucky = not reasons and self.best() is None
-        return Judged(step, ("windows at this load usually failed",) if lucky else (*reasons,))
+        if not reasons and self.best() is None:
+            reasons = ["windows at this load usually failed"]
+        return Judged(step, tuple(reasons), bool(reasons) and not self.unmeasured[window])
 
 
 def _assumption(windows: _Windows, best: int | None) -> Notice:
