@@ -314,3 +314,16 @@ def test_cache_hits_cut_prefill_unless_the_tests_enjoyed_them(
         {"chat": {"traffic": "t.csv", "configs": configs}}, {"cloud": CLOUD}, slo={"ttft": "1s"}
     )
     assert decision.pools["chat"].configs["h100"].goodput_rps == pytest.approx(goodput_rps)
+
+
+@pytest.mark.parametrize(("hits", "goodput_rps"), [({}, 5), ({"cache_hit_rate": "0%"}, 2.5)])
+def test_traffic_with_no_cache_hits_loses_those_that_the_service_enjoyed(
+    decide, write, hits, goodput_rps
+):
+    tokens = {"prompt_tokens": 300_000, "cached_tokens": 150_000, "output_tokens": 30_000}
+    write("m.csv", metrics(lambda *_: tokens, minutes=20, replicas=1))
+    write("t.csv", "timestamp,requests\n0,3600\n3600,3600\n")
+    traffic = {"files": "t.csv", "prompt_tokens": 1000, "output_tokens": 100} | hits
+    configs = {"now": {"gpu": "H100", "metrics": "m.csv"}}
+    decision = decide({"chat": {"traffic": traffic, "configs": configs}}, {"cloud": CLOUD}, slo=SLO)
+    assert decision.pools["chat"].configs["now"].goodput_rps == pytest.approx(goodput_rps)

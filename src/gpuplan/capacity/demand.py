@@ -151,7 +151,7 @@ class Observed:
     def demand(self, load: Load) -> Demand:
         seen = self.observation
         # Where either side has no record of hits, the service is taken to enjoy the same as it did.
-        hit_rate = load.cache_hit_rate and (seen.hit_rate or load.cache_hit_rate)
+        hit_rate = None if load.cache_hit_rate is None else seen.hit_rate or load.cache_hit_rate
         found = LoadTested([seen.mix], min(hit_rate or 0.0, 0.999)).demand(load)
         of_lengths = ("lengths_unknown", "outside_tested_mixes")
         return replace(
