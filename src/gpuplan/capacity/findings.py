@@ -124,8 +124,8 @@ class _Signs:
         if not (rows := self._lasting(strained & calm)).any():
             return
         own, others = (_mean(values[rows]) for values in (loads, of_calm(loads)))
-        routed = own is not None and others is not None and own >= _UNEVEN * others
-        if own is None or not others:
+        routed = own >= _UNEVEN * others
+        if math.isnan(own + others) or not others:
             why, check = "", "Check the router, and that replica's GPU and node."
         elif routed:
             why = f"; it gets {own / others:.1f} times their load"
@@ -143,9 +143,9 @@ class _Signs:
             "hot_replica", rows, f"{message} More replicas may not help.", check, names=names
         )
         during = np.isin(serving.interval, serving.interval[rows & self.queued])
-        if routed and (_mean(serving["gpu_busy"][during]) or 1) < _BUSY:
+        if routed and _mean(serving["gpu_busy"][during]) < _BUSY:
             yield self._not_gpu_bound(during, "routing")
-        elif (_mean(serving["gpu_busy"][rows & self.queued]) or 1) < _BUSY:
+        elif _mean(serving["gpu_busy"][rows & self.queued]) < _BUSY:
             yield self._not_gpu_bound(rows & self.queued, self._cause(rows))
 
     def cache_pressure(self) -> Iterator[Finding]:
@@ -225,17 +225,14 @@ class _Signs:
     def _misses(self, rows: Mask) -> str:
         found = ["latency is over its target"] * bool(self.late[rows].any())
         if self.failing[rows].any():
-            found.append(f"{percent(_mean(self.errors[rows]) or 0)} of requests fail")
+            found.append(f"{percent(_mean(self.errors[rows]))} of requests fail")
         return listed(found)
 
     def _saturated(self, rows: Mask, symptom: str) -> Finding:
         known = "gpu_busy" in self.serving.values
         use = self._figure(rows, "gpu_busy", "bandwidth_busy", "tensor_busy")
         check = "Add replicas; size them on a load test, since these counters understate demand."
-        if (
-            self._cause(rows) == "admission"
-            and (_mean(self.serving["kv_usage"][rows]) or 1) < _ROOMY
-        ):
+        if self._cause(rows) == "admission" and _mean(self.serving["kv_usage"][rows]) < _ROOMY:
             check = f"The cache has room, so try a higher --max-num-seqs. Then: {check.lower()}"
         return self._finding(
             "saturated",
@@ -307,7 +304,7 @@ class _Signs:
 
     def _figure(self, rows: Mask, *names: str) -> str:
         means = {name: _mean(self.serving[name][rows]) for name in names}
-        return listed([_phrase(name, mean) for name, mean in means.items() if mean is not None])
+        return listed([_phrase(name, mean) for name, mean in means.items() if not math.isnan(mean)])
 
     def _finding(
         self,
@@ -334,13 +331,14 @@ class _Signs:
             serving.start_s + start * serving.step_s,
             serving.start_s + end * serving.step_s,
             float(during.sum() / np.count_nonzero(serving.replicas)),
-            {name: mean for name, mean in means.items() if mean is not None},
+            {name: mean for name, mean in means.items() if not math.isnan(mean)},
         )
 
 
-def _mean(values: Floats) -> float | None:
+def _mean(values: Floats) -> float:
+    """NaN where nothing is recorded, which is neither above nor below a threshold."""
     known = values[np.isfinite(values)]
-    return float(known.mean()) if known.size else None
+    return float(known.mean()) if known.size else math.nan
 
 
 def _phrase(name: str, mean: float) -> str:
