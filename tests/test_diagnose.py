@@ -72,12 +72,12 @@ def found(write, text, **options):
             incident(only=0, gpu_busy=0.5, cpu_busy=1),
             {"hot_replica": None, "not_gpu_bound": "cpu"},
         ),
-        (incident(only=0, gpu_busy=0, cpu_busy=1), {"hot_replica": None, "not_gpu_bound": "cpu"}),
         (incident(only=0, waiting=0, ttft_p99_ms=600, failed=290), {"hot_replica": None}),
         (incident(waiting=0, ttft_p99_ms=600, requests=100, failed=20), {"slo_missed": None}),
         (incident(waiting=0, ttft_p99_ms=700, kv_usage=0.97), {"kv_pressure": None}),
         (incident(waiting=0, requests=30), {"slo_missed": None}),
         (incident(waiting=0, requests=400), {"saturated": None}),
+        (incident(only=0, gpu_busy=0, cpu_busy=1), {"hot_replica": None, "not_gpu_bound": "cpu"}),
     ],
 )
 def test_each_trouble_is_told_from_the_others(write, change, expected, noise):

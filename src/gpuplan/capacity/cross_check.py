@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 
-from gpuplan.core.loadtest import METRIC_LABELS, UNSETTLED, Extras, Step
-from gpuplan.core.results import Notice
+from gpuplan.capacity.sweeps import ratio
+from gpuplan.core.loadtest import METRIC_LABELS, UNSETTLED, Extras, Step, latencies_s
 from gpuplan.core.units import duration, figure, plural
 
 _SAME_COUNT = 1.1  # token counts within this ratio agree
@@ -26,10 +26,6 @@ def cross_checked(step: Step) -> Step:
     return replace(step, extras=Extras())
 
 
-def _told(step: Step, code: str, message: str) -> Step:
-    return replace(step, notices=(*step.notices, Notice(code, message)))
-
-
 def _counts(step: Step) -> Step:
     """A request that was sent has completed, is still in flight, or has failed."""
     sent, unfinished = step.extras.sent, step.extras.unfinished or 0
@@ -42,13 +38,13 @@ def _counts(step: Step) -> Step:
                 f"of {plural(sent, 'request')} sent, {lost - step.failed:,.0f} neither completed "
                 "nor failed, and count as failed; correct the counts, or run that step again"
             )
-            step = _told(step, "tests_disagree", message)
+            step = step.told("tests_disagree", message)
         step = replace(step, failed=lost)
     if step.duration_s is None and step.completed and step.throughput_rps:
         step = replace(step, duration_s=step.completed / step.throughput_rps)
     if step.extras.cancelled:
         message = "the run was cut short, so its slowest requests are missing; run it again"
-        step = _told(step, UNSETTLED, message)
+        step = step.told(UNSETTLED, message)
     return replace(step, time_limited=step.time_limited or unfinished > 0)
 
 
@@ -65,14 +61,14 @@ def _throughput(step: Step) -> Step:
             f"a throughput of {figure(step.throughput_rps)} req/s is stated, but "
             f"{figure(counted_rps)} completed, which is used; is it in tokens a second?"
         )
-        step = _told(replace(step, throughput_rps=counted_rps), "tests_disagree", message)
+        step = replace(step, throughput_rps=counted_rps).told("tests_disagree", message)
     # Requests in flight are throughput × latency (Little's law).
     in_flight = step.throughput_rps * (step.statistic_s("e2e", "mean") or step.life_s / 2)
     offered_rps = (step.open_rps or math.inf) * (1 + 4 / (step.completed or 100) ** 0.5)
     past_the_cap = in_flight > 3 * (step.concurrency or math.inf)
     if past_the_cap or step.throughput_rps > _SAME_RATE * offered_rps:
         message = "its throughput is far above what its load allows; is it in tokens a second?"
-        step = _told(step, UNSETTLED, message)
+        step = step.told(UNSETTLED, message)
     return step
 
 
@@ -82,7 +78,7 @@ def _percentiles(step: Step) -> Step:
         times_s = filter(None, (step.statistic_s(metric, each) for each in at))
         if any(lower > _SAME_COUNT * higher for lower, higher in pairwise(times_s)):
             message = f"a higher percentile of {label} is below a lower one; check their units"
-            step = _told(step, UNSETTLED, message)
+            step = step.told(UNSETTLED, message)
     return step
 
 
@@ -93,12 +89,12 @@ def _ramp(step: Step) -> Step:
         return step
     if run_s - ramp_s < max(ramp_s, 2 * step.life_s):
         message = "a ramp, whose load was lighter, took too much of the run; run it without one"
-        return _told(step, UNSETTLED, message)
+        return step.told(UNSETTLED, message)
     if not step.open_rps:
         return step
     full_rps = min(step.throughput_rps * run_s / (run_s - ramp_s / 2), step.open_rps)
     step = replace(step, throughput_rps=max(full_rps, step.throughput_rps))
-    return _told(step, "ramp", "Throughput is over the run less half of its ramp.")
+    return step.told("ramp", "Throughput is over the run less half of its ramp.")
 
 
 def _output_length(step: Step) -> Step:
@@ -111,13 +107,13 @@ def _output_length(step: Step) -> Step:
     asked, text = extras.asked_tokens or counted, extras.retokenized_tokens
     # A chunk may hold several tokens, as under speculative decoding, so a count of chunks settles
     # a length only where it agrees with another count.
-    doubted = _ratio(chunks, counted) > _SAME_COUNT
+    doubted = ratio(chunks, counted) > _SAME_COUNT
     for other, source in ((text, "the text received"), (asked, "the length asked for")):
-        if doubted and other and _ratio(chunks, other) <= _SAME_COUNT < _ratio(other, counted):
+        if doubted and other and ratio(chunks, other) <= _SAME_COUNT < ratio(other, counted):
             return _recounted(step, other, f"{source} and the gaps between chunks")
     if doubted and text is not None and text * _OTHER_TOKENIZER < counted:
         return _unsettled(step, text, "were found in the text received")
-    if _ratio(asked, counted) <= _OTHER_TOKENIZER:
+    if ratio(asked, counted) <= _OTHER_TOKENIZER:
         return step
     # An answer may stop early, unless it was told not to.
     if doubted and (counted > asked or extras.ignore_eos):
@@ -126,7 +122,7 @@ def _output_length(step: Step) -> Step:
         f"answers had {counted:,.0f} tokens where {asked:,.0f} were asked for, and goodput holds "
         "for the length received; to test the other, make the server keep to it (ignore_eos)"
     )
-    return _told(step, "tests_disagree", message)
+    return step.told("tests_disagree", message)
 
 
 def _chunks(step: Step) -> float:
@@ -134,10 +130,6 @@ def _chunks(step: Step) -> float:
     tpot_s = step.implied_tpot_s or step.statistic_s("tpot", "mean")
     itl_s = step.statistic_s("itl", "mean")
     return 1 + tpot_s * _gaps(step.output_tokens) / itl_s if tpot_s and itl_s else 0
-
-
-def _ratio(one: float, other: float) -> float:
-    return max(one / other, other / one) if one and other else math.inf
 
 
 def _gaps(tokens: float | None) -> float:
@@ -152,7 +144,7 @@ def _with_tpot(step: Step, factor: float) -> Step:
 
 def _recounted(step: Step, tokens: float, source: str) -> Step:
     counted = step.output_tokens or 0
-    if _ratio(tokens, counted) <= _SAME_COUNT:
+    if ratio(tokens, counted) <= _SAME_COUNT:
         return step
     message = (
         f"the tool took answers to have {counted:,.0f} tokens, but they had {tokens:,.0f}, going "
@@ -160,7 +152,7 @@ def _recounted(step: Step, tokens: float, source: str) -> Step:
     )
     step = replace(step, output_tokens=tokens, requests=())  # each has the wrong count too
     step = _with_tpot(step, _gaps(counted) / _gaps(tokens))
-    return _told(step, "tests_disagree", message)
+    return step.told("tests_disagree", message)
 
 
 def _unsettled(step: Step, tokens: float, how: str) -> Step:
@@ -174,15 +166,15 @@ def _unsettled(step: Step, tokens: float, how: str) -> Step:
     )
     kept_s = {key: s for key, s in step.recorded_s.items() if key[0] != "tpot"}
     step = replace(step, recorded_s=kept_s, tpot_bounds_s=(), requests=())
-    step = _told(step, UNSETTLED, "the length of the answers is in doubt")
-    return _told(step, "tests_disagree", message)
+    step = step.told(UNSETTLED, "the length of the answers is in doubt")
+    return step.told("tests_disagree", message)
 
 
 def _token_times(step: Step) -> Step:
     """TPOT and ITL must account for the time from the first token to the last."""
     implied_s, changes = step.implied_tpot_s or 0, []
     tpot_s, itl_s = step.statistic_s("tpot", "mean"), step.statistic_s("itl", "mean")
-    each_s = [each.tpot_s for each in step.requests if each.counted and each.output_tokens > 1]
+    each_s = latencies_s(step.requests, "tpot")
     # Long answers weigh more in what the means imply, so single requests may bear the file out.
     if tpot_s and min(implied_s, fmean(each_s or [math.inf])) > _SAME_MEAN * tpot_s:
         step = _with_tpot(step, min(implied_s / tpot_s, 1e9))
@@ -195,4 +187,4 @@ def _token_times(step: Step) -> Step:
     if not changes:
         return step
     cause = f"end-to-end latency, TTFT and output length give a mean TPOT of {duration(implied_s)}"
-    return _told(step, "tests_disagree", f"{cause}; {', and '.join(changes)}")
+    return step.told("tests_disagree", f"{cause}; {', and '.join(changes)}")

@@ -9,8 +9,9 @@ import numpy as np
 from gpuplan.capacity.goodput import MixResult, mix_result
 from gpuplan.capacity.load_test_warnings import doubts, warm_cache_evidence
 from gpuplan.capacity.mix import Mix, mix_label
+from gpuplan.capacity.next_test import is_like
 from gpuplan.capacity.observed import Observation
-from gpuplan.capacity.sweeps import SAME_MIX, length_ratio
+from gpuplan.capacity.sweeps import LIKE_THE_TESTS, SAME_MIX, length_ratio
 from gpuplan.capacity.work_model import WorkModel
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Load, residency
@@ -19,7 +20,6 @@ from gpuplan.core.rule import Pace
 from gpuplan.core.units import percent
 from gpuplan.hardware.roofline import Ceilings
 
-_NEAR_THE_TESTS = 1.25  # lengths this far past the tested range are not yet extrapolation
 _NOTABLE_SHARE = 0.05
 _DECIDING_MIXES = 2  # the nearest to the traffic; doubts about the others would not move its fleet
 
@@ -95,7 +95,8 @@ class LoadTested:
             return Demand("measured", None, rejection=rejection, mixes=results)
         passing = [mix for mix in self.mixes if mix.goodput_rps]
         sized = [mix for mix in passing if all(mix.lengths)]
-        warnings = self._doubts(by_nearness)
+        moot = {"derated": not self.derated, "warm_prefix_cache": self.stated_hit_rate is not None}
+        warnings = [n for n in doubts(by_nearness[:_DECIDING_MIXES]) if not moot.get(n.code)]
         if None in usual or not sized:
             if len(self.mixes) > 1:
                 raise InputError(
@@ -113,7 +114,7 @@ class LoadTested:
             low_rps, high_rps = self._rate_rps(passing[0]), passing[0].goodput_high_rps
             fewest = _by_requests(load, high_rps) if high_rps else None
             found = Demand("measured", _by_requests(load, low_rps), fewest)
-        near = None in usual or length_ratio(usual, nearest.lengths) <= _NEAR_THE_TESTS
+        near = None in usual or is_like(nearest, usual)
         pace = nearest.pace(self._rate_rps(nearest), near)
         return replace(found, mixes=results, warnings=(*warnings, *found.warnings), pace=pace)
 
@@ -137,11 +138,6 @@ class LoadTested:
             tested_hit_rate=self.hit_rate(load),
             work=low,
         )
-
-    def _doubts(self, by_nearness: Sequence[Mix]) -> list[Notice]:
-        stated = self.stated_hit_rate is not None
-        settled = {"derated": not self.derated, "warm_prefix_cache": stated}
-        return [n for n in doubts(by_nearness[:_DECIDING_MIXES]) if not settled.get(n.code)]
 
 
 @dataclass(frozen=True)
@@ -194,18 +190,13 @@ def _by_requests(load: Load, goodput_rps: float) -> Floats:
     return np.asarray(load.requests / load.grid.bucket_s / goodput_rps)
 
 
-def _totals(load: Load) -> tuple[Floats, Floats, Floats, Floats]:
-    totals = load.columns
-    return totals["requests"], totals["prompt_tokens"], totals["output_tokens"], totals["residency"]
-
-
 def by_lengths(load: Load, rates: Sequence[tuple[float, float, float]], hit_rate: float) -> Floats:
     model = WorkModel.fit([each[:2] for each in rates], [each[2] for each in rates])
     return _by_tokens(_less_cache_hits(load, hit_rate)[0], model)
 
 
 def _by_tokens(load: Load, model: WorkModel) -> Floats:
-    return np.asarray(model.replica_seconds(*_totals(load)) / load.grid.bucket_s)
+    return np.asarray(model.replica_seconds(load) / load.grid.bucket_s)
 
 
 def _as_tested(load: Load, lengths: Tested, rates_rps: list[float], replicas: Floats) -> bool:
@@ -218,17 +209,18 @@ def _as_tested(load: Load, lengths: Tested, rates_rps: list[float], replicas: Fl
 
 
 def _beyond_the_tests(load: Load, lengths: Tested, replicas: Floats) -> list[Notice]:
-    requests, prompt_tokens, output_tokens, _ = _totals(load)
-    busy = load.observed & (requests > 0)
+    totals = load.columns
+    busy = load.observed & (totals["requests"] > 0)
+    requests = totals["requests"][busy]
 
     def terms(prompt: Floats, output: Floats) -> Floats:
         # The root puts residency on the scale of a length.
         return np.column_stack([prompt, output, np.sqrt(residency(prompt, output))]).clip(1)
 
     tested = terms(*np.array(lengths).T)
-    seen = terms(prompt_tokens[busy] / requests[busy], output_tokens[busy] / requests[busy])
+    seen = terms(totals["prompt_tokens"][busy] / requests, totals["output_tokens"][busy] / requests)
     beyond = np.maximum(seen / tested.max(axis=0), tested.min(axis=0) / seen).max(axis=1)
-    outside = beyond > _NEAR_THE_TESTS
+    outside = beyond > LIKE_THE_TESTS
     work = replicas[busy]
     if work[outside].sum() <= _NOTABLE_SHARE * work.sum():
         return []

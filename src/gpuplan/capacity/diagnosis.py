@@ -1,6 +1,6 @@
 """The answer to `diagnose`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -8,13 +8,20 @@ from typing import ClassVar
 import numpy as np
 
 from gpuplan.capacity.findings import Finding, findings
+from gpuplan.capacity.mix import Mix
 from gpuplan.capacity.next_test import loadtest_command, next_command
-from gpuplan.capacity.observed import Observation, observe
+from gpuplan.capacity.observed import observe
 from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import METRIC_LABELS, Slo
 from gpuplan.core.results import ADDED, Notice, Result, about
 from gpuplan.core.serving import SHARES, Serving
 from gpuplan.core.units import DAY_S, duration, listed, percent
+
+_BUSY = Notice(
+    "busy_is_not_capacity",
+    "A GPU counts as busy while it runs a single request, and servers reserve their memory at the "
+    "start; so neither is taken for capacity. Queues and latency are.",
+)
 
 
 @dataclass(frozen=True)
@@ -56,30 +63,26 @@ class Diagnosis(Result):
 
 def diagnose(servings: Sequence[Serving], slo: Slo, notices: Sequence[Notice]) -> Diagnosis:
     found, services, warnings = list[Finding](), [], list(notices)
-    assumptions = [
-        Notice(
-            "busy_is_not_capacity",
-            "A GPU counts as busy while it runs a single request, and servers reserve their memory "
-            "at the start; so neither is taken for capacity. Queues and latency are.",
-        )
-    ]
+    assumptions = [_BUSY]
     for serving in servings:
-        observed, own = None, _doubts(serving, slo)
+        mix, own = None, list(_doubts(serving, slo))
         with suppress(InputError):  # the rest of a diagnosis needs no load
             observed = observe(serving, slo)
-            assumptions += observed.assumptions
-        found += findings(serving, slo, observed.mix.goodput_rps if observed else None)
-        services.append(_service(serving, observed))
+            mix, assumptions = observed.mix, [*assumptions, *observed.assumptions]
+        found += findings(serving, slo, mix.goodput_rps if mix else None)
+        services.append(_service(serving, mix))
         warnings += about(serving.model, own) if servings[1:] and serving.model else own
     return Diagnosis(
         slo, (*found,), (*services,), assumptions=(*assumptions,), warnings=(*warnings,)
     )
 
 
-def _service(serving: Serving, observed: Observation | None) -> Service:
-    replicas, mix = serving.replicas, observed.mix if observed else None
+def _service(serving: Serving, mix: Mix | None) -> Service:
+    replicas = serving.replicas
     use = {name: serving.fleet_mean(serving[name]) for name in SHARES if name in serving.values}
-    lower_bound = observed is not None and observed.lower_bound
+    vllm_command = own_command = None
+    if mix and mix.best and mix.goodput_high_rps is None:  # no replica was pushed to its limit
+        vllm_command, own_command = next_command(mix), loadtest_command(mix.slo, mix.lengths, mix)
     return Service(
         model=serving.model,
         dated=serving.dated,
@@ -94,17 +97,14 @@ def _service(serving: Serving, observed: Observation | None) -> Service:
         },
         goodput_rps=mix.goodput_rps if mix else None,
         goodput_high_rps=mix.goodput_high_rps if mix else None,
-        lower_bound=lower_bound,
+        lower_bound=own_command is not None,
         nearest_miss=mix.nearest_miss() if mix and not mix.best else None,
-        next_command=next_command(mix) if mix and lower_bound else None,
-        loadtest_command=loadtest_command(mix.slo, mix.lengths, mix)
-        if mix and lower_bound
-        else None,
+        next_command=vllm_command,
+        loadtest_command=own_command,
     )
 
 
-def _doubts(serving: Serving, slo: Slo) -> list[Notice]:
-    doubts, replicas = [], serving.replicas
+def _doubts(serving: Serving, slo: Slo) -> Iterator[Notice]:
     lacking = [name for name in ("requests", "gpu_busy", "kv_usage") if name not in serving.values]
     lacking += ["waiting"] * serving.values.keys().isdisjoint({"waiting", "queue_mean_s"})
     lacking += [
@@ -114,17 +114,13 @@ def _doubts(serving: Serving, slo: Slo) -> list[Notice]:
     ]
     if lacking:
         message = f"not recorded: {listed(lacking, 8)}; trouble that shows only there is not found"
-        message += " until you record it"
-        doubts.append(Notice("metrics_missing", message))
+        yield Notice("metrics_missing", f"{message} until you record it")
     if not slo.targets_s:
         message = "no latency target is set, so only queues are judged; give --ttft or --tpot"
-        doubts.append(Notice("no_latency_target", message))
-    if missing := float((replicas == 0).mean()):
+        yield Notice("no_latency_target", message)
+    if missing := float((serving.replicas == 0).mean()):
         message = f"{percent(missing)} of the time has no data and is left out; check the scraping"
-        doubts.append(Notice("gaps", message))
-    if (span_s := len(replicas) * serving.step_s) < DAY_S:
-        message = (
-            f"the metrics cover {duration(span_s)}, which may miss the busiest time; give a day"
-        )
-        doubts.append(Notice("short_trace", message))
-    return doubts
+        yield Notice("gaps", message)
+    if (span_s := len(serving.replicas) * serving.step_s) < DAY_S:
+        cause = f"the metrics cover {duration(span_s)}, which may miss the busiest time"
+        yield Notice("short_trace", f"{cause}; give a day")

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpuplan.capacity.observed import queued, work
+from gpuplan.capacity.observed import queued, window_totals, work
 from gpuplan.core.load import Floats, Mask, runs
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.serving import SHARES, Serving
@@ -21,7 +21,12 @@ _FULL = 0.9  # of the cache, or of a core
 _IDLE = 0.35
 _UNEVEN = 1.5  # times the other replicas' mean
 _ROOMY = 0.6  # of a latency target, or of observed goodput
+_GPU_USE = ("gpu_busy", "bandwidth_busy", "tensor_busy")
 _EVIDENCE = ("waiting", "running", "queue_mean_s", "preemptions", *SHARES)
+_MORE_CACHE = (
+    "Try a higher --gpu-memory-utilization, an fp8 cache, a shorter context or fewer sequences "
+    "before adding replicas."
+)
 _CAUSES: dict[Cause, tuple[str, str]] = {
     "memory": ("memory is the limit: the KV cache is full", "Give the cache more room first."),
     "cpu": (
@@ -64,43 +69,36 @@ def findings(serving: Serving, slo: Slo, goodput_rps: float | None) -> list[Find
 class _Signs:
     def __init__(self, serving: Serving, slo: Slo, goodput_rps: float | None) -> None:
         self.serving, self.goodput_rps = serving, goodput_rps
-        self.intervals = (
-            1 if serving.step_s >= 900 else max(math.ceil(_LASTING_S / serving.step_s), 2)
-        )
-        self.intervals = min(self.intervals, len(serving.replicas))
+        lasting = 1 if serving.step_s >= 900 else max(math.ceil(_LASTING_S / serving.step_s), 2)
+        self.intervals = min(lasting, len(serving.replicas))
         self.lateness = np.full(len(serving.replica), np.nan)  # the worst latency over its target
         for metric, target_s in slo.targets_s.items():
+            judged_s = serving.latency_s(metric, slo.percentile)
             # A lower percentile, or the mean, can show a miss though not a pass.
-            lower = [
-                v
-                for (m, at), v in serving.latencies_s.items()
-                if m == metric and (at == "mean" or at < slo.percentile)
-            ]
-            for latency_s in (serving.latency_s(metric, slo.percentile), *lower):
-                self.lateness = np.fmax(self.lateness, latency_s / target_s)
+            for (name, at), latency_s in serving.latencies_s.items():
+                if name == metric and (at == "mean" or at < slo.percentile):
+                    judged_s = np.fmax(judged_s, latency_s)
+            self.lateness = np.fmax(self.lateness, judged_s / target_s)
         self.errors = serving["failed"] / np.maximum(serving["requests"], 1)
         self.queued, self.late = queued(serving), self.lateness > 1 + 1e-9
         self.failing = self.errors > slo.error_rate + 1e-9
         self.missing = self.late | self.failing
         self.load_rps = work(serving)[0].max(axis=1) / serving.step_s
-        self.starved = (serving["kv_usage"] >= _FULL) | (
-            serving["preemptions"] > 0.01 * np.nan_to_num(serving["requests"])
-        )
+        preempting = serving["preemptions"] > 0.01 * np.nan_to_num(serving["requests"])
+        self.starved = (serving["kv_usage"] >= _FULL) | preempting
+        self.fleet_queues = self._lasting_in_fleet(self._most(self.queued))
 
     def queues(self) -> Iterator[Finding]:
         """A queue on most replicas at once."""
-        serving = self.serving
-        episodes = self._lasting_in_fleet(self._most(self.queued))
-        busy, traffic = (serving.fleet_mean(serving[n]) for n in ("gpu_busy", "bandwidth_busy"))
-        slack = (busy < _BUSY) | (
-            (traffic < _IDLE) & (serving.fleet_mean(serving["tensor_busy"]) < _IDLE)
-        )
+        serving, episodes = self.serving, self.fleet_queues
+        busy, traffic, tensors = (serving.fleet_mean(serving[name]) for name in _GPU_USE)
+        slack = (busy < _BUSY) | ((traffic < _IDLE) & (tensors < _IDLE))
         light = serving.fleet_mean(self.load_rps) < _ROOMY * (self.goodput_rps or 0)
         slack |= np.isnan(busy) & (light | self._most(serving["cpu_busy"] >= _FULL))
         if (rows := self._part_of(episodes, slack)).any():
             yield self._not_gpu_bound(rows, self._cause(rows))
         if (rows := self._part_of(episodes, ~slack)).any():
-            yield self._saturated(rows, f"{self._figure(rows, 'waiting', 'queue_mean_s')}")
+            yield self._saturated(rows, self._figure(rows, "waiting", "queue_mean_s"))
 
     def hot_replicas(self) -> Iterator[Finding]:
         serving = self.serving
@@ -118,10 +116,8 @@ class _Signs:
         loads = serving["requests"] if "requests" in serving.values else serving["running"]
         uneven = loads >= _UNEVEN * self._others(loads)
         calm = ~self._most(troubled)[serving.interval]
-        strained = apart | (
-            uneven & (serving["gpu_busy"] >= _FULL) & (self._others(serving["gpu_busy"]) < _ROOMY)
-        )
-        if not (rows := self._lasting(strained & calm)).any():
+        busiest = (serving["gpu_busy"] >= _FULL) & (self._others(serving["gpu_busy"]) < _ROOMY)
+        if not (rows := self._lasting((apart | (uneven & busiest)) & calm)).any():
             return
         own, others = (_mean(values[rows]) for values in (loads, of_calm(loads)))
         routed = own >= _UNEVEN * others
@@ -137,11 +133,10 @@ class _Signs:
         figures = [self._misses(rows), self._figure(rows, "waiting", "kv_usage", "gpu_busy")]
         message = (
             f"{listed(list(names))} {'are each' if names[1:] else 'is'} strained "
-            f"({'; '.join(filter(None, figures))}) while the others are calm{why}."
+            f"({'; '.join(filter(None, figures))}) while the others are calm{why}. More replicas "
+            "may not help."
         )
-        yield self._finding(
-            "hot_replica", rows, f"{message} More replicas may not help.", check, names=names
-        )
+        yield self._finding("hot_replica", rows, message, check, names=names)
         during = np.isin(serving.interval, serving.interval[rows & self.queued])
         if routed and _mean(serving["gpu_busy"][during]) < _BUSY:
             yield self._not_gpu_bound(during, "routing")
@@ -150,19 +145,12 @@ class _Signs:
 
     def cache_pressure(self) -> Iterator[Finding]:
         if (rows := self._lasting(self.starved)).any():
-            yield self._finding(
-                "kv_pressure",
-                rows,
-                f"The KV cache runs short: {self._figure(rows, 'kv_usage', 'preemptions')}.",
-                "Try a higher --gpu-memory-utilization, an fp8 cache, a shorter context or fewer "
-                "sequences before adding replicas.",
-                names=self._names(rows),
-            )
+            message = f"The KV cache runs short: {self._figure(rows, 'kv_usage', 'preemptions')}."
+            yield self._finding("kv_pressure", rows, message, _MORE_CACHE, names=self._names(rows))
 
     def slowness(self) -> Iterator[Finding]:
         """Targets missed on most replicas, with no queue to explain it."""
-        serving = self.serving
-        explained = self._lasting_in_fleet(self._most(self.queued))
+        serving, explained = self.serving, self.fleet_queues
         episodes = self._lasting_in_fleet(self._most(self.missing) & ~explained)
         heavy = serving.fleet_mean(self.load_rps) >= 0.9 * (self.goodput_rps or np.inf)
         heavy &= ~(serving.fleet_mean(serving["gpu_busy"]) < _BUSY)
@@ -181,20 +169,15 @@ class _Signs:
     def lone_misses(self) -> Iterator[Finding]:
         """A lasting miss that no other rule explains must not pass for health."""
         if (rows := self._lasting(self.missing)).any():
-            names = self._names(rows)
-            yield self._finding(
-                "slo_missed",
-                rows,
-                f"On {listed(list(names))}, {self._misses(rows)}, and the others are close to it.",
-                "Load-test one replica, to see whether the fleet is near its limit.",
-                names=names,
-            )
+            names, missed = self._names(rows), self._misses(rows)
+            message = f"On {listed(list(names))}, {missed}, and the others are close to it."
+            check = "Load-test one replica, to see whether the fleet is near its limit."
+            yield self._finding("slo_missed", rows, message, check, names=names)
 
     def spare_room(self) -> Iterator[Finding]:
         serving, replicas = self.serving, self.serving.replicas
-        watched = (
-            serving.values.keys() & {"waiting", "queue_mean_s"} or not np.isnan(self.lateness).all()
-        )
+        has_queues = serving.values.keys() & {"waiting", "queue_mean_s"}
+        watched = has_queues or not np.isnan(self.lateness).all()
         if not watched or replicas.max() < 2 or (self.queued | self.missing).mean() > 0.01:
             return
 
@@ -204,15 +187,13 @@ class _Signs:
             return math.nan if np.isnan(values).all() else float(lasting.max())
 
         cache, busy, running = (peak(serving[n]) for n in ("kv_usage", "gpu_busy", "running"))
-        share = peak(self.load_rps) / (self.goodput_rps or math.nan)
-        light = (busy <= _IDLE and not cache > 0.5) or (
-            cache <= 0.25 and (busy <= 0.5 or running <= 4 or peak(self.lateness) <= _IDLE)
-        )
-        if not (share <= _ROOMY or (light and not peak(self.lateness) > _ROOMY)):
+        share, late = peak(self.load_rps) / (self.goodput_rps or math.nan), peak(self.lateness)
+        light = busy <= _IDLE and not cache > 0.5
+        light |= cache <= 0.25 and (busy <= 0.5 or running <= 4 or late <= _IDLE)
+        if not (share <= _ROOMY or (light and not late > _ROOMY)):
             return
         seen = {"of the load that one has sustained": share if share <= _ROOMY else math.nan}
-        seen |= {"of the KV cache": cache, "of the GPUs' time": busy}
-        seen["of the latency target"] = peak(self.lateness)
+        seen |= {"of the KV cache": cache, "of the GPUs' time": busy, "of the latency target": late}
         figures = [f"{percent(v)} {name}" for name, v in seen.items() if not math.isnan(v)]
         yield self._finding(
             "oversized",
@@ -229,21 +210,18 @@ class _Signs:
         return listed(found)
 
     def _saturated(self, rows: Mask, symptom: str) -> Finding:
-        known = "gpu_busy" in self.serving.values
-        use = self._figure(rows, "gpu_busy", "bandwidth_busy", "tensor_busy")
+        use = self._figure(rows, *_GPU_USE)
         check = "Add replicas; size them on a load test, since these counters understate demand."
         if self._cause(rows) == "admission" and _mean(self.serving["kv_usage"][rows]) < _ROOMY:
             check = f"The cache has room, so try a higher --max-num-seqs. Then: {check.lower()}"
-        return self._finding(
-            "saturated",
-            rows,
-            f"The fleet is at its limit: on most replicas {symptom}, and "
-            f"{use if known else 'GPU use is not recorded, so the limit may lie elsewhere'}.",
-            check if known else f"Record gpu_busy to rule out another limit. {check}",
-        )
+        if "gpu_busy" not in self.serving.values:
+            use = "GPU use is not recorded, so the limit may lie elsewhere"
+            check = f"Record gpu_busy to rule out another limit. {check}"
+        message = f"The fleet is at its limit: on most replicas {symptom}, and {use}."
+        return self._finding("saturated", rows, message, check)
 
     def _not_gpu_bound(self, rows: Mask, cause: Cause) -> Finding:
-        use = self._figure(rows, "gpu_busy", "bandwidth_busy", "tensor_busy")
+        use = self._figure(rows, *_GPU_USE)
         shown = {"cpu": "cpu_busy", "memory": "kv_usage", "admission": "running"}.get(cause, "")
         sign = f" ({figures})" if (figures := self._figure(rows, shown)) else ""
         message = (
@@ -254,18 +232,16 @@ class _Signs:
         return self._finding("not_gpu_bound", rows, message, _CAUSES[cause][1], cause)
 
     def _cause(self, rows: Mask) -> Cause:
-        serving = self.serving
-        running = serving["running"][rows & self.queued]
-        requests = serving["requests"]
+        serving, rows = self.serving, rows & self.queued
+        requests, running = serving["requests"], serving["running"]
         signs: dict[Cause, Mask] = {
-            "memory": self.starved[rows & self.queued],
-            "cpu": serving["cpu_busy"][rows & self.queued] >= 0.85,
-            "routing": (requests >= _UNEVEN * self._others(requests))[rows & self.queued],
-            "admission": running >= 0.95 * np.nan_to_num(serving["running"]).max() + 1e-9,
+            "memory": self.starved,
+            "cpu": serving["cpu_busy"] >= 0.85,
+            "routing": requests >= _UNEVEN * self._others(requests),
+            "admission": running >= 0.95 * np.nan_to_num(running).max() + 1e-9,
         }
-        return next(
-            (cause for cause, sign in signs.items() if sign.sum() > len(sign) / 2), "unknown"
-        )
+        usual = (cause for cause, sign in signs.items() if sign[rows].sum() > rows.sum() / 2)
+        return next(usual, "unknown")
 
     def _most(self, rows: Mask) -> Mask:
         return np.asarray(self.serving.fleet_total(rows) > self.serving.replicas / 2)
@@ -292,8 +268,8 @@ class _Signs:
         return np.asarray(chosen[self.serving.interval])
 
     def _lasting(self, rows: Mask) -> Mask:
-        ends, sums = self.serving.window_ends(self.intervals), np.r_[0, np.cumsum(rows)]
-        ends = ends[sums[ends + 1] - sums[ends + 1 - self.intervals] == self.intervals]
+        ends = self.serving.window_ends(self.intervals)
+        ends = ends[window_totals(rows, ends, self.intervals) == self.intervals]
         edges = np.zeros(len(rows) + 1, dtype=np.int64)
         edges[ends + 1 - self.intervals] += 1
         edges[ends + 1] -= 1

@@ -1,15 +1,17 @@
 """Whether one load step meets the objective."""
 
 import math
-from bisect import bisect
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from gpuplan.core.loadtest import METRIC_LABELS, UNSETTLED, Metric, Slo, Step
+import numpy as np
+
+from gpuplan.core.load import Floats
+from gpuplan.core.loadtest import METRIC_LABELS, Metric, Slo, Step
 from gpuplan.core.units import duration, figure, percent, plural
 
-_SLACK = 0.02  # of the run: a backlog smaller than this is not a growing queue
+SLACK = 0.02  # of the run: a backlog smaller than this is not a growing queue
 _DRAIN_REQUESTS = 1.5  # requests in flight at the end need about this many decode times
 _BLIND_SHORTFALL = 0.10  # allowed where the file does not give enough to work out the drain
 _TREND_REQUESTS = 100
@@ -28,20 +30,20 @@ class Miss(NamedTuple):
     shown: bool = True  # false where the step may have been good enough
 
 
-def misses(step: Step, slo: Slo) -> Iterator[Miss]:
+def misses(step: Step, slo: Slo) -> list[Miss]:
     """Why the step fails. Nothing, if it passes."""
     found = list(_misses(step, slo))
     if step.stopped and not found:
-        found.append(Miss("it was stopped early, for missing the objective of its test", False))
+        return [Miss("it was stopped early, for missing the objective of its test", False)]
     if not step.judged and not found:
-        found.append(Miss("it was run only to steer its test, or to teach the model", False))
-    return iter(found)
+        return [Miss("it was run only to steer its test, or to teach the model", False)]
+    return found
 
 
 def _misses(step: Step, slo: Slo) -> Iterator[Miss]:
     if step.throughput_rps <= 0:
         yield Miss("no request completed")
-    yield from (Miss(n.message, shown=False) for n in step.notices if n.code == UNSETTLED)
+    yield from (Miss(why, shown=False) for why in step.unsettled)
     if not step.load_known:
         yield Miss("the load was not recorded, so the queue cannot be judged", shown=False)
     elif step.arrival == "burst":
@@ -103,14 +105,15 @@ def overloaded(step: Step) -> bool:
     if step.stopped:  # it may have been stopped in a burst, which a trend would mistake for growth
         return step.stopped == "queue" or shortfall > _BLIND_SHORTFALL
     # After a warm-up, the requests in flight at the end excuse no shortfall.
-    if (crowd := in_flight(step)) and (crowd_grew(crowd) or shortfall > _BLIND_SHORTFALL):
+    if (crowd := _crowd(step)) and (crowd_grew(crowd) or shortfall > _BLIND_SHORTFALL):
         return True
     if len(step.ttfts_s) >= _TREND_REQUESTS:
-        return _waits_grew(step.ttfts_s, step.open_rps)
+        early_s, late_s, apart = _ends(step.ttfts_s)
+        return late_s - early_s > max(SLACK * apart / step.open_rps, 0.25 * early_s)
     decode_s = _decode_s(step)
     if step.duration_s is None:
         return shortfall > _BLIND_SHORTFALL
-    slack = _SLACK
+    slack = SLACK
     if step.spacing != "constant":  # N random arrivals span their mean time ± 1/√N of it
         slack = max(slack, 2 / math.sqrt(step.open_rps * step.duration_s))
     if decode_s is None:
@@ -126,7 +129,7 @@ def queue_is_guessed(step: Step) -> bool:
 
 def _sending_lagged(step: Step) -> bool:
     """A client that runs out of connections keeps the queue itself, out of sight of TTFT."""
-    allowed_s = max(_SLACK * (step.duration_s or 0), _LAG_S)
+    allowed_s = max(SLACK * (step.duration_s or 0), _LAG_S)
     return bool(step.open_rps) and (step.send_delay_s or 0) > allowed_s
 
 
@@ -144,13 +147,19 @@ def _decode_s(step: Step) -> float | None:
     return max(e2e_s - ttft_s, 0.0) if e2e_s and ttft_s else None
 
 
-def in_flight(step: Step) -> list[int]:
-    """As each request that counts was sent. Empty unless a warm-up had filled the server."""
-    timed = [(each.sent_s, each) for each in step.requests if each.sent_s is not None]
-    if not timed or timed[0][1].counted:
+def in_flight(sent_s: Floats, e2e_s: Floats) -> list[int]:
+    """As each request was sent."""
+    ended = np.searchsorted(np.sort(sent_s + e2e_s), sent_s, "right")
+    return [at - count for at, count in enumerate(ended.tolist())]
+
+
+def _crowd(step: Step) -> list[int]:
+    """For the requests that count. Empty unless a warm-up had filled the server."""
+    timed = [each for each in step.requests if each.sent_s is not None]
+    if not timed or timed[0].counted:
         return []
-    ends_s = sorted(sent_s + each.e2e_s for sent_s, each in timed)
-    return [at - bisect(ends_s, sent_s) for at, (sent_s, each) in enumerate(timed) if each.counted]
+    crowd = in_flight(*np.array([(each.sent_s, each.e2e_s) for each in timed]).T)
+    return [count for count, each in zip(crowd, timed, strict=True) if each.counted]
 
 
 def growth(series: Sequence[float]) -> float:
@@ -163,12 +172,7 @@ def crowd_grew(in_flight: Sequence[float]) -> bool:
     """A server that starts every request at once has its queue here, and not in TTFT. The number
     in flight also varies by chance, by about its root."""
     early, late, apart = _ends(in_flight)
-    return late - early > max(_SLACK * apart, 2 * math.sqrt(max(early, 0) + 1))
-
-
-def _waits_grew(ttfts_s: Sequence[float], offered_rps: float) -> bool:
-    early_s, late_s, apart = _ends(ttfts_s)
-    return late_s - early_s > max(_SLACK * apart / offered_rps, 0.25 * early_s)
+    return late - early > max(SLACK * apart, 2 * math.sqrt(max(early, 0) + 1))
 
 
 def _ends(series: Sequence[float]) -> tuple[float, float, int]:
@@ -176,8 +180,5 @@ def _ends(series: Sequence[float]) -> tuple[float, float, int]:
     quarter is the server filling up, which a stable run does too."""
     if not (quarter := len(series) // 4):
         return 0, 0, 1
-    return (
-        median(series[quarter : 2 * quarter]),
-        median(series[-quarter:]),
-        len(series) - 2 * quarter,
-    )
+    early, late = median(series[quarter : 2 * quarter]), median(series[-quarter:])
+    return early, late, len(series) - 2 * quarter

@@ -1,6 +1,5 @@
 """Why a load test may not carry a purchase."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -22,7 +21,7 @@ def doubts(mixes: Sequence[Mix]) -> list[Notice]:
     """One notice of each kind, however many mixes share it, told of the first that does."""
     found: dict[str, list[tuple[Mix, Notice]]] = {}
     for mix in mixes:
-        notices = itertools.starmap(Notice, itertools.chain(_of_data(mix), of_method(mix)))
+        notices = (Notice(*doubt) for doubt in (*_of_data(mix), *of_method(mix)))
         for gist, notice in {notice.gist: notice for notice in notices}.items():
             found.setdefault(gist, []).append((mix, notice))
     told = [Notice("mixed_configs", reason) for reason in differences(mixes)]
@@ -45,7 +44,7 @@ def differences(mixes: Sequence[Mix]) -> Iterator[str]:
 
 
 def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
-    deciding = (mix.best or mix.steps[0]).step
+    deciding = mix.deciding
     if mix.slo.tpot_s is not None and (bound_s := deciding.bound_s("tpot", mix.slo.percentile)):
         mean_s = deciding.statistic_s("tpot", "mean")
         mean = f", where the mean is {duration(mean_s)}" if mean_s else ""

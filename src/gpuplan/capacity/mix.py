@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 from gpuplan.capacity.judge import misses, overloaded, unmeasured
 from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, load_level, mean_lengths
-from gpuplan.core.loadtest import UNSETTLED, Slo, Step
+from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.rule import Pace
 from gpuplan.core.units import figure
 
@@ -71,6 +71,11 @@ class Mix:
         return max(self.counted, key=lambda judged: judged.step.sustained_rps, default=None)
 
     @property
+    def deciding(self) -> Step:
+        """The step that sets goodput, or else the lightest."""
+        return (self.best or self.steps[0]).step
+
+    @property
     def goodput_rps(self) -> float | None:
         return self.best.step.sustained_rps if self.best else None
 
@@ -114,8 +119,8 @@ class Mix:
         """The lightest of the steps that failed for the fewest reasons."""
         failing = [judged for judged in self.steps if judged.reasons]
         nearest = min(failing, key=lambda judged: len(judged.reasons))
-        settled = all(notice.code != UNSETTLED for notice in nearest.step.notices)
-        lacking = settled and nearest.step.load_known and unmeasured(nearest.step, self.slo)
+        known = nearest.step.load_known and not nearest.step.unsettled
+        lacking = known and unmeasured(nearest.step, self.slo)
         fix = "; record it, or drop that target" if lacking else ""
         return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)}{fix})"
 
@@ -135,7 +140,7 @@ def judge_mixes(steps: Sequence[Step], slo: Slo) -> list[Mix]:
 
 def _judged(sweep: list[Step], slo: Slo) -> Iterator[Judged]:
     """Repeats of one load pass only together."""
-    missed = [(step, list(misses(step, slo))) for step in sweep]
+    missed = [(step, misses(step, slo)) for step in sweep]
     failed = {load_level(step): own[0].reason for step, own in missed if own}
     for step, own in missed:
         reasons = tuple(miss.reason for miss in own)

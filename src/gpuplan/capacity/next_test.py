@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuplan.capacity.judge import overloaded, unmeasured
+from gpuplan.capacity.judge import overloaded, some_s, unmeasured
 from gpuplan.capacity.load_test_warnings import (
     SHORTEST_RUN_S,
     WIDE_BRACKET,
@@ -14,12 +14,11 @@ from gpuplan.capacity.load_test_warnings import (
     requests_for,
 )
 from gpuplan.capacity.mix import Mix
-from gpuplan.capacity.sweeps import Lengths, length_ratio
+from gpuplan.capacity.sweeps import LIKE_THE_TESTS, Lengths, length_ratio
 from gpuplan.core.loadtest import REQUEST_LIVES, Slo
 from gpuplan.core.units import DAY_S
 
 _NEXT_RUN_S = 300.0
-_LIKE_THE_TESTS = 1.25  # a ratio of mean lengths
 _DEFAULT_URL = "http://localhost:8000"
 # `loadtest`: its default time, that over a step's, and the part of a step that does not count.
 _DEFAULT_TIME_S, _STEPS, _UNCOUNTED_LIVES = 600.0, 7, 5
@@ -49,11 +48,10 @@ def next_command(mix: Mix) -> str | None:
     """The `vllm bench serve` run at the first of `next_rates_rps`."""
     if not (rates := next_rates_rps(mix)):
         return None
-    step = (mix.best or mix.steps[0]).step
-    run_s = max(_NEXT_RUN_S, 2 * REQUEST_LIVES * step.life_s if mix.best else 0)
+    run_s = max(_NEXT_RUN_S, 2 * REQUEST_LIVES * mix.deciding.life_s if mix.best else 0)
     prompts = max(math.ceil(rates[0] * run_s), requests_for(mix.slo.percentile))
     seed = round(rates[0] * 1000) + 1  # new prompts for each rate keep the prefix cache cold
-    model = shlex.quote(step.setup.get("model", "MODEL"))
+    model = shlex.quote(mix.deciding.setup.get("model", "MODEL"))
     percentiles = ",".join(f"{p:g}" for p in sorted({50, mix.slo.percentile, 99}))
     prompt = "PROMPT_TOKENS" if mix.prompt_tokens is None else round(mix.prompt_tokens)
     output = "OUTPUT_TOKENS" if mix.output_tokens is None else round(mix.output_tokens)
@@ -111,7 +109,7 @@ def _plain(number: float) -> str:
 
 
 def is_like(mix: Mix, lengths: Lengths) -> bool:
-    return length_ratio(mix.lengths, lengths) <= _LIKE_THE_TESTS
+    return length_ratio(mix.lengths, lengths) <= LIKE_THE_TESTS
 
 
 def _server(mix: Mix | None) -> list[str]:
@@ -130,11 +128,11 @@ def longer_time(
     where the default is enough."""
     tpot_s, life_s, earlier_s = slo.tpot_s or slo.itl_s, 0.0, 0.0
     if mix is not None:
-        step, goodput_rps = (mix.best or mix.steps[0]).step, goodput_rps or mix.goodput_rps
+        step, goodput_rps = mix.deciding, goodput_rps or mix.goodput_rps
         if mix.best:  # the requests of a step that failed may have lived in its queue
             longer = lengths[1] / mix.output_tokens if lengths[1] and mix.output_tokens else 1
             life_s = step.life_s * longer
-        tpot_s = step.typical_s("tpot") or (step.at_least("tpot", 50) or (0, tpot_s))[1]
+        tpot_s = some_s(step, "tpot") or tpot_s
         if is_like(mix, lengths):  # the same test in the same time would settle no more
             earlier_s = sum(j.step.duration_s or 0 for j in mix.steps if "url" in j.step.setup)
     life_s = life_s or (tpot_s or 0) * (lengths[1] or 0) or slo.e2e_s or 0

@@ -1,12 +1,12 @@
 """Goodput from production: the most that a replica sustained within the objective."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuplan.capacity.goodput import Goodput, summarise_goodput
+from gpuplan.capacity.judge import SLACK
 from gpuplan.capacity.mix import Judged, Mix
 from gpuplan.capacity.next_test import loadtest_command, next_command
 from gpuplan.core.errors import InputError
@@ -17,7 +17,6 @@ from gpuplan.core.serving import Serving
 from gpuplan.core.units import duration, figure, moment, percent
 
 SUSTAINED_S = 600.0
-_GROWTH = 0.02  # of a window's requests, as in a load test
 _NEAR = 0.9  # loads from this share of a window's own up to it are like it
 _USUALLY = 0.75  # of those, the share that must pass, so that one lucky window settles nothing
 
@@ -28,10 +27,6 @@ class Observation:
     hit_rate: float | None
     assumptions: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
-
-    @property
-    def lower_bound(self) -> bool:
-        return self.mix.best is not None and self.mix.goodput_high_rps is None
 
 
 def queued(serving: Serving) -> Mask:
@@ -57,6 +52,12 @@ def work(serving: Serving) -> tuple[Floats, tuple[float | None, float | None]]:
     terms = [computed / prefill] if prefill else []
     terms += [outputs / output, held / residency(prompt, output)]
     return np.column_stack(terms), (prompt, output)
+
+
+def window_totals(values: Floats | Mask, ends: Ints, rows: int) -> Floats:
+    """Over so many rows up to each of these. Those that do not record the value add nothing."""
+    sums = np.r_[0, np.cumsum(np.nan_to_num(values * 1.0))]
+    return np.asarray(sums[ends + 1] - sums[ends + 1 - rows])
 
 
 def observe(serving: Serving, slo: Slo) -> Observation:
@@ -87,11 +88,6 @@ def observe(serving: Serving, slo: Slo) -> Observation:
     return Observation(mix, hit_rate, (_assumption(windows, best),), tuple(_doubts(serving, mix)))
 
 
-def observed_goodput(seen: Observation, warnings: Sequence[Notice]) -> Goodput:
-    result = summarise_goodput([seen.mix], ())
-    return replace(result, assumptions=seen.assumptions, warnings=(*warnings, *seen.warnings))
-
-
 class _Windows:
     """Every stretch of one replica that is long enough to count as sustained, and had load."""
 
@@ -108,7 +104,7 @@ class _Windows:
         # One that drains is no steadier than one that grows.
         rise = np.abs(np.nan_to_num(waiting[self.ends] - waiting[self.ends - count + 1]))
         refused = self._total(serving["offered_rps"] - serving["requests"])
-        grew = np.maximum(rise, refused) > np.maximum(_GROWTH * requests, 2)
+        grew = np.maximum(rise, refused) > np.maximum(SLACK * requests, 2)
         self.backlog = grew | (self._total(queued(serving)) > count / 2)
         self.error_rate = self._total(serving["failed"]) / np.maximum(requests, 1)
         self.faults = {
@@ -129,8 +125,7 @@ class _Windows:
         self.passed: Mask = ~np.any(list(self.faults.values()), axis=0)
 
     def _total(self, values: Floats | Mask) -> Floats:
-        sums = np.r_[0, np.cumsum(np.nan_to_num(values * 1.0))]
-        return np.asarray(sums[self.ends + 1] - sums[self.ends + 1 - self.count])
+        return window_totals(values, self.ends, self.count)
 
     def best(self) -> int | None:
         judged = np.flatnonzero(self.passed | ~(self.backlog | self.unmeasured))

@@ -70,9 +70,9 @@ class OnHardware:
         rates = rates or [(prompt_tokens, output_tokens, goodput_rps)]
         ceiling = partial(ceilings, self.replica)
         shares = [rps / ceiling(p, o).overall_rps for p, o, rps in rates if p and o and rps]
-        demand = replace(demand, ceilings=ceiling(prompt_tokens, output_tokens))
-        if (share := max(shares, default=0)) <= 1 or demand.replicas is None:
-            return demand
+        at_usual = ceiling(prompt_tokens, output_tokens)
+        if (share := max(shares, default=0)) <= 1:
+            return replace(demand, ceilings=at_usual)
         message = (
             f"goodput is {percent(share)} of the ceiling of {self.replica.gpus} x "
             f"{self.replica.gpu.name}, so the ceiling is used; suspect a warm prefix cache, a "
@@ -84,6 +84,7 @@ class OnHardware:
             replicas=demand.replicas * share,
             # The top of the bracket is past the ceiling too.
             fewest_replicas=None if demand.fewest_replicas is None else demand.replicas * share,
+            ceilings=at_usual,
             above_ceiling=share,
             warnings=(Notice("above_ceiling", message), *demand.warnings),
         )
@@ -95,31 +96,23 @@ class OnHardware:
                 "a config with no load test is estimated from token lengths, which the traffic "
                 "lacks; give it prompt_tokens and output_tokens"
             )
-        typical = goodput_range(
-            self.replica, prompt_tokens, output_tokens, self.slo, self.prompt_tail
-        )
+        means = prompt_tokens, output_tokens
+        typical = goodput_range(self.replica, *means, self.slo, self.prompt_tail)
         if not typical.low_rps:
             which = "a slow server would miss" if typical.high_rps else "no server could meet"
             fix = "load-test it" if typical.high_rps else "loosen it"
             verdict = f"estimated: {which} the objective, even at a light load"
             return Demand("estimated", None, rejection=f"{verdict}; {fix}")
-        ends, missed = self._replicas(load, (prompt_tokens, output_tokens), astuple(typical))
+        ends, missed = self._replicas(load, means, astuple(typical))
         low_rps, likely_rps, high_rps = (figure(load.goodput_rps(each) or 0) for each in ends)
         message = (
             f"Goodput is estimated, not measured: {low_rps} to {high_rps} req/s, likely "
             f"{likely_rps}, and the low end is used."
         )
-        demand = Demand(
-            "estimated",
-            replicas=ends[0],
-            likely_replicas=ends[1],
-            fewest_replicas=ends[2],
-            assumptions=(
-                Notice("estimated_goodput", message),
-                *estimate_assumptions(self.replica),
-                *no_cache_credit(load, "An estimated"),
-            ),
-        )
+        assumptions = Notice("estimated_goodput", message), *estimate_assumptions(self.replica)
+        assumptions += no_cache_credit(load, "An estimated")
+        most, likely, fewest = ends
+        demand = Demand("estimated", most, fewest, assumptions=assumptions, likely_replicas=likely)
         if missed <= 0.01:
             return demand
         message = (

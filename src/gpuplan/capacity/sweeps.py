@@ -12,6 +12,7 @@ _WANDER_ACROSS_FILES = 1.3
 _WANDER_IN_A_FILE = 1.9
 _DISTINCT = 8  # groups this many times further apart than their own spread are not wandering
 _TRUSTED_ERROR_RATE = 0.05  # past it the survivors' lengths say little about what was sent
+LIKE_THE_TESTS = 1.25  # lengths this far from those tested are not yet extrapolation
 
 Lengths = tuple[float | None, float | None]
 
@@ -26,8 +27,8 @@ def by_mix(steps: Iterable[Step]) -> list[list[Step]]:
         if sweep[0].sweep is None and not _trusted(sweep[0]):
             doubtful.append(sweep[0])
             continue
-        near = min(mixes, key=lambda mix: _ratio(mix, sweep), default=None)
-        if near is not None and _ratio(near, sweep) <= SAME_MIX:
+        near = min(mixes, key=lambda mix: _apart(mix, sweep), default=None)
+        if near is not None and _apart(near, sweep) <= SAME_MIX:
             near.extend(sweep)
         else:
             mixes.append(sweep)
@@ -62,10 +63,14 @@ def wander(steps: Sequence[Step]) -> float:
 
 def length_ratio(one: Lengths, other: Lengths) -> float:
     """How far two mixes lie apart: the larger ratio of their lengths, at least 1."""
-    return max(
-        max(a / b, b / a) if a and b else 1.0 if not a and not b else math.inf
-        for a, b in zip(one, other, strict=True)
-    )
+    return max(map(ratio, one, other))
+
+
+def ratio(one: float | None, other: float | None) -> float:
+    """The larger over the smaller. One that is unknown is like only another that is."""
+    if one and other:
+        return max(one / other, other / one)
+    return math.inf if one or other else 1.0
 
 
 def load_level(step: Step) -> tuple[float, float]:
@@ -84,7 +89,7 @@ def _trusted(step: Step) -> bool:
     return (step.error_rate or 0) <= _TRUSTED_ERROR_RATE and step.throughput_rps > 0
 
 
-def _ratio(one: Sequence[Step], other: Sequence[Step]) -> float:
+def _apart(one: Sequence[Step], other: Sequence[Step]) -> float:
     return length_ratio(mean_lengths(one), mean_lengths(other))
 
 
@@ -100,19 +105,18 @@ def _spread(mix: Sequence[Step]) -> float:
     """The ratio by which a group's lengths are seen to vary. One step says nothing of it."""
     if any(step.sweep for step in mix):
         return 1.0
-    return max((_ratio([a], [b]) for a, b in itertools.combinations(mix, 2)), default=math.inf)
+    return max((_apart([a], [b]) for a, b in itertools.combinations(mix, 2)), default=math.inf)
 
 
 def _wandering_pair(mixes: list[list[Step]]) -> tuple[int, int] | None:
     """The two closest groups that look like parts of one sweep."""
     pairs = []
     for (i, one), (j, other) in itertools.combinations(enumerate(mixes), 2):
-        ratio = _ratio(one, other)
+        apart = _apart(one, other)
         limit = _WANDER_IN_A_FILE if _share_a_file(one, other) else _WANDER_ACROSS_FILES
-        if ratio > limit or _repeats_a_level(one, other):
-            continue
-        if ratio <= max(_spread(one), _spread(other)) ** _DISTINCT:
-            pairs.append((ratio, i, j))
+        near = apart <= limit and not _repeats_a_level(one, other)
+        if near and apart <= max(_spread(one), _spread(other)) ** _DISTINCT:
+            pairs.append((apart, i, j))
     return min(pairs)[1:] if pairs else None
 
 
@@ -120,10 +124,10 @@ def _home(step: Step, mixes: list[list[Step]]) -> list[Step] | None:
     """The mix of a step that lost many requests: the nearest one that it could belong to."""
 
     def could_hold(mix: list[Step]) -> bool:
-        related = _share_a_file(mix, [step]) or not step.prompt_tokens or _ratio(mix, [step]) < 4
-        return _ratio(mix, [step]) <= SAME_MIX or (related and not _repeats_a_level(mix, [step]))
+        related = _share_a_file(mix, [step]) or not step.prompt_tokens or _apart(mix, [step]) < 4
+        return _apart(mix, [step]) <= SAME_MIX or (related and not _repeats_a_level(mix, [step]))
 
-    return min(filter(could_hold, mixes), key=lambda mix: _ratio(mix, [step]), default=None)
+    return min(filter(could_hold, mixes), key=lambda mix: _apart(mix, [step]), default=None)
 
 
 def _by_load(steps: list[Step]) -> list[Step]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuplan.core.load import Floats, residency
+from gpuplan.core.load import Floats, Load, residency
 
 # Weights whose error is within this of the best fit's are ones that the tests cannot rule out.
 _EQUALLY_GOOD = 0.02
@@ -42,23 +42,20 @@ class WorkModel:
         kept = np.array([each for error, each in fits if error <= least_error + _EQUALLY_GOOD])
         return cls(kept, np.log(np.c_[prompt, output]), -np.log((terms @ kept.T).max(axis=1)))
 
-    def replica_seconds(
-        self, requests: Floats, prompt_tokens: Floats, output_tokens: Floats, residency: Floats
-    ) -> Floats:
+    def replica_seconds(self, load: Load) -> Floats:
         """The work in each bucket's totals."""
-        work_s = (np.c_[prompt_tokens, output_tokens, residency] @ self.weights.T).max(axis=1)
+        totals = [load.columns[name] for name in ("prompt_tokens", "output_tokens", "residency")]
+        work_s = (np.column_stack(totals) @ self.weights.T).max(axis=1)
         # The fit misses each tested mix a little. Weighting those misses by nearness makes
         # traffic at a tested mix get exactly the rate that was measured there.
-        count = np.maximum(requests, 1e-9)
-        log_prompt = np.log(np.maximum(prompt_tokens / count, 1))
-        log_output = np.log(np.maximum(output_tokens / count, 1))
+        count = np.maximum(load.columns["requests"], 1e-9)
+        log_prompt, log_output = (np.log(np.maximum(tokens / count, 1)) for tokens in totals[:2])
         misfit = by_nearness(self.log_lengths, self.log_misfits, log_prompt, log_output)
         return np.asarray(work_s * misfit)
 
     def rate_rps(self, prompt_tokens: float, output_tokens: float) -> float:
         """What one replica sustains when every request has these lengths."""
-        totals = 1.0, prompt_tokens, output_tokens, residency(prompt_tokens, output_tokens)
-        return float(1 / self.replica_seconds(*np.array(totals)[:, None])[0])
+        return float(1 / self.replica_seconds(Load.of_one(prompt_tokens, output_tokens))[0])
 
 
 def by_nearness(

@@ -1,8 +1,8 @@
 """A load-test step, and the objective that it is held to."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gpuplan.core.results import Notice
@@ -102,6 +102,14 @@ class Step:
     judged: bool = True  # false where it was run only for the engine model to learn from
     extras: Extras = field(default=Extras(), repr=False)
 
+    def told(self, code: str, message: str) -> "Step":
+        return replace(self, notices=(*self.notices, Notice(code, message)))
+
+    @property
+    def unsettled(self) -> list[str]:
+        """What checking could not settle."""
+        return [notice.message for notice in self.notices if notice.code == UNSETTLED]
+
     @property
     def load_known(self) -> bool:
         return bool(self.offered_rps) or self.concurrency is not None
@@ -180,3 +188,9 @@ class Step:
         if e2e_s is None or ttft_s is None or e2e_s <= ttft_s or (self.output_tokens or 0) < 2:
             return None
         return (e2e_s - ttft_s) / ((self.output_tokens or 0) - 1)
+
+
+def latencies_s(requests: Iterable[Request], metric: Metric) -> list[float]:
+    """Of those that count. A request of one token has no TPOT."""
+    timed = (each for each in requests if metric != "tpot" or each.output_tokens > 1)
+    return [getattr(each, f"{metric}_s") for each in timed if each.counted]

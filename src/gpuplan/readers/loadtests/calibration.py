@@ -11,10 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 from gpuplan.core.engine import LIMITS, ReplicaModel
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.loadtest import Step
-from gpuplan.core.results import SCHEMA_VERSION, fingerprint
+from gpuplan.core.results import fingerprint
 from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.files import Source
-from gpuplan.readers.loadtests.fields import Record
+from gpuplan.readers.loadtests.fields import Record, is_ours
 from gpuplan.readers.loadtests.reader import File, Format
 from gpuplan.readers.records import first_record, json_start
 
@@ -34,7 +34,7 @@ def saved(step: Step) -> dict[str, Any]:
 
 
 def _read(record: Record, file: File) -> list[Step] | None:
-    if not _is_one(record):
+    if not is_ours(record, "calibration", "calibrations"):
         return None
     with suppress(ValueError, TypeError, KeyError):
         rows = [
@@ -73,17 +73,11 @@ def saved_model(sources: Sequence[Source]) -> ReplicaModel | None:
     source = sources[0]
     record = first_record(source) if len(sources) == 1 and json_start(source) == "{" else None
     with located(str(source)):
-        if record is None or not _is_one(record):
+        if record is None or not is_ours(record, "calibration", "calibrations"):
             return None
         with suppress(ValidationError):
             return TypeAdapter(ReplicaModel).validate_python(record.get("model"))
         raise InputError(_DAMAGED)
-
-
-def _is_one(record: Record) -> bool:
-    if record.get("kind") == "calibration" and record.get("schema_version") != SCHEMA_VERSION:
-        raise InputError(f"this gpuplan reads calibrations of version {SCHEMA_VERSION}; upgrade it")
-    return record.get("kind") == "calibration"
 
 
 FORMAT = Format("`gpuplan calibrate`", read_record=_read)

@@ -7,14 +7,8 @@ from dataclasses import dataclass, field
 
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.loadtest import Step
-from gpuplan.readers.loadtests import vllm
-from gpuplan.readers.loadtests.fields import (
-    PRINTED_TO,
-    Record,
-    leaves,
-    number,
-    refuse_several_replicas,
-)
+from gpuplan.readers.loadtests import fields, vllm
+from gpuplan.readers.loadtests.fields import PRINTED_TO, Record, number
 from gpuplan.readers.loadtests.reader import File, Format
 
 # Patterns are searched for, not matched, since a log may put anything before a line.
@@ -68,7 +62,7 @@ def _read(file: File) -> list[Step] | None:
 
 def _read_embedded(record: Record, file: File) -> list[Step] | None:
     """A script may keep what it captured as text in its own JSON, beside the load that it set."""
-    values = list(leaves(record))
+    values = list(fields.leaves(record))
     text = "\n".join(value for _, value in values if isinstance(value, str)) + "\n"
     known = {key: str(v) for key, v in values if key in (*_LOAD, "num_prompts", "seed") and v}
     lines = text.splitlines(keepends=True) if _TITLE_WORDS in text.lower() else []
@@ -135,7 +129,7 @@ def _step(before: dict[str, str], block: dict[str, str], file: str) -> Step:
         raise InputError(
             "this block lacks 'Successful requests' or 'Benchmark duration'; copy the whole block"
         )
-    refuse_several_replicas(before)
+    fields.refuse_several_replicas(before)
     # The printed throughput has two decimals, so it is left to be worked out again.
     record = before | block
     if record.get("request_rate") != "trace":

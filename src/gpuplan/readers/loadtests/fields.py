@@ -1,13 +1,17 @@
 """Checked values from a load-test record."""
 
+import json
 import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from gpuplan.core.engine import MOST_SEQUENCES, NO_CACHE_LIMIT
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.loadtest import Metric, Statistic
+from gpuplan.core.results import SCHEMA_VERSION
 from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.numbers import plain
 from gpuplan.readers.table import words
@@ -121,9 +125,23 @@ def _spread(lengths: object) -> float | None:
     mean, deviation = number(lengths, "avg"), number(lengths, "std")
     if low and high:
         return min(abs(high - low) / (high + low) / 0.8, WIDEST_SPREAD)
-    if mean and deviation is not None:
-        return min(math.sqrt(3) * deviation / mean, WIDEST_SPREAD)
-    return None
+    return even_spread(mean, deviation) if mean and deviation is not None else None
+
+
+def even_spread(mean: float, deviation: float) -> float:
+    return min(math.sqrt(3) * deviation / mean, WIDEST_SPREAD)
+
+
+def limits(**given: float) -> dict[str, int]:
+    """Those of an engine's limits that a server gave, within what the simulator can hold."""
+    most = dict.fromkeys(given, NO_CACHE_LIMIT) | {"max_sequences": MOST_SEQUENCES}
+    return {name: int(min(size, most[name])) for name, size in given.items() if size >= 1}
+
+
+def is_ours(record: Record, kind: str, name: str) -> bool:
+    if record.get("kind") == kind and record.get("schema_version") != SCHEMA_VERSION:
+        raise InputError(f"this gpuplan reads {name} of version {SCHEMA_VERSION}; upgrade it")
+    return record.get("kind") == kind
 
 
 def concurrency(record: object, *paths: str) -> int | None:
@@ -166,6 +184,14 @@ def inside(record: object, *paths: str) -> Any:
         if value is not None:
             return value
     return None
+
+
+def embedded(text: object) -> Any:
+    """JSON kept as text, as in a cell. Anything else is left as it is."""
+    if isinstance(text, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
 
 
 def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:

@@ -90,10 +90,8 @@ def read_load_tests(sources: Sequence[Source]) -> tuple[list[Step], list[Notice]
         if folders.isdisjoint(p.parents) and not (p.parent in above and "profile_export" in p.name)
     ]
     if skipped:
-        message = (
-            f"skipped, as no load tests: {listed(skipped)}; if one is, name it alone to see why"
-        )
-        warnings.append(Notice("input_unused", message))
+        cause = f"skipped, as no load tests: {listed(skipped)}"
+        warnings.append(Notice("input_unused", f"{cause}; if one is, name it alone to see why"))
     steps = each_run_once(steps)
     return steps, [*warnings, *step_notices(steps)]
 

@@ -1,11 +1,8 @@
 """GuideLLM: the JSON report of 0.3 and later, and its CSV rows in either layout."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
 
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.loadtest import Extras, Metric, Statistic, Step
@@ -156,16 +153,8 @@ def _times_s(metrics: object, name: str, per_second: int) -> dict[Statistic, flo
     return tails_s | fields.statistics_s(summary, name, per_second)
 
 
-def _embedded(cell: object) -> Any:
-    """JSON kept as text in a cell."""
-    if isinstance(cell, str):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return cell
-
-
 def _metric(mean: object, median: object, listed: object) -> Record:
-    values = _embedded(listed)
+    values = fields.embedded(listed)
     if listed and not (isinstance(values, list) and len(values) == len(_LISTED)):
         raise InputError(f"{shown(listed)} is not GuideLLM's list of percentiles; {_USE_JSON}")
     named = dict(zip(_LISTED, values or [], strict=False))
@@ -181,20 +170,20 @@ def _from_flat_row(row: Record) -> Record:
         for name in _THREE_ROW_NAMES
     }
     counts = {status.lower(): row.get(f"{status} Requests") for status in _STATUSES}
-    settings = {key: _embedded(cells.get(key)) for key in ("args", "worker", "request_loader")}
+    settings = {k: fields.embedded(cells.get(k)) for k in ("args", "worker", "request_loader")}
     return cells | settings | {"request_totals": counts, "metrics": metrics}
 
 
 def _from_three_rows(row: Mapping[tuple[str, ...], str]) -> Record:
-    done = inside(_embedded(row.get(("Run Info", "Profile", ""))), "completed_strategies")
+    profile, backend = (row.get(("Run Info", key, "")) for key in ("Profile", "Backend"))
+    done = inside(fields.embedded(profile), "completed_strategies")
     index = amount(row.get(("Run Info", "Run Index", "")), "Run Index")
     strategy = done[int(index)] if isinstance(done, list) and index in range(len(done)) else None  # type: ignore[arg-type]
     if strategy is None or inside(strategy, "type_") != row.get(("Benchmark", "Strategy", "")):
         raise InputError(f"this CSV does not record the step's load; {_USE_JSON}")
-    backend = _embedded(row.get(("Run Info", "Backend", "")))
     delay = row.get(("Scheduler Metrics", "Request Targeted Start Delay Avg", "Sec"))
     return {
-        "config": {"strategy": strategy, "backend": backend},
+        "config": {"strategy": strategy, "backend": fields.embedded(backend)},
         "run_id": row.get(("Run Info", "Run ID", "")),
         "duration": row.get(("Timings", "Duration", "Sec")),
         "request_totals": {key.lower(): row.get(("Request Counts", key, "")) for key in _STATUSES},

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuplan.core.loadtest import UNSETTLED, Step
+from gpuplan.core.loadtest import Step
 from gpuplan.readers.loadtests.fields import PRINTED_TO
 from gpuplan.readers.loadtests.singles import UNUSED
 
@@ -54,7 +54,6 @@ def _joined(one: Step, other: Step) -> Step:
     seed = spare.prompt_set if kept.prompt_set in _USUAL_PROMPTS else None
     # The other's requests have the lengths that it took them to have, which checking may refute.
     refuted = abs((kept.output_tokens or 0) - (spare.output_tokens or 0)) > PRINTED_TO
-    refuted |= any(notice.code == UNSETTLED for notice in kept.notices)
     return replace(
         kept,
         failed=max((s.failed for s in (one, other) if s.failed is not None), default=None),
@@ -62,6 +61,6 @@ def _joined(one: Step, other: Step) -> Step:
         setup={**spare.setup, **kept.setup},
         prompt_set=seed or kept.prompt_set,
         ttfts_s=kept.ttfts_s or spare.ttfts_s,
-        requests=kept.requests or (() if refuted else spare.requests),
+        requests=kept.requests or (() if refuted or kept.unsettled else spare.requests),
         limits={**spare.limits, **kept.limits},
     )

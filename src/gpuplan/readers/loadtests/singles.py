@@ -11,8 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpuplan.core.errors import InputError
-from gpuplan.core.loadtest import Request, Step
-from gpuplan.core.results import Notice
+from gpuplan.core.loadtest import Request, Step, latencies_s
 from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.loadtests import fields
 
@@ -48,8 +47,7 @@ def with_requests(step: Step, rows: Iterable[Row], *, same_ttft: bool = True) ->
         counted = [each for each in requests if each.counted]
         _match(step, counted, same_ttft)
     except InputError as error:
-        notice = Notice(UNUSED, f"Its single requests are not used: {error}.")
-        return replace(step, notices=(*step.notices, notice))
+        return step.told(UNUSED, f"Its single requests are not used: {error}.")
     return replace(step, requests=requests, ttfts_s=tuple(each.ttft_s for each in counted))
 
 
@@ -75,9 +73,9 @@ def _match(step: Step, counted: Sequence[Request], same_ttft: bool) -> None:
     for name, mean, values in (
         ("prompt length", step.prompt_tokens, [each.prompt_tokens for each in counted]),
         ("output length", step.output_tokens, [each.output_tokens for each in counted]),
-        ("TTFT", ttft_s, [each.ttft_s for each in counted]),
-        ("end-to-end latency", e2e_s, [each.e2e_s for each in counted]),
-        ("TPOT", tpot_s, [each.tpot_s for each in counted if each.output_tokens > 1]),
+        ("TTFT", ttft_s, latencies_s(counted, "ttft")),
+        ("end-to-end latency", e2e_s, latencies_s(counted, "e2e")),
+        ("TPOT", tpot_s, latencies_s(counted, "tpot")),
     ):
         if mean and values and not math.isclose(fmean(values), mean, rel_tol=_SAME_MEAN):
             raise InputError(f"their mean {name} is not the step's")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuplan.core.engine import MOST_SEQUENCES, NO_CACHE_LIMIT
 from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import METRICS, Extras, Step
 from gpuplan.core.units import LARGEST_NUMBER
@@ -53,6 +52,8 @@ def step(record: Record, file: str) -> Step:
     random = record.get("dataset_name", "random") == "random"
     ttfts = record["ttfts"] if isinstance(record.get("ttfts"), list) else []
     rate_rps = number(record, "request_throughput")
+    keys = {metric: rf"(.+)_{metric}(?:l|_latency)?_ms" for metric in METRICS}
+    times_s = {metric: fields.statistics_s(record, "", 1000, keys[metric]) for metric in METRICS}
     found = Step(
         file=file,
         throughput_rps=fields.throughput_rps(rate_rps, completed, duration_s),
@@ -64,12 +65,7 @@ def step(record: Record, file: str) -> Step:
         failed=number(record, "failed"),
         prompt_tokens=each("total_input_tokens") or None,
         output_tokens=each("total_output_tokens") or None,
-        recorded_s=fields.by_metric(
-            {
-                m: fields.statistics_s(record, "", 1000, rf"(.+)_{m}(?:l|_latency)?_ms")
-                for m in METRICS
-            }
-        ),
+        recorded_s=fields.by_metric(times_s),
         # A failed request is saved as zero.
         ttfts_s=tuple(v for v in ttfts if isinstance(v, float | int) and 0 < v < LARGEST_NUMBER),
         setup=setup(record),
@@ -130,12 +126,8 @@ def _limits(server: object) -> dict[str, int]:
     chunk, cache = (real(inside(server, key)) for key in _TOKEN_LIMITS)
     if any(inside(states[0], f"memory_usage.token_capacity_{kind}") for kind in ("swa", "window")):
         cache = 0  # sliding-window layers have a second pool, which may fill first
-    given = {
-        "max_sequences": min(sequences, MOST_SEQUENCES),
-        "batch_tokens": min(chunk, NO_CACHE_LIMIT),  # -1 where prompts are not split
-        "cache_tokens": min(cache, NO_CACHE_LIMIT),
-    }
-    return {name: int(most) for name, most in given.items() if most >= 1}
+    # The chunk is -1 where prompts are not split.
+    return fields.limits(max_sequences=sequences, batch_tokens=chunk, cache_tokens=cache)
 
 
 TOOLS = "SGLang, vLLM"

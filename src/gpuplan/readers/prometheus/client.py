@@ -13,6 +13,7 @@ from typing import Any
 import httpx
 
 from gpuplan.core.errors import InputError
+from gpuplan.core.servers import checked_header, quoted, web_address
 from gpuplan.core.units import duration
 from gpuplan.readers.prometheus.reply import ReplyError
 
@@ -41,7 +42,7 @@ class Client:
         self.address = str(parts.copy_with(userinfo=b"")).rstrip("/")
         headers, self._secrets = _credentials(parts)
         if tenant is not None:
-            headers["X-Scope-OrgID"] = _header("--tenant", tenant)
+            headers["X-Scope-OrgID"] = checked_header("--tenant", tenant)
         try:
             trust = ssl.create_default_context(cafile=ca_file)
         except (OSError, ValueError):
@@ -53,10 +54,7 @@ class Client:
 
     def safe(self, text: str) -> str:
         """The server's words, which may echo a credential, made fit for a message."""
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        text = " ".join(text.split())
-        return text if len(text) <= 300 else text[:297] + "..."
+        return quoted(text, self._secrets)
 
     def get(self, path: str, parameters: dict[str, str], can_ask_less: bool) -> dict[str, Any]:
         """Failures in a row are counted across calls, so that a dead server gets few tries."""
@@ -137,11 +135,9 @@ class Client:
 
 def _parsed(address: str) -> httpx.URL:
     """A bad address is not echoed, since it may hold a login."""
-    with suppress(ValueError, httpx.InvalidURL):
-        url = httpx.URL(re.sub(r"(?<!/)/(api/v1(/query(_range)?)?|graph|query)/*$", "", address))
-        reachable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 1 << 16
-        if reachable and not re.search("[?#]", address) and "@" not in url.path:
-            return url
+    url = web_address(re.sub(r"(?<!/)/(api/v1(/query(_range)?)?|graph|query)/*$", "", address))
+    if url is not None and not re.search("[?#]", address) and "@" not in url.path:
+        return url
     raise InputError(
         "the address is not understood; write it like http://localhost:9090, with nothing "
         f"after a ? or #, and put any login in {_USER} and {_PASSWORD}"
@@ -158,15 +154,9 @@ def _credentials(url: httpx.URL) -> tuple[dict[str, str], list[str]]:
     if token := token.strip().removeprefix("Bearer "):
         if user or password:
             raise InputError(f"both {_TOKEN} and a login are given; keep one")
-        return {"Authorization": f"Bearer {_header(_TOKEN, token)}"}, [token]
+        return {"Authorization": f"Bearer {checked_header(_TOKEN, token)}"}, [token]
     if not user and not password:
         return {}, []
     encoded = base64.b64encode(os.fsencode(f"{user}:{password}")).decode()
     secrets = sorted(filter(None, [encoded, password, user]), key=len, reverse=True)
     return {"Authorization": f"Basic {encoded}"}, secrets
-
-
-def _header(source: str, value: str) -> str:
-    if not re.fullmatch(r"[!-~]+", value):
-        raise InputError(f"{source}: must be ASCII with no spaces or line breaks; copy it again")
-    return value

@@ -54,9 +54,8 @@ def _goodput(service: Service) -> list[Block]:
     rate = f"{figure(service.goodput_rps)} req/s a replica"
     if not service.lower_bound:
         high = figure(service.goodput_high_rps or 0)
-        where = (
-            "at other times under the same load" if rate.startswith(f"{high} ") else f"at {high}"
-        )
+        same = rate.startswith(f"{high} ")
+        where = "at other times under the same load" if same else f"at {high}"
         return [Verbatim(f"Observed goodput: {rate}; the objective was missed {where}.")]
     message = f"Observed goodput: at least {rate}. None was pushed to its limit; to find that, run"
     return [

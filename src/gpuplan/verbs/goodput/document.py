@@ -23,28 +23,21 @@ def document(result: Goodput) -> Document:
 
 def _mix(mix: MixResult, slo: Slo) -> list[Block]:
     top = f"top throughput {figure(mix.top_throughput_rps)} req/s"
+    low = figure(mix.goodput_rps or 0)
     if mix.goodput_rps is None:
         bracket = "no goodput"
     elif mix.goodput_high_rps is None:
-        bracket = f"goodput at least {figure(mix.goodput_rps)} req/s"
+        bracket = f"goodput at least {low} req/s"
     elif mix.goodput_high_rps == mix.goodput_rps:
-        bracket = f"goodput {figure(mix.goodput_rps)} req/s"
+        bracket = f"goodput {low} req/s"
     else:
-        bracket = (
-            f"goodput from {figure(mix.goodput_rps)} to below {figure(mix.goodput_high_rps)} req/s"
-        )
+        bracket = f"goodput from {low} to below {figure(mix.goodput_high_rps)} req/s"
     metrics = list(slo.targets_s) or ["ttft", "tpot"]
     rows = [["Load", "Req/s", *(METRIC_LABELS[metric] for metric in metrics), "Errors", "Verdict"]]
     for step in mix.steps:
-        rows.append(
-            [
-                step.label,
-                figure(step.throughput_rps),
-                *(_latency(step, metric) for metric in metrics),
-                cell(step.error_rate, percent),
-                "pass" if step.passed else "FAIL",
-            ]
-        )
+        figures = figure(step.throughput_rps), *(_latency(step, metric) for metric in metrics)
+        verdict = "pass" if step.passed else "FAIL"
+        rows.append([step.label, *figures, cell(step.error_rate, percent), verdict])
     reasons = ["; ".join(step.reasons) for step in mix.steps]
     blocks: list[Block] = [
         Paragraph(f"{sentence(mix.label)}: {bracket}; {top}."),
@@ -52,14 +45,13 @@ def _mix(mix: MixResult, slo: Slo) -> list[Block]:
     ]
     if mix.next_command is not None:
         rates = listed([f"{rate:g}" for rate in mix.next_rates_rps])
-        blocks += [
-            Verbatim(
-                "  To settle it, run this, with --traffic in place of the lengths if you can:"
-            ),
-            Verbatim(f"    {mix.loadtest_command}"),
-            Verbatim(f"  Or test {rates} req/s, each with a new seed:"),
-            Verbatim(f"    {mix.next_command}"),
-        ]
+        lines = (
+            "  To settle it, run this, with --traffic in place of the lengths if you can:",
+            f"    {mix.loadtest_command}",
+            f"  Or test {rates} req/s, each with a new seed:",
+            f"    {mix.next_command}",
+        )
+        blocks += map(Verbatim, lines)
     return blocks
 
 

@@ -1,8 +1,10 @@
 """`goodput`: what one replica sustains."""
 
+from dataclasses import replace
+
 from gpuplan.capacity.goodput import Goodput, summarise_goodput
 from gpuplan.capacity.mix import judge_mixes
-from gpuplan.capacity.observed import observe, observed_goodput
+from gpuplan.capacity.observed import observe
 from gpuplan.core.errors import located
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import Notice
@@ -33,13 +35,13 @@ def goodput(
 
     Serving metrics may stand in for the tests. With no objective, that of a `loadtest` is used.
     """
-    targets = {"ttft": ttft, "tpot": tpot, "itl": itl, "e2e": e2e}
-    others = {"files": path_list(tests) or [], "percentile": percentile, "error_rate": error_rate}
-    spec = read_options(_Options, targets | others)
+    spec = read_options(_Options, locals() | {"tests": None, "files": path_list(tests) or []})
     if all(map(holds_serving_metrics, spec.files)):
         serving, warnings = read_one_service(spec.files, TrafficOptions())
         with located(str(spec.files[0])):
-            return read_from(observed_goodput(observe(serving, spec.slo), warnings), spec.files)
+            seen = observe(serving, spec.slo)
+        result, told = summarise_goodput([seen.mix], ()), (*warnings, *seen.warnings)
+        return read_from(replace(result, assumptions=seen.assumptions, warnings=told), spec.files)
     steps, warnings = read_load_tests(spec.files)
     slo, saved = spec.slo, {step.objective or spec.slo for step in steps}
     if slo == Slo() and len(saved) == 1 and slo not in saved:
