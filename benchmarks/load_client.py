@@ -20,6 +20,7 @@ from httpx_sse import aconnect_sse
 from gpuplan.core.loadtest import Slo
 from gpuplan.tester.client import Client
 from gpuplan.tester.event_loop import Loop, allow_many_sockets
+from gpuplan.tester.metrics import Scrape
 from gpuplan.tester.runner import Rules, Runner
 from gpuplan.tester.schedules import Pattern, around
 
@@ -96,7 +97,10 @@ async def play(url, tpot_s, with_httpx):
                     flight.heard(time.monotonic())
         flight.output_tokens = flight.asked_tokens
 
-    def show(runner):
+    async def scrape():
+        return Scrape()
+
+    def show():
         nonlocal most
         most = max(most, len(runner.live))
 
@@ -104,9 +108,10 @@ async def play(url, tpot_s, with_httpx):
     pattern = Pattern.draw(around(1000, LIFE_S / tpot_s, 0), counts, np.random.default_rng(0))
     rules = Rules(Slo(), 60, 60, time.monotonic() + 60)
     async with client.http, other:
-        runner = Runner(send_with_httpx if with_httpx else client.send, pattern.at(RATE_RPS), rules)
-        await runner.play(False, lambda: asyncio.sleep(0), show)
-    return runner, most
+        send = send_with_httpx if with_httpx else client.send
+        runner = Runner(send, scrape, pattern.at(RATE_RPS), rules)
+        run = await runner.play("full", RATE_RPS, show)
+    return runner, run, most
 
 
 def measure(label, tpot_s, loop=Loop, with_httpx=False):
@@ -116,14 +121,13 @@ def measure(label, tpot_s, loop=Loop, with_httpx=False):
         server.start()
         url, cpu_s = f"http://127.0.0.1:{listening.getsockname()[1]}", time.process_time()
         with asyncio.Runner(loop_factory=loop) as owner:
-            runner, most = owner.run(play(url, tpot_s, with_httpx))
+            runner, run, most = owner.run(play(url, tpot_s, with_httpx))
         pipe.send("stop")
         read_s = pipe.recv()
         server.join()
     busy = (time.process_time() - cpu_s) / (LIFE_S + COUNTED_S)
     lags_s = [at_s - flight.due_s for at_s, flight in zip(read_s, runner.flights, strict=False)]
     p50, p99 = 1000 * np.percentile(lags_s[-RATE_RPS * COUNTED_S :], [50, 99])
-    run = runner.run("full", RATE_RPS)
     failed = sum(map(bool, run.requests.failure))
     print(
         f"{label:34} {tpot_s * 1000:4.0f} ms a token: {len(read_s):5} sent, {failed} failed, "

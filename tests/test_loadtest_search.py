@@ -15,7 +15,7 @@ from gpuplan.readers.loadtests.own import step_of
 from gpuplan.simulation.calibration import calibrate
 from gpuplan.simulation.evidence import observations
 from gpuplan.simulation.trials import Lengths
-from gpuplan.tester.other_lengths import least_sure
+from gpuplan.tester.guide import least_sure
 from gpuplan.tester.prompts import Prompts
 from gpuplan.tester.schedules import Pattern, lengths_of
 

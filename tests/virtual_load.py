@@ -1,7 +1,6 @@
 """The load tester's search against a synthetic engine, on a virtual clock."""
 
 import asyncio
-from types import SimpleNamespace
 
 import numpy as np
 from model_servers import VirtualLoop, sender
@@ -9,7 +8,7 @@ from model_servers import VirtualLoop, sender
 from gpuplan.core.runs import Server
 from gpuplan.tester.metrics import Scrape
 from gpuplan.tester.schedules import lengths_of
-from gpuplan.tester.search import explore
+from gpuplan.tester.search import Search
 from gpuplan.tester.session import Session
 from gpuplan.verbs.loadtest.result import summarise
 
@@ -35,10 +34,6 @@ def searched(
         return True
 
     async def search():
-        watcher = SimpleNamespace(
-            during=lambda *_: None,
-            after=lambda so_far: after and after(summarise(so_far, [], None, False)),
-        )
         session = Session(
             Server("http://localhost", "completions", "synthetic"),
             send or sender(engine),
@@ -47,10 +42,11 @@ def searched(
             max_rate_rps,
             asyncio.get_running_loop().time() + time_s,
             0.1,
-            watcher,
+            lambda *_: None,
+            lambda so_far: after and after(summarise(so_far, [], None, False)),
             np.random.default_rng(seed),
         )
-        await explore(session, lengths_of(np.array(prompts), np.array(outputs)), fits)
+        await Search(session, lengths_of(np.array(prompts), np.array(outputs))).explore(fits)
         return summarise(session, [], None, finished=True), time_s - session.left_s
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:

@@ -6,23 +6,24 @@ import errno
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import aiohttp
-import httpx
 from httpx_sse import EventSource, SSEError
 from pydantic_core import from_json
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.runs import NO_CONNECTION, Api
+from gpuplan.core.servers import checked_header, quoted, web_address
 from gpuplan.tester.prompts import Prompts
 
 KEY = "OPENAI_API_KEY"
 CUT, NO_COUNTS, NO_SOCKETS, NOT_A_STREAM = "cut", "no token counts", "no sockets", "not a stream"
 PATHS: dict[Api, str] = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
+_ADDRESS = re.compile(r"([^?#@\s]+?)(/v1(/models|(/chat)?/completions)?)?/*")
 _LARGEST_REPLY_BYTES = 8 << 20
 _BYTES_PER_TOKEN = 20_000  # far more than any real chunk's
 # For a server that cannot be told to ignore the end of its answer.
@@ -59,23 +60,13 @@ class Flight:
 def parse_url(url: str) -> tuple[str, Api | None]:
     """The server's root, and the API if the address names one. It may hold a login, so a bad
     address is not echoed."""
-    found = re.fullmatch(
-        r"([^?#@\s]+?)(/v1(/models|(?P<api>(/chat)?/completions))?)?/*", url.strip()
-    )
-    with suppress(ValueError, httpx.InvalidURL):
-        root = httpx.URL(found[1] if found else "")
-        if (
-            found
-            and root.scheme in ("http", "https")
-            and root.host
-            and (root.port or 0) in range(1 << 16)
-        ):
-            named: dict[str, Api] = {"/completions": "completions", "/chat/completions": "chat"}
-            return str(root).rstrip("/"), named.get(found["api"])
-    raise InputError(
-        "the address is not understood; write it like http://localhost:8000, with no login and "
-        f"nothing after a ? or #, and put any key in {KEY}"
-    )
+    found = _ADDRESS.fullmatch(url.strip())
+    if not found or (root := web_address(found[1])) is None:
+        raise InputError(
+            "the address is not understood; write it like http://localhost:8000, with no login and "
+            f"nothing after a ? or #, and put any key in {KEY}"
+        )
+    return str(root).rstrip("/"), next((api for api in PATHS if PATHS[api] == found[2]), None)
 
 
 class Client:
@@ -85,42 +76,26 @@ class Client:
         self.root, self.prompts = root, Prompts()
         self.api: Api = "completions"
         self.model = ""
-        self.extras: dict[str, Any] = {
-            "ignore_eos": True,
-            "stream_options": {"include_usage": True},
-        }
+        self.extras: dict[str, Any] = {"ignore_eos": True}  # which a strict server refuses
         self.key = os.environ.get(KEY, "").strip().removeprefix("Bearer ")
-        if not re.fullmatch(r"[!-~]*", self.key):
-            raise InputError(f"{KEY}: must be ASCII with no spaces or line breaks; copy it again")
-        if self._is_secret and self.key in root:
-            raise InputError(
-                f"the address holds the key, and would be saved; keep it in {KEY} alone"
-            )
+        login = {"Authorization": f"Bearer {checked_header(KEY, self.key)}"} if self.key else {}
+        # A stand-in such as `x` or `none` would be found in every name.
+        self._secrets = [self.key] * (len(self.key) > 4)
+        if self._secrets and self.key in root:
+            fix = f"keep it in {KEY} alone"
+            raise InputError(f"the address holds the key, and would be saved; {fix}")
         # A server may close a kept connection just as it is used again, which would count as its
         # failure. Only TLS is worth that risk.
-        keeping: Any = (
-            {"keepalive_timeout": 2} if root.startswith("https") else {"force_close": True}
-        )
+        kept: Any = {"keepalive_timeout": 2} if root.startswith("https") else {"force_close": True}
         self.http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ttl_dns_cache=None, **keeping),
-            headers={"Accept-Encoding": "identity"}
-            | ({"Authorization": f"Bearer {self.key}"} if self.key else {}),
+            connector=aiohttp.TCPConnector(limit=0, ttl_dns_cache=None, **kept),
+            headers={"Accept-Encoding": "identity"} | login,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
         )
 
-    @property
-    def _is_secret(self) -> bool:
-        """A stand-in such as `x` or `none` would be found in every name."""
-        return len(self.key) > 4
-
     def safe(self, words: object) -> str:
-        """The server's words, which may echo the key, made fit to show and to save."""
-        text = " ".join(
-            (str(words).replace(self.key, "***") if self._is_secret else str(words)).split()
-        )
-        text = "".join(filter(str.isprintable, text))
-        return text if len(text) <= 300 else text[:297] + "..."
+        return quoted(str(words), self._secrets)
 
     async def get(self, path: str) -> tuple[int, str]:
         async with self.http.get(self.root + path, allow_redirects=False) as response:
@@ -128,12 +103,8 @@ class Client:
 
     async def send(self, flight: Flight) -> None:
         prompt = self.prompts.of(flight.prompt_tokens)
-        body = {
-            "model": self.model,
-            "max_tokens": flight.asked_tokens,
-            "stream": True,
-            **self.extras,
-        }
+        body = {"model": self.model, "max_tokens": flight.asked_tokens, **self.extras}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
         if self.api == "chat":
             body["messages"] = [{"role": "user", "content": prompt + _GO_ON}]
         else:
@@ -171,11 +142,9 @@ async def _follow(response: aiohttp.ClientResponse, flight: Flight) -> None:
             yield decode(piece)
 
     # The parser needs only these of a response. httpx itself is too slow with many connections.
-    source = EventSource(
-        cast(Any, SimpleNamespace(headers=response.headers, aiter_text=aiter_text))
-    )
+    stream: Any = SimpleNamespace(headers=response.headers, aiter_text=aiter_text)
     clock, usage, ended_s, thinks = asyncio.get_running_loop().time, None, None, False
-    async with aclosing(source.aiter_sse()) as events:
+    async with aclosing(EventSource(stream).aiter_sse()) as events:
         async for event in events:
             if (data := event.data) == "[DONE]":
                 ended_s = ended_s or clock()
@@ -205,10 +174,9 @@ async def _follow(response: aiohttp.ClientResponse, flight: Flight) -> None:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
         flight.cached_tokens = None if cached is None else int(cached)
         reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+        silent = flight.output_tokens - len(flight.gaps_s) - 1
         if not thinks:  # a server with no reasoning parser sends it as content
-            flight.unseen_tokens = min(
-                int(reasoning), flight.output_tokens - len(flight.gaps_s) - 1
-            )
+            flight.unseen_tokens = min(int(reasoning), silent)
         # A token need not give any text, so where some did not, the last may have been silent.
-        if flight.first_s is None or len(flight.gaps_s) + 1 < flight.output_tokens:
+        if flight.first_s is None or silent > 0:
             flight.first_s, flight.last_s = flight.first_s or ended_s, ended_s

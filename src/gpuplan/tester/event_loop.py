@@ -44,12 +44,9 @@ class _Selector(selectors.DefaultSelector):
             started_s = time.monotonic()
             self._ready.extend(super().select(timeout))
             self.idle_s += (time.monotonic() - started_s) * (timeout != 0)
-        if self._ready and self._connecting.get_map() and (made := self._connecting.select(0)):
-            urgent = [
-                (keys[key.fd], events) for key, events in made if keys[key.fd].events == events
-            ]
-            if urgent:
-                return urgent
+        made = self._connecting.select(0) if self._ready and self._connecting.get_map() else ()
+        if urgent := [(keys[key.fd], kind) for key, kind in made if keys[key.fd].events == kind]:
+            return urgent
         events = [self._ready.popleft() for _ in range(min(len(self._ready), _AT_A_TIME))]
         return [event for event in events if keys.get(event[0].fd) is event[0]]
 

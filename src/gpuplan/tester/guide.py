@@ -1,17 +1,20 @@
 """What the engine model, fitted to the runs so far, says should be run next."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuplan.capacity.judge import crowd_grew, growth
-from gpuplan.core.engine import Engine
+from gpuplan.capacity.judge import crowd_grew, growth, in_flight
+from gpuplan.core.engine import STEP_WEIGHTS, Engine
 from gpuplan.core.errors import InputError
+from gpuplan.core.load import Floats
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.simulation.calibration import calibrate
+from gpuplan.simulation.evidence import Observation, mean_step
 from gpuplan.simulation.predict import SteadyReplica
 from gpuplan.simulation.trials import Lengths, Outcome
 from gpuplan.tester.schedules import Pattern, longest
@@ -19,13 +22,10 @@ from gpuplan.tester.schedules import Pattern, longest
 _LONG_RUN = 100_000  # requests
 _SIMULATED, _MOST_PATTERNS = 400_000, 800  # requests in all, in choosing a pattern
 _FAR_PAST = 1.6  # times a target; a long run that is overloaded has no latency to match
-_NEAR = (
-    1.0,
-    0.85,
-    0.93,
-    1.07,
-    1.15,
-)  # shares of the knee, at which a pattern should be like a long run
+# Shares of the knee, at which a pattern should be like a long run.
+_NEAR = (1.0, 0.85, 0.93, 1.07, 1.15)
+FACTORS = (0.25, 1.0, 4.0)  # times the usual lengths, for other mixes
+_NOISE = 0.05  # of a measured time, as in the fit
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,8 @@ class Guide:
                     found += abs(math.log(self._pressure(outcome) / pressure))
                 if rate_rps == self.knee_rps:  # where a burst must not pass for a growing queue
                     ended = np.sort(outcome.ended, order="number")
-                    ends_s = np.sort(ended["arrival_s"] + ended["e2e_s"])
-                    crowd = np.arange(len(ended)) - np.searchsorted(ends_s, ended["arrival_s"])
                     found += 10 * max(growth(ended["ttft_s"].tolist()) * rate_rps, 0)
-                    found += crowd_grew(crowd.tolist())
+                    found += crowd_grew(in_flight(ended["arrival_s"], ended["e2e_s"]))
             return found
 
         until_s = (loop := asyncio.get_running_loop()).time() + most_s
@@ -88,3 +86,31 @@ class Guide:
     def life_s(self) -> float:
         """Of a mean request, a little below the knee."""
         return self.replica.run(0.95 * self.knee_rps).latency_s("e2e", "mean")
+
+
+def least_sure(
+    engine: Engine, seen: Sequence[Observation], usual: Lengths, sequences: float
+) -> list[tuple[float, float]]:
+    """Prompt and output lengths around the usual ones, by how far the runs so far leave their TTFT
+    and TPOT in doubt. Both are linear in the engine's weights, so this is a linear regression's
+    variance, from a prior that knows each weight to a factor of e."""
+    weights = np.array([getattr(engine, name) for name in STEP_WEIGHTS])
+
+    def shares(lengths: Lengths, batch: float) -> Floats:
+        decoding = mean_step(lengths, batch, batch / lengths.output_tokens * (batch > 1))
+        parts = np.array([decoding, mean_step(lengths, 0, 1)]) * weights
+        return np.asarray(parts / parts.sum(axis=1, keepdims=True))
+
+    rows = np.vstack([shares(each.trial.lengths, max(each.running, 1)) for each in seen])
+    doubts = np.linalg.inv(np.eye(len(weights)) + rows.T @ rows / _NOISE**2)
+
+    def doubt(mix: tuple[float, float]) -> float:
+        own = shares(Lengths(*mix), sequences)
+        return float(np.trace(own @ doubts @ own.T))
+
+    mixes = [
+        (max(usual.prompt_tokens * a, 8), max(usual.output_tokens * b, 4))
+        for a, b in itertools.product(FACTORS, repeat=2)
+        if (a, b) != (1, 1)
+    ]
+    return sorted(mixes, key=doubt, reverse=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import math
 import re
 from contextlib import suppress
@@ -10,10 +9,11 @@ from typing import Any
 
 import aiohttp
 
+from gpuplan.capacity.mix import mix_label
 from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.runs import Api, Server
 from gpuplan.core.units import duration, listed
-from gpuplan.readers.loadtests.fields import inside
+from gpuplan.readers.loadtests.fields import embedded, inside
 from gpuplan.tester.client import KEY, NO_COUNTS, NOT_A_STREAM, PATHS, Client, Flight
 from gpuplan.tester.metrics import Scrape
 
@@ -24,36 +24,29 @@ _MAKE_IT_FIT = "start it with a longer context, or cut requests to fit with --co
 _GLANCE_S = 2.0  # for what a server need not tell
 _REFUSALS = ("HTTP 400", "HTTP 413", "HTTP 422", "error in the stream")
 _CHECK_ADDRESS = "give the address that comes before /v1, like http://localhost:8000"
-# Where each engine describes itself: the page, a key that only it has, and the paths of its facts.
+_FIXES = {
+    "HTTP 404": f"check --model, and {_CHECK_ADDRESS}",
+    NO_COUNTS: "it must send `usage` when stream_options.include_usage asks for it",
+    NOT_A_STREAM: "it must stream server-sent events, as OpenAI's API does",
+}
+# The page on which each engine describes itself, and the paths of its facts. The first is its sign.
 _ABOUT = {
-    "llama.cpp": (
-        "/props",
-        "total_slots",
-        {
-            "version": "build_info",
-            "context_tokens": "default_generation_settings.n_ctx",
-            "max_sequences": "total_slots",
-        },
-    ),
-    "SGLang": (
-        "/get_server_info",
-        "tp_size",
-        {
-            "version": "version",
-            "context_tokens": "context_length",
-            "max_sequences": "internal_states.0.effective_max_running_requests_per_dp",
-            "cache_tokens": "max_total_num_tokens",
-            "gpus": "tp_size",
-            "engines": "dp_size",
-        },
-    ),
-    "TGI": (
-        "/info",
-        "max_total_tokens",
-        {"version": "version", "context_tokens": "max_total_tokens"},
-    ),
-    "NIM": ("/v1/version", "release", {"version": "release"}),
-    "vLLM": ("/version", "version", {"version": "version"}),
+    ("llama.cpp", "/props"): {
+        "max_sequences": "total_slots",
+        "version": "build_info",
+        "context_tokens": "default_generation_settings.n_ctx",
+    },
+    ("SGLang", "/get_server_info"): {
+        "gpus": "tp_size",
+        "version": "version",
+        "context_tokens": "context_length",
+        "max_sequences": "internal_states.0.effective_max_running_requests_per_dp",
+        "cache_tokens": "max_total_num_tokens",
+        "engines": "dp_size",
+    },
+    ("TGI", "/info"): {"context_tokens": "max_total_tokens", "version": "version"},
+    ("NIM", "/v1/version"): {"version": "release"},
+    ("vLLM", "/version"): {"version": "version"},
 }
 
 
@@ -63,65 +56,55 @@ class Handshake:
         self._wait_s = min(max(time_s / 6, 2), _LONGEST_WAIT_S)  # for one answer
         self._loop, self._sent_s = asyncio.get_running_loop(), -math.inf
         self._metrics_page, self._context_tokens = "", math.inf
-        self._why_not = ""
         self.token_s = 0.0  # the wait for a first token, for each token of a usual prompt
 
     async def meet(
-        self,
-        model: str | None,
-        api: Api | None,
-        usual_prompt_tokens: float,
-        longest: tuple[int, int],
+        self, model: str | None, api: Api | None, usual_prompt: float, longest: tuple[int, int]
     ) -> Server:
         """`longest` is the prompt and output of the longest request that will be sent."""
-        with located(self._client.root):
+        client = self._client
+        with located(client.root):
             try:
                 async with asyncio.timeout(self._time_s):
-                    server = await self._meet(model, api, usual_prompt_tokens)
-                    fits = await self.fits(*longest)
+                    facts = await self._describe(await self._choose_model(model))
+                    self._context_tokens = facts.get("context_tokens") or math.inf
+                    short = await self._choose_api([api] if api else list(PATHS))
+                    flight = await self._size_words(short, usual_prompt)
+                    why_not = await self.why_not(*longest)
             except TimeoutError:
-                raise InputError(
-                    "a few single requests took up the time; raise --max-time"
-                ) from None
-            if not fits:
-                raise InputError(
-                    f"a request of {longest[0]:,} in / {longest[1]:,} out is to be sent, but "
-                    f"{self._why_not}; {_MAKE_IT_FIT}"
-                )
-        return server
+                message = "a few single requests took up the time; raise --max-time"
+                raise InputError(message) from None
+            if why_not:
+                request = f"a request of {mix_label(*longest)}"
+                raise InputError(f"{request} is to be sent, but {why_not}; {_MAKE_IT_FIT}")
+        self.token_s = ((flight.first_s or 0) - flight.due_s) / flight.prompt_tokens
+        if sizes := re.findall(r"-[tpd]p(\d{1,3})\b", str(flight.fingerprint)):  # as in vLLM's
+            facts["gpus"] = max(math.prod(map(int, sizes)), facts.get("gpus", 1))
+        return Server(client.root, client.api, client.safe(client.model), **facts)
 
-    async def _meet(self, model: str | None, api: Api | None, usual_prompt_tokens: float) -> Server:
-        listing = await self._choose_model(model)
-        server = await self._describe(listing)
-        self._context_tokens = server.get("context_tokens") or math.inf
-        short = await self._choose_api([api] if api else list(PATHS))
-        # Tokenizers differ, so the words are sized by the server's own count of two prompts.
-        words = round(min(max(usual_prompt_tokens, 4 * _SHORT_TOKENS), self._context_tokens) / 2)
-        if words > _SHORT_TOKENS:
-            long = await self._ask(words, _FEW_TOKENS)
-            if long.failure in _REFUSALS:
-                cause = f"a prompt of about {words:,} tokens is refused: {self._cause(long)}"
-                raise InputError(f"{cause}; {_MAKE_IT_FIT}")
-            self._check(long)
-            prompts = self._client.prompts
-            prompts.tokens_per_word = max(
-                (long.prompt_tokens - short.prompt_tokens) / (words - _SHORT_TOKENS), 0.1
-            )
-            prompts.other_tokens = short.prompt_tokens - _SHORT_TOKENS * prompts.tokens_per_word
-            short = long
-        self.token_s = ((short.first_s or 0) - short.due_s) / short.prompt_tokens
-        if sizes := re.findall(r"-[tpd]p(\d{1,3})\b", str(short.fingerprint)):  # as vLLM writes it
-            server["gpus"] = max(math.prod(map(int, sizes)), server.get("gpus", 1))
-        client = self._client
-        return Server(client.root, client.api, client.safe(client.model), **server)
+    async def _size_words(self, short: Flight, usual_prompt: float) -> Flight:
+        """Tokenizers differ, so it goes by the server's count of two prompts. Gives the longer."""
+        words = round(min(max(usual_prompt, 4 * _SHORT_TOKENS), self._context_tokens) / 2)
+        if words <= _SHORT_TOKENS:
+            return short
+        long, prompts = await self._ask(words, _FEW_TOKENS), self._client.prompts
+        if long.failure in _REFUSALS:
+            cause = f"a prompt of about {words:,} tokens is refused: {self._cause(long)}"
+            raise InputError(f"{cause}; {_MAKE_IT_FIT}")
+        if long.failure:
+            raise self._error(long)
+        more_tokens = long.prompt_tokens - short.prompt_tokens
+        prompts.tokens_per_word = max(more_tokens / (words - _SHORT_TOKENS), 0.1)
+        prompts.other_tokens = short.prompt_tokens - _SHORT_TOKENS * prompts.tokens_per_word
+        return long
 
-    async def fits(self, prompt_tokens: int, output_tokens: int) -> bool:
-        if self._context_tokens < math.inf:
-            self._why_not = f"the server's context is {self._context_tokens:,} tokens"
-            return prompt_tokens + output_tokens <= self._context_tokens
+    async def why_not(self, prompt_tokens: int, output_tokens: int) -> str | None:
+        """Why the server does not take such a request, if it does not."""
+        if (context := self._context_tokens) < math.inf:
+            fits = prompt_tokens + output_tokens <= context
+            return None if fits else f"the server's context is {context:,} tokens"
         flight = await self._ask(prompt_tokens, output_tokens, whole=False)
-        self._why_not = f"the server answers {self._cause(flight)}"
-        return not flight.failure
+        return flight.failure and f"the server answers {self._cause(flight)}"
 
     async def scrape(self) -> Scrape:
         return Scrape.of(await self._glance(self._metrics_page)) if self._metrics_page else Scrape()
@@ -135,37 +118,24 @@ class Handshake:
 
     async def _choose_model(self, model: str | None) -> Any:
         """Gives its entry in the server's list, if there is one."""
-        client = self._client
+        client, fix = self._client, "check the address, and that the server is up"
         try:
             async with asyncio.timeout(self._wait_s):
                 status, text = await client.get("/v1/models")
         except TimeoutError:
-            raise InputError(
-                f"no answer within {duration(self._wait_s)}; check the address, and that the "
-                "server is up"
-            ) from None
+            raise InputError(f"no answer within {duration(self._wait_s)}; {fix}") from None
         except aiohttp.ClientConnectorCertificateError:
-            raise InputError(
-                "its certificate is not trusted; name its authority's PEM file in SSL_CERT_FILE"
-            ) from None
+            fix = "name its authority's PEM file in SSL_CERT_FILE"
+            raise InputError(f"its certificate is not trusted; {fix}") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             cause = getattr(error, "os_error", error)
-            words = (
-                "connection refused"
-                if isinstance(cause, ConnectionRefusedError)
-                else getattr(cause, "strerror", None) or type(cause).__name__
-            )
-            raise InputError(
-                f"cannot connect ({client.safe(words)}); check the address, and that the server "
-                "is up"
-            ) from None
+            words = getattr(cause, "strerror", None) or type(cause).__name__
+            words = "connection refused" if isinstance(cause, ConnectionRefusedError) else words
+            raise InputError(f"cannot connect ({client.safe(words)}); {fix}") from None
         _refuse_for_good(f"HTTP {status}", bool(client.key))
-        entries = inside(_parsed(text), "data") if status == 200 else None
-        served = (
-            {str(e["id"]): e for e in entries if inside(e, "id")}
-            if isinstance(entries, list)
-            else {}
-        )
+        entries = inside(embedded(text), "data")
+        entries = entries if status == 200 and isinstance(entries, list) else []
+        served = {str(entry["id"]): entry for entry in entries if inside(entry, "id")}
         names = listed([repr(client.safe(name)) for name in served], 8)
         if model is None and not served:
             raise InputError(
@@ -181,42 +151,32 @@ class Handshake:
 
     async def _describe(self, listing: Any) -> dict[str, Any]:
         """Only the facts that are named are kept: such a page may also hold the server's keys."""
-        texts = await asyncio.gather(*(self._glance(page) for page, _, _ in _ABOUT.values()))
+        texts = await asyncio.gather(*(self._glance(page) for _, page in _ABOUT))
         facts, named = dict[str, Any](), dict[str, Any]()
-        for (engine, (_, sign, paths)), text in zip(_ABOUT.items(), texts, strict=True):
-            if inside(page := _parsed(text), sign) is not None:
+        for ((engine, _), paths), page in zip(_ABOUT.items(), map(embedded, texts), strict=True):
+            if inside(page, next(iter(paths.values()))) is not None:
                 facts = {name: inside(page, path) for name, path in paths.items()}
-                version = facts.pop("version")
-                named = {
-                    "engine": engine,
-                    "version": self._client.safe(version) if version else None,
-                }
+                named = {"engine": engine, "version": self._client.safe(facts.pop("version") or "")}
                 break
-        if is_nim := named.get("engine") == "NIM":
-            self._client.extras |= (
-                {"nvext": {"ignore_eos": True}} if str(named["version"]).startswith("1.") else {}
-            )
+        if (is_nim := named.get("engine") == "NIM") and named["version"].startswith("1."):
+            self._client.extras |= {"nvext": {"ignore_eos": True}}
         self._metrics_page = "/v1/metrics" if is_nim else "/metrics"
         if not (scrape := await self.scrape()).series:
             self._metrics_page = ""
         facts["context_tokens"] = inside(listing, "max_model_len") or facts.get("context_tokens")
         facts["cache_tokens"] = scrape.cache_tokens or facts.get("cache_tokens")
-        sizes = {
-            name: int(n)
-            for name, n in facts.items()
-            if isinstance(n, int | float) and 1 <= n < 1e12
-        }
+        numbers = ((name, n) for name, n in facts.items() if isinstance(n, int | float))
+        sizes = {name: int(n) for name, n in numbers if 1 <= n < 1e12}
         if (engines := max(sizes.pop("engines", 1), scrape.engines)) > 1:
             # They are tested as one replica, and the limits are those of each.
             sizes = {name: n for name, n in sizes.items() if name in ("context_tokens", "gpus")}
             sizes["gpus"] = max(sizes.get("gpus", 1), engines)
-        return named | sizes
+        return {name: text for name, text in named.items() if text} | sizes
 
     async def _choose_api(self, apis: list[Api]) -> Flight:
         """Completions come first, since they add no template to a prompt."""
         client, failed = self._client, list[Flight]()
-        strict = {key: value for key, value in client.extras.items() if key == "stream_options"}
-        for extras, api in itertools.product((client.extras, strict), apis):
+        for extras, api in itertools.product((client.extras, {}), apis):
             client.extras, client.api = extras, api
             flight = await self._ask(_SHORT_TOKENS, _FEW_TOKENS)
             if not flight.failure:
@@ -225,8 +185,7 @@ class Handshake:
             _refuse_for_good(flight.failure, bool(client.key))
             if api == apis[-1] and not any(each.failure in _REFUSALS for each in failed):
                 break
-        self._check(min(failed, key=lambda each: each.failure in ("HTTP 404", "HTTP 405")))
-        raise AssertionError("a failure is always refused")
+        raise self._error(min(failed, key=lambda each: each.failure in ("HTTP 404", "HTTP 405")))
 
     async def _ask(self, prompt_tokens: int, output_tokens: int, whole: bool = True) -> Flight:
         """One request on its own. Unless it is wanted `whole`, it ends at its first token."""
@@ -243,41 +202,27 @@ class Handshake:
             sending.cancel()
             await asyncio.wait([sending])
             failure = flight.failure or ""
-            if not failure.startswith(("HTTP 429", "HTTP 5", "cut", "nothing", "error")) or (
-                failure.startswith("nothing") and attempt
-            ):
+            may_pass = failure.startswith(("HTTP 429", "HTTP 5", "cut", "error"))
+            if not (may_pass or (failure.startswith("nothing") and not attempt)):
                 break
         return flight
 
     def _cause(self, flight: Flight) -> str:
-        said = _parsed(flight.said)
+        said = embedded(flight.said)
         words = inside(said, "error.message", "message", "error", "detail") or flight.said
         words = "" if str(words).lstrip().startswith("<") else self._client.safe(words)
         return f"{flight.failure} ({words})" if words else str(flight.failure)
 
-    def _check(self, flight: Flight) -> None:
-        fixes = {
-            "HTTP 404": f"check --model, and {_CHECK_ADDRESS}",
-            NO_COUNTS: "it must send `usage` when stream_options.include_usage asks for it",
-            NOT_A_STREAM: "it must stream server-sent events, as OpenAI's API does",
-        }
-        if flight.failure:
-            fix = fixes.get(flight.failure, "check the server's log, and that it is idle")
-            raise InputError(f"a single request failed: {self._cause(flight)}; {fix}")
+    def _error(self, flight: Flight) -> InputError:
+        fix = _FIXES.get(flight.failure or "", "check the server's log, and that it is idle")
+        return InputError(f"a single request failed: {self._cause(flight)}; {fix}")
 
 
 def _refuse_for_good(failure: str, has_key: bool) -> None:
     """The server's words are left out, since they may hold a part of the key."""
     if failure.startswith("HTTP 3"):
-        raise InputError(
-            f"{failure} redirects elsewhere, which is not followed; give the final address"
-        )
+        fix = "give the final address"
+        raise InputError(f"{failure} redirects elsewhere, which is not followed; {fix}")
     if failure in ("HTTP 401", "HTTP 403"):
         fix = f"the key in {KEY} is refused; check it" if has_key else f"put its key in {KEY}"
         raise InputError(f"{failure}, not authorised; {fix}")
-
-
-def _parsed(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return None

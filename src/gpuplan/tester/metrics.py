@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.prometheus.names import spellings
 
 _NAMES = {
@@ -17,7 +18,6 @@ _NAMES = {
     "size": ["sglang:max_total_num_tokens"],
 }
 _WANTED = tuple(name for names in _NAMES.values() for name in names)
-_LARGEST = 1e15
 
 Series = tuple[Mapping[str, str], float]  # its labels and its value
 
@@ -36,12 +36,10 @@ class Scrape:
         with suppress(ValueError, IndexError):
             for family in text_string_to_metric_families(kept):
                 for sample in family.samples:
-                    if 0 <= sample.value < _LARGEST:
+                    if 0 <= sample.value < LARGEST_NUMBER:
                         found.setdefault(sample.name, []).append((sample.labels, sample.value))
-        first = {
-            key: next(filter(None, map(found.get, names)), None) for key, names in _NAMES.items()
-        }
-        return cls({key: series for key, series in first.items() if series})
+        spelt = ((key, name) for key, names in _NAMES.items() for name in reversed(names))
+        return cls({key: found[name] for key, name in spelt if name in found})  # the first wins
 
     def since(self, before: "Scrape", counter: str) -> float | None:
         if counter not in self.series or counter not in before.series:

@@ -12,6 +12,7 @@ from gpuplan.core.load import Floats
 from gpuplan.core.loadtest import Metric, Slo
 from gpuplan.core.runs import Run
 from gpuplan.core.traffic import Requests
+from gpuplan.readers.loadtests.own import served
 from gpuplan.simulation.replay import METRICS
 from gpuplan.simulation.trials import Lengths, Schedule, Trial, run_trial, statistic_of
 
@@ -35,18 +36,12 @@ def stretch_of(
 ) -> Stretch:
     """The requests from `start_s` on that can be sent in `time_s`: at the log's own speed, or at a
     mean of `rate_rps`. Bursts keep their shape, so one above `max_rate_rps` slows all of it."""
-    most, chunks = (
-        min(math.ceil(time_s * (rate_rps or max_rate_rps)), MOST_REQUESTS),
-        list[Requests](),
-    )
+    most, chunks = min(math.ceil(time_s * (rate_rps or max_rate_rps)), MOST_REQUESTS), []
     for chunk in log:
-        kept = chunk.times_s >= start_s
-        chunks.append(Requests(chunk.times_s[kept], chunk.prompts[kept], chunk.outputs[kept]))
-        if sum(len(each.times_s) for each in chunks) >= most:
+        chunks.append([column[chunk.times_s >= start_s] for column in chunk[:3]])
+        if sum(len(each[0]) for each in chunks) >= most:
             break
-    times_s, prompts, outputs = (
-        np.concatenate(column)[:most] for column in zip(*(each[:3] for each in chunks), strict=True)
-    )
+    times_s, prompts, outputs = (np.concatenate(each)[:most] for each in zip(*chunks, strict=True))
     if len(times_s) < 2 or times_s[-1] == times_s[0]:
         raise InputError(
             "the log has no two requests at different times from there on; give an earlier --start"
@@ -57,19 +52,14 @@ def stretch_of(
     burst = min(math.ceil(max_rate_rps * _PEAK_S), len(within) - 1)
     if burst and (burst == math.ceil(max_rate_rps * _PEAK_S) or within[-1]):
         speed = min(speed, (within[burst:] - within[:-burst]).min() * max_rate_rps / burst)
-    if (
-        not speed
-        or (count := int((due_s <= time_s * speed * (1 + 1e-9)).sum())) < 2
-        or not due_s[count - 1]
-    ):
+    count = int((due_s <= time_s * speed * (1 + 1e-9)).sum())
+    if not due_s[count - 1]:
         raise InputError(
             "too few of the log's requests can be sent in the time; set --rate, or raise "
             "--max-time or --max-rate"
         )
-    schedule = Schedule(
-        due_s[:count] / speed, prompts[:count], outputs[:count], np.ones(count, bool)
-    )
-    return Stretch(schedule, float(times_s[0]), float(speed))
+    sent = due_s[:count] / speed, prompts[:count], outputs[:count], np.ones(count, bool)
+    return Stretch(Schedule(*sent), float(times_s[0]), float(speed))
 
 
 @dataclass(frozen=True)
@@ -93,47 +83,33 @@ class Replayed:
 
 
 def compared(stretch: Stretch, run: Run, model: ReplicaModel | None, slo: Slo) -> Replayed:
-    own = run.requests
-    done = np.array([failure is None for failure in own.failure])
-    ttft_s, e2e_s = (np.array(column, dtype=float)[done] for column in (own.ttft_s, own.e2e_s))
-    prompts, outputs = np.array(own.prompt_tokens), np.array(own.output_tokens)
-    measured: dict[Metric, Floats] = {
-        "ttft": ttft_s,
-        "tpot": (e2e_s - ttft_s) / np.maximum(outputs[done] - 1, 1),
-        "e2e": e2e_s,
-    }
+    own, done, count = run.requests, served(run), len(run.requests.due_s)
+    measured = {m: np.array([getattr(each, f"{m}_s") for each in done]) for m in METRICS}
     predicted: dict[Metric, Floats] = {}
     if model is not None:
+        prompts, outputs = np.array(own.prompt_tokens), np.array(own.output_tokens)
         room = max(model.engine.cache_tokens, int((prompts + outputs).max()) + 1)
-        schedule = Schedule(np.array(own.due_s), prompts, outputs, np.ones(len(done), bool))
-        trial = Trial(Lengths(1, 1), len(done), schedule=schedule)
+        schedule = Schedule(np.array(own.due_s), prompts, outputs, np.ones(count, bool))
+        trial = Trial(Lengths(1, 1), count, schedule=schedule)
         ended = run_trial(replace(model.engine, cache_tokens=room), trial).ended
-        predicted = {m: ended[f"{m}_s"] for m in METRICS}
-        # Real tails are heavier than the engine's, here as in every replay.
-        for metric, times_s in predicted.items():
+        for metric in METRICS:  # real tails are heavier than the engine's, here as in every replay
+            times_s = ended[f"{metric}_s"]
             ranks = 100 * times_s.argsort().argsort() / len(times_s)
             predicted[metric] = times_s * tail_factor(model.tail_factors, metric, ranks)
-    pairs = (
-        Pair(
-            metric,
-            at,
-            statistic_of(times_s[times_s > 0], at),
-            statistic_of(predicted[metric][predicted[metric] > 0], at) if predicted else None,
-        )
-        for metric in METRICS
-        if (times_s := measured[metric]).any()
-        for at in sorted({50.0, 90.0, slo.percentile})
-    )
+
+    def percentile_s(times_s: Floats, at: float) -> float | None:
+        """A request of one token has no TPOT."""
+        return statistic_of(times_s[times_s > 0], at) if times_s.any() else None
 
     def attainment(times_s: Mapping[Metric, Floats]) -> float:
         met = [times_s[metric] <= slo.targets_s.get(metric, math.inf) for metric in METRICS]
-        return float(np.all(met, axis=0).sum() / len(done))
+        return float(np.all(met, axis=0).sum() / count)
 
-    return Replayed(
-        stretch.start_s,
-        stretch.speed,
-        len(done),
-        tuple(pairs),
-        attainment(measured),
-        attainment(predicted) if predicted else None,
+    pairs = tuple(
+        Pair(metric, at, measured_s, percentile_s(predicted[metric], at) if predicted else None)
+        for metric in METRICS
+        for at in sorted({50.0, 90.0, slo.percentile})
+        if (measured_s := percentile_s(measured[metric], at))
     )
+    shares = attainment(measured), attainment(predicted) if predicted else None
+    return Replayed(stretch.start_s, stretch.speed, count, pairs, *shares)

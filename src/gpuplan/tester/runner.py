@@ -3,10 +3,9 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -15,14 +14,16 @@ from gpuplan.core.runs import PERCENTILES, UNFINISHED, Purpose, Run, Timings
 from gpuplan.core.units import duration, percent
 from gpuplan.simulation.trials import Schedule, statistic_of
 from gpuplan.tester.client import NO_SOCKETS, Flight
+from gpuplan.tester.metrics import Scrape
+from gpuplan.tester.schedules import FEWEST
 
 Send = Callable[[Flight], Awaitable[None]]
+Scraper = Callable[[], Awaitable[Scrape]]
 _TICK_S = 0.1
 _MOST_LAG_S = 0.05  # at p99
 _LONGEST_PAUSE_S = 0.5
 _LEAST_IDLE = 0.05  # of the time; a busier client reads tokens late, though it may send on time
 _FULL_ANSWERS = 0.9  # of the tokens asked for
-_FEWEST = 3  # requests that show a queue, or that are worth judging
 _LEAST_GAP_S, _BINS_PER_E, _BINS = 1e-6, 500, 12_000
 _MOMENTS = 20_000
 _NEARER = "run it on a faster or less busy machine, or set --max-rate"
@@ -37,10 +38,11 @@ class Rules:
 
 
 class Runner:
-    def __init__(self, send: Send, schedule: Schedule, rules: Rules) -> None:
-        self._send, self._schedule, self._rules = send, schedule, rules
-        self._loop = asyncio.get_running_loop()
-        self._start_s = self._heard_s = self._loop.time()
+    def __init__(self, send: Send, scrape: Scraper, schedule: Schedule, rules: Rules) -> None:
+        self._send, self._scrape, self._schedule, self._rules = send, scrape, schedule, rules
+        self._loop, self._planned = asyncio.get_running_loop(), int(schedule.counted.sum())
+        self._start_s = self._heard_s = 0.0
+        self._cache_usage: float | None = None
         self._served_due_s = -math.inf  # of the newest request to have had a token
         self._lags_s: list[float] = []
         self._gaps, self._gaps_s = np.zeros(_BINS, np.int64), 0.0
@@ -52,16 +54,13 @@ class Runner:
         self.flights: list[Flight] = []
         self.live: dict[Flight, asyncio.Task[None]] = {}
 
-    async def play(
-        self,
-        alone: bool,
-        at_the_peak: Callable[[], Coroutine[Any, Any, None]],
-        show: Callable[["Runner"], None],
-    ) -> None:
-        """`alone` sends each request once the last has ended, until the schedule's end."""
+    async def play(self, purpose: Purpose, rate_rps: float | None, show: Callable[[], None]) -> Run:
+        """With no rate, each request is sent once the last has ended, until the schedule's end."""
+        before = await self._scrape()
+        self._start_s = self._heard_s = self._loop.time()  # however long that took
         idle_s, peak = getattr(self._loop, "idle_s", -math.inf), None
         async with asyncio.TaskGroup() as tasks:
-            sending = tasks.create_task(self._send_all(tasks, alone))
+            sending = tasks.create_task(self._send_all(tasks, alone=rate_rps is None))
             while self.live or not sending.done():
                 woken_s = min(self._loop.time() + _TICK_S, self._rules.deadline_s)
                 await asyncio.sleep(woken_s - self._loop.time())
@@ -73,13 +72,17 @@ class Runner:
                 if not sending.done() and (self._void or self._must_stop()):
                     sending.cancel()
                 if sending.done() and peak is None:
-                    peak = tasks.create_task(at_the_peak())
+                    peak = tasks.create_task(self._read_the_cache())
                     spare_s = getattr(self._loop, "idle_s", math.inf) - idle_s
                     if spare_s < _LEAST_IDLE * (self._loop.time() - self._start_s):
                         self._void = self._void or f"the client was flat out; {_NEARER}"
-                show(self)
+                show()
             if peak is not None:
                 peak.cancel()
+        return self._run(purpose, rate_rps, before, await self._scrape())
+
+    async def _read_the_cache(self) -> None:
+        self._cache_usage = (await self._scrape()).cache_usage
 
     def _fell_behind(self, due_s: float) -> bool:
         if (late_s := self._loop.time() - due_s) > _LONGEST_PAUSE_S:
@@ -116,9 +119,8 @@ class Runner:
             self.live.pop(flight, None)
             self._note(flight)
             if flight.counted:
-                self._missed.update(
-                    ["errors"] if flight.failure else self._misses(flight, flight.last_s or 0)
-                )
+                missed = ["errors"] if flight.failure else self._misses(flight, flight.last_s or 0)
+                self._missed.update(missed)
             if not flight.failure:
                 self._add_up(flight)
             flight.gaps_s.clear()
@@ -170,10 +172,9 @@ class Runner:
             if flight.counted and (targets := self._misses(flight, now_s)):
                 missed.update(targets)
         shares = dict.fromkeys(missed, 1 - slo.percentile / 100) | {"errors": slo.error_rate}
-        planned = int(self._schedule.counted.sum())
-        if len(queue) >= _FEWEST and now_s - queue[0].due_s > self._rules.patience_s:
+        if len(queue) >= FEWEST and now_s - queue[0].due_s > self._rules.patience_s:
             self._stopped = "queue"
-        elif any(missed[name] > 2 * share * planned + _FEWEST for name, share in shares.items()):
+        elif any(missed[of] > 2 * share * self._planned + FEWEST for of, share in shares.items()):
             self._stopped = "misses"
         return self._stopped is not None
 
@@ -184,9 +185,8 @@ class Runner:
             self._note(max(heard, key=lambda flight: flight.last_s or 0))
         since_s = self._loop.time() - self._rules.stall_s
         queue_moves = self._heard_s > since_s
-        passed_over_s = (
-            self._served_due_s - self._rules.stall_s / 2
-        )  # a queue keeps only rough order
+        # A queue keeps only rough order.
+        passed_over_s = self._served_due_s - self._rules.stall_s / 2
         stalled = [
             flight
             for flight in self.live
@@ -200,30 +200,28 @@ class Runner:
             flight.failure = flight.failure or failure
             self.live[flight].cancel()
 
-    def run(self, purpose: Purpose, rate_rps: float | None) -> Run:
-        """What happened, but for what the server says of its cache."""
+    def _run(self, purpose: Purpose, rate_rps: float | None, before: Scrape, after: Scrape) -> Run:
         flights, counted = self.flights, [each for each in self.flights if each.counted]
-        if len(counted) < min(_FEWEST, self._schedule.counted.sum()):  # stopped in its warm-up
+        if in_warm_up := len(counted) < min(FEWEST, self._planned):  # then all of it counts
             counted = flights
-        whole = len(counted) == self._schedule.counted.sum() and counted is not flights
         if rate_rps is None:
             span_s = max(each.last_s or each.due_s for each in counted) - counted[0].due_s
+        elif len(counted) == self._planned and not in_warm_up:
+            span_s = len(counted) / rate_rps
         else:
-            span_s = (
-                len(counted) / rate_rps
-                if whole
-                else counted[-1].due_s - counted[0].due_s + 1 / rate_rps
-            )
+            span_s = counted[-1].due_s - counted[0].due_s + 1 / rate_rps
         lag_s = statistic_of(np.array(self._lags_s or [0.0]), 99)
         told = [each for each in counted if each.cached_tokens is not None]
-        hits = sum(each.cached_tokens or 0 for each in told)
+        if (hit_rate := after.hit_rate_since(before)) is None and told:
+            hits = sum(each.cached_tokens or 0 for each in told)
+            hit_rate = hits / sum(each.prompt_tokens for each in told)
 
         def since_due(flight: Flight, time_s: float | None) -> float | None:
             return None if flight.failure else max(round((time_s or 0) - flight.due_s, 6), 1e-6)
 
         timings = Timings(
             tuple(round(each.due_s - self._start_s, 6) for each in flights),
-            tuple(each.counted or counted is flights for each in flights),
+            tuple(each.counted or in_warm_up for each in flights),
             tuple(each.prompt_tokens for each in flights),
             tuple(each.output_tokens or each.asked_tokens for each in flights),
             tuple(since_due(each, each.first_s) for each in flights),
@@ -241,9 +239,9 @@ class Runner:
             reached_rps=self._reached_rps(),
             send_lag_s=lag_s,
             itl_s=self._itl_s(),
-            cache_hit_rate=hits / sum(each.prompt_tokens for each in told) if told else None,
-            cache_usage=None,
-            preemptions=None,
+            cache_hit_rate=hit_rate,
+            cache_usage=self._cache_usage,
+            preemptions=after.since(before, "preemptions"),
             requests=timings,
         )
 
@@ -264,16 +262,10 @@ def _why_void(counted: Sequence[Flight], lag_s: float) -> str | None:
     if lag_s > _MOST_LAG_S:
         return f"the client fell {duration(lag_s)} behind its schedule at p99; {_NEARER}"
     done = [each for each in counted if not each.failure]
-    if sum(each.unseen_tokens for each in done) > (1 - _FULL_ANSWERS) * sum(
-        each.output_tokens for each in done
-    ):
+    made, asked = sum(each.output_tokens for each in done), sum(each.asked_tokens for each in done)
+    if sum(each.unseen_tokens for each in done) > (1 - _FULL_ANSWERS) * made:
         return "reasoning was counted but not streamed, so TPOT is unknown; make the server send it"
-    share = (
-        fmean(each.output_tokens for each in done) / fmean(each.asked_tokens for each in done)
-        if done
-        else 1
-    )
-    if share < _FULL_ANSWERS:
+    if done and (share := made / asked) < _FULL_ANSWERS:
         return (
             f"answers ended early, at {percent(share)} of the tokens asked for; make the server "
             "and any gateway honour ignore_eos, or ask for shorter answers"

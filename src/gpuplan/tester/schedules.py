@@ -1,21 +1,22 @@
 """When requests are due, and how long they are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuplan.capacity.judge import growth
 from gpuplan.core.load import Floats, Ints, Mask
+from gpuplan.readers.loadtests.fields import even_spread
 from gpuplan.simulation.trials import Lengths, Schedule, statistic_of
 
-FEWEST, _MOST = 3, 50_000  # requests that count in a run
+FEWEST, _MOST = 3, 50_000  # requests that count in a run; fewer show no queue either
 _TRIES, _LONG_RUN = 20, 100_000
 
 
 def lengths_of(prompts: Ints, outputs: Ints) -> Lengths:
     order = np.argsort(prompts, kind="stable")
-    wide = [min(float(3**0.5 * n.std() / n.mean()), 0.95) for n in (prompts, outputs)]
+    wide = [even_spread(float(n.mean()), float(n.std())) for n in (prompts, outputs)]
     sample = prompts[order], outputs[order]
     return Lengths(float(prompts.mean()), float(outputs.mean()), wide[0], wide[1], sample)
 
@@ -50,6 +51,10 @@ def drawn(lengths: Lengths, count: int, random: np.random.Generator) -> tuple[In
     return prompts[chosen], outputs[chosen]
 
 
+def _some_work(prompts: Floats, outputs: Floats) -> Floats:
+    return outputs + prompts / 10
+
+
 @dataclass(frozen=True)
 class Pattern:
     """Poisson arrivals at one a second, so that the same bursts can be sent at any rate."""
@@ -60,11 +65,13 @@ class Pattern:
     def draw(
         cls, lengths: Lengths, counts: tuple[int, int, int], random: np.random.Generator
     ) -> "Pattern":
-        """So many requests to warm up, to count, and to keep up the load while those end."""
+        """So many requests to warm up, to count, and to keep up the load while those end.
+        Nothing is known of the engine yet, so the least tilted of a few draws is taken."""
         parts = [drawn(lengths, count, random) for count in counts if count]
         prompts, outputs = (np.concatenate(tokens) for tokens in zip(*parts, strict=True))
         counted = np.repeat([False, True, False], counts)
-        return cls(Schedule(np.zeros(len(counted)), prompts, outputs, counted)).level(random)
+        untimed = cls(Schedule(np.zeros(len(counted)), prompts, outputs, counted))
+        return min((untimed.again(random) for _ in range(_TRIES)), key=Pattern.tilt)
 
     def again(self, random: np.random.Generator, share: float = 1.0) -> "Pattern":
         """With a share of its requests at other times. Given its count, a part's times are
@@ -76,22 +83,15 @@ class Pattern:
         due_s = starts + np.repeat(counts, counts) * random.random(len(counted))
         due_s = np.where(random.random(len(counted)) < share, due_s, before)
         order = due_s.argsort()
-        return replace(
-            self, schedule=Schedule(due_s[order], prompts[order], outputs[order], counted)
-        )
+        return Pattern(Schedule(due_s[order], prompts[order], outputs[order], counted))
 
-    def tilt(self, work: Callable[[Floats, Floats], Floats]) -> float:
+    def tilt(self, work: Callable[[Floats, Floats], Floats] = _some_work) -> float:
         """How far its work runs ahead of its rate or falls behind, as the queue's growth is judged.
         A lull near the end would hide an overload, and a burst there would pass for one."""
         due_s, prompts, outputs, counted = self.schedule
         each = work(prompts.astype(float), outputs.astype(float))
         ahead = np.cumsum(each / each[counted].mean()) - due_s
         return abs(growth(ahead[counted].tolist()))
-
-    def level(self, random: np.random.Generator) -> "Pattern":
-        """The least tilted of a few draws, for when nothing is known of the engine."""
-        draws = (self.again(random) for _ in range(_TRIES))
-        return min(draws, key=lambda each: each.tilt(_some_work))
 
     def with_bursts(
         self, per_life: float, percentile: float, random: np.random.Generator
@@ -100,16 +100,15 @@ class Pattern:
         are most like a long run's. `per_life` requests arrive in the life of one."""
 
         def crowding(due_s: Floats, counted: Mask) -> Floats:
-            before = (
-                np.arange(len(due_s)) - np.searchsorted(due_s, due_s - n * per_life) for n in (1, 3)
-            )
-            return np.array([statistic_of(counts[counted] + 1.0, percentile) for counts in before])
+            firsts = (np.searchsorted(due_s, due_s - lives * per_life) for lives in (1, 3))
+            crowds = (np.arange(len(due_s)) - first + 1.0 for first in firsts)
+            return np.array([statistic_of(crowd[counted], percentile) for crowd in crowds])
 
         long_run = crowding(np.cumsum(random.exponential(size=_LONG_RUN)), np.ones(_LONG_RUN, bool))
 
         def misfit(each: Pattern) -> float:
             own = crowding(each.schedule.due_s, each.schedule.counted)
-            return float(abs(np.log(own / long_run)).sum()) + each.tilt(_some_work)
+            return float(abs(np.log(own / long_run)).sum()) + each.tilt()
 
         tries = min(max(_LONG_RUN // len(self), 1), 300)
         return min((self, *(self.again(random) for _ in range(tries))), key=misfit)
@@ -136,13 +135,8 @@ def pattern_for(
     if counted_s < 2 * life_s or counted_s * rate_rps < FEWEST:
         return None
     counted = min(int(rate_rps * counted_s), _MOST)
-    return Pattern.draw(
-        lengths, (round(rate_rps * warm_s), counted, round(rate_rps * life_s)), random
-    )
-
-
-def _some_work(prompts: Floats, outputs: Floats) -> Floats:
-    return outputs + prompts / 10
+    counts = round(rate_rps * warm_s), counted, round(rate_rps * life_s)
+    return Pattern.draw(lengths, counts, random)
 
 
 def _drain_s(outputs: Ints, life_s: float) -> float:

@@ -8,6 +8,8 @@ from gpuplan.tester.replay import Replayed
 from gpuplan.verbs.goodput import document as goodput
 from gpuplan.verbs.loadtest.result import LoadTest
 
+_SHOWN = ("lengths", "lengths_cut", "max_rate", "failures", "ignore_eos", "longer", "engine")
+
 
 def document(result: LoadTest) -> Document:
     body: list[Block] = []
@@ -17,19 +19,7 @@ def document(result: LoadTest) -> Document:
         body += _replay(result.replay, bool(result.slo.targets_s.keys() - {"itl"}))
     if result.goodput is not None:
         body.append(Group(goodput.document(result.goodput).body))
-    return Document(
-        body,
-        assumptions(
-            result,
-            "lengths",
-            "lengths_cut",
-            "max_rate",
-            "failures",
-            "ignore_eos",
-            "longer",
-            "engine",
-        ),
-    )
+    return Document(body, assumptions(result, *_SHOWN))
 
 
 def _replay(replay: Replayed, has_targets: bool) -> list[Block]:
@@ -37,18 +27,11 @@ def _replay(replay: Replayed, has_targets: bool) -> list[Block]:
     rows = [["", "Measured", "Predicted", "Error"]]
     for pair in replay.latencies:
         error = pair.predicted_s and pair.predicted_s / pair.measured_s - 1
-        rows.append(
-            [
-                f"p{pair.percentile:g} {METRIC_LABELS[pair.metric]}",
-                duration(pair.measured_s),
-                cell(pair.predicted_s, duration),
-                cell(error, "{:+.1%}".format),
-            ]
-        )
+        label = f"p{pair.percentile:g} {METRIC_LABELS[pair.metric]}"
+        times = duration(pair.measured_s), cell(pair.predicted_s, duration)
+        rows.append([label, *times, cell(error, "{:+.1%}".format)])
     if has_targets:
         shares = attained(replay.measured_attainment), cell(replay.predicted_attainment, attained)
         rows.append(["On target", *shares, ""])
-    return [
-        Paragraph(f"Replayed {plural(replay.requests, 'request')} of the log at {speed}."),
-        Table(rows),
-    ]
+    played = f"Replayed {plural(replay.requests, 'request')} of the log at {speed}."
+    return [Paragraph(played), Table(rows)]

@@ -1,16 +1,15 @@
 """The table that grows as a load test goes on."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from gpuplan.capacity.judge import misses
 from gpuplan.core.loadtest import METRIC_LABELS, Slo, Step
 from gpuplan.core.runs import Run, Server
 from gpuplan.core.units import duration, figure, percent
 from gpuplan.readers.loadtests.own import failures
 from gpuplan.report.cells import cell
 from gpuplan.report.formats.text import WIDTH, printable
+from gpuplan.tester.session import why_it_fails
 
 
 class LiveTable:
@@ -27,14 +26,11 @@ class LiveTable:
 
     def start(self, server: Server, file: Path | None) -> None:
         engine = " ".join(filter(None, (server.engine, server.version)))
-        self.say(
-            f"Testing {server.model}{f' on {engine}' * bool(engine)}, through its {server.api} API."
-        )
+        on_engine = f" on {engine}" * bool(engine)
+        self.say(f"Testing {server.model}{on_engine}, through its {server.api} API.")
         if file is not None:
             self.say(f"Each step is saved to {file} as it ends, so Ctrl-C keeps them.")
-        latencies = (
-            f"p{self._slo.percentile:g} {METRIC_LABELS[metric]}" for metric in self._metrics
-        )
+        latencies = (f"p{self._slo.percentile:g} {METRIC_LABELS[m]}" for m in self._metrics)
         self._row("Step", "Tokens", "Offered", "Req/s", *latencies, "Errors", "Verdict")
 
     def during(self, stage: str, rate_rps: float | None, in_flight: int, left_s: float) -> None:
@@ -46,7 +42,7 @@ class LiveTable:
             self._status = status
 
     def add(self, run: Run, step: Step) -> None:
-        reasons = [miss.reason for miss in misses(replace(step, judged=True), self._slo)]
+        reasons = why_it_fails(step, self._slo)
         verdict = f"FAIL: {reasons[0]}" if reasons else "pass"
         if run.void:
             verdict = f"does not count: {run.void}"

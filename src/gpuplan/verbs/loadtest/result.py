@@ -49,12 +49,9 @@ def _why_no_answer(runs: Sequence[Run], goodput: Goodput | None, replayed: bool)
     if replayed:
         return runs[0].void and f"The replay does not count: {runs[0].void}."
     if goodput is not None:
-        scouts_only = goodput.why_no_answer and "only to steer" in goodput.why_no_answer
-        return (
-            "No full step passed in the time; raise --max-time."
-            if scouts_only
-            else goodput.why_no_answer
-        )
+        if "only to steer" in (goodput.why_no_answer or ""):
+            return "No full step passed in the time; raise --max-time."
+        return goodput.why_no_answer
     failed = failures(runs[0]) and f"single requests failed by {failures(runs[0])}"
     return f"No step at a set rate could be run: {runs[0].void or failed or 'raise --max-time'}."
 
@@ -63,30 +60,21 @@ def summarise(
     session: Session, notices: Sequence[Notice], replay: Replayed | None, finished: bool
 ) -> LoadTest:
     runs, goodput = session.runs, None
-    own = [
-        step
-        for run, step in zip(runs, session.steps, strict=True)
-        if run.purpose in ("scout", "full")
-    ]
+    both = zip(runs, session.steps, strict=True)
+    own = [step for run, step in both if run.purpose in ("scout", "full")]
     found = [*notices, *step_notices(session.steps)]
     if own:
         goodput = summarise_goodput(mixes := judge_mixes(own, session.slo), [])
         found += [*goodput.assumptions, *goodput.warnings]
         if any(each.code == "short_run" for each in goodput.warnings):
             time = longer_time(session.slo, mixes[0].lengths, mixes[0]) or "10m"
-            found.append(
-                Notice("longer", f"For steps that are long enough, use --max-time {time}.")
-            )
+            message = f"For steps that are long enough, use --max-time {time}."
+            found.append(Notice("longer", message))
         # The command that they would suggest is this one.
-        goodput = replace(
-            goodput, mixes=tuple(replace(m, next_command=None) for m in goodput.mixes)
-        )
-        if goodput.goodput_high_rps is None and any(
-            run.offered_rps == session.max_rate_rps for run in runs
-        ):
-            message = (
-                f"The test went no higher than --max-rate, {figure(session.max_rate_rps)} req/s."
-            )
+        results = tuple(replace(mix, next_command=None) for mix in goodput.mixes)
+        goodput, most_rps = replace(goodput, mixes=results), session.max_rate_rps
+        if goodput.goodput_high_rps is None and any(run.offered_rps == most_rps for run in runs):
+            message = f"The test went no higher than --max-rate, {figure(most_rps)} req/s."
             found.append(Notice("max_rate", message))
     return LoadTest(
         finished=finished,
