@@ -10,82 +10,44 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # and not from typing, whose import would come before Ctrl-C is handled
 
 if TYPE_CHECKING:
-    from gpuplan.capacity.diagnosis import Diagnosis
-    from gpuplan.capacity.goodput import Goodput
-    from gpuplan.core.errors import InputError
-    from gpuplan.decision.result import Decision
-    from gpuplan.hardware.fit import Fit
-    from gpuplan.hardware.listing import CatalogListing
-    from gpuplan.hardware.peak import Peak
-    from gpuplan.proof.results import Replay
-    from gpuplan.readers.prometheus.summary import PrometheusImport
-    from gpuplan.simulation.calibration import Calibration
-    from gpuplan.simulation.predict import Prediction
-    from gpuplan.verbs.advise.run import advise
-    from gpuplan.verbs.breakeven.result import Breakeven
-    from gpuplan.verbs.breakeven.run import breakeven
-    from gpuplan.verbs.catalog.run import catalog
-    from gpuplan.verbs.compare.result import Comparison
-    from gpuplan.verbs.compare.run import compare
-    from gpuplan.verbs.decide import decide, replay
-    from gpuplan.verbs.demo import demo, init
-    from gpuplan.verbs.diagnose.run import diagnose
-    from gpuplan.verbs.diff.result import Diff
-    from gpuplan.verbs.diff.run import diff
-    from gpuplan.verbs.export.result import Export
-    from gpuplan.verbs.export.run import export
-    from gpuplan.verbs.fit.run import fit
-    from gpuplan.verbs.goodput.run import goodput
-    from gpuplan.verbs.loadtest.result import LoadTest
-    from gpuplan.verbs.loadtest.run import loadtest
-    from gpuplan.verbs.peak.run import peak
-    from gpuplan.verbs.prometheus.run import import_prometheus
-    from gpuplan.verbs.simulate.run import calibrate, predict
-    from gpuplan.verbs.track.result import Tracking
-    from gpuplan.verbs.track.run import track
-    from gpuplan.verbs.traffic.result import TrafficSummary
-    from gpuplan.verbs.traffic.run import traffic
-
-__all__ = [
-    "Breakeven",
-    "Calibration",
-    "CatalogListing",
-    "Comparison",
-    "Decision",
-    "Diagnosis",
-    "Diff",
-    "Export",
-    "Fit",
-    "Goodput",
-    "InputError",
-    "LoadTest",
-    "Peak",
-    "Prediction",
-    "PrometheusImport",
-    "Replay",
-    "Tracking",
-    "TrafficSummary",
-    "advise",
-    "breakeven",
-    "calibrate",
-    "catalog",
-    "compare",
-    "decide",
-    "demo",
-    "diagnose",
-    "diff",
-    "export",
-    "fit",
-    "goodput",
-    "import_prometheus",
-    "init",
-    "loadtest",
-    "peak",
-    "predict",
-    "replay",
-    "track",
-    "traffic",
-]
+    from gpuplan.capacity.diagnosis import Diagnosis as Diagnosis
+    from gpuplan.capacity.goodput import Goodput as Goodput
+    from gpuplan.core.errors import InputError as InputError
+    from gpuplan.decision.result import Decision as Decision
+    from gpuplan.hardware.fit import Fit as Fit
+    from gpuplan.hardware.listing import CatalogListing as CatalogListing
+    from gpuplan.hardware.peak import Peak as Peak
+    from gpuplan.proof.results import Replay as Replay
+    from gpuplan.readers.prometheus.summary import PrometheusImport as PrometheusImport
+    from gpuplan.simulation.calibration import Calibration as Calibration
+    from gpuplan.simulation.predict import Prediction as Prediction
+    from gpuplan.verbs.advise.run import advise as advise
+    from gpuplan.verbs.breakeven.result import Breakeven as Breakeven
+    from gpuplan.verbs.breakeven.run import breakeven as breakeven
+    from gpuplan.verbs.catalog.run import catalog as catalog
+    from gpuplan.verbs.compare.result import Comparison as Comparison
+    from gpuplan.verbs.compare.run import compare as compare
+    from gpuplan.verbs.decide import decide as decide
+    from gpuplan.verbs.decide import replay as replay
+    from gpuplan.verbs.demo import demo as demo
+    from gpuplan.verbs.demo import init as init
+    from gpuplan.verbs.diagnose.run import diagnose as diagnose
+    from gpuplan.verbs.diff.result import Diff as Diff
+    from gpuplan.verbs.diff.run import diff as diff
+    from gpuplan.verbs.export.result import Export as Export
+    from gpuplan.verbs.export.run import export as export
+    from gpuplan.verbs.fit.run import fit as fit
+    from gpuplan.verbs.goodput.run import goodput as goodput
+    from gpuplan.verbs.loadtest.result import LoadTest as LoadTest
+    from gpuplan.verbs.loadtest.run import loadtest as loadtest
+    from gpuplan.verbs.peak.run import peak as peak
+    from gpuplan.verbs.prometheus.run import import_prometheus as import_prometheus
+    from gpuplan.verbs.simulate.run import calibrate as calibrate
+    from gpuplan.verbs.simulate.run import predict as predict
+    from gpuplan.verbs.track.result import Tracking as Tracking
+    from gpuplan.verbs.track.run import track as track
+    from gpuplan.verbs.traffic.result import TrafficSummary as TrafficSummary
+    from gpuplan.verbs.traffic.run import traffic as traffic
 
 _HOMES = {
     "Breakeven": "verbs.breakeven.result",
@@ -127,6 +89,7 @@ _HOMES = {
     "track": "verbs.track.run",
     "traffic": "verbs.traffic.run",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -388,6 +388,5 @@ class Rental:
 @dataclass(frozen=True)
 class Fleet:
     fixed_gpus: Mapping[str, int] = field(default_factory=dict)  # by offer
-    rentals: Mapping[str, tuple[Rental, ...]] = field(
-        default_factory=dict
-    )  # by pool, cheapest first
+    # By pool, cheapest first.
+    rentals: Mapping[str, tuple[Rental, ...]] = field(default_factory=dict)

@@ -35,6 +35,7 @@ _SECONDS = {
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([A-Za-z%]*)\s*")
 _COMPOUND = re.compile(r"(\d{1,9}(\.\d+)?(ms|[smhdw])){2,}")  # as Go writes them: 1m30s
 _ANY_TIME = ("50ms", "2s", "5m", "1h", "5mo", "3y")
+_PLAIN = "1500 or 4.50, with no unit or separator"
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
 
 
@@ -146,31 +147,28 @@ def parse_percentile(value: object) -> float:
 
 
 def parse_positive(value: object) -> float:
-    number, unit = _split(value, "4.50, with no unit or separator")
+    number, unit = _split(value, _PLAIN)
     if unit or number <= 0:
         raise InputError(f"{shown(value)} must be a plain number above zero")
     return number
 
 
 def parse_amount(value: object) -> float:
-    number, unit = _split(value, "1500 or 0.12, with no unit or separator")
+    number, unit = _split(value, _PLAIN)
     if unit or number < 0:
         raise InputError(f"{shown(value)} must be a plain number, and not negative")
     return number
 
 
-def parse_count(value: object) -> int:
+def parse_count(value: object, *, least: int = 0) -> int:
     number, unit = _split(value, "8")
-    if unit or not 0 <= number <= MAX_GPUS or not number.is_integer():
-        raise InputError(f"{shown(value)} must be a whole number from 0 to {MAX_GPUS:,}")
+    if unit or not least <= number <= MAX_GPUS or not number.is_integer():
+        raise InputError(f"{shown(value)} must be a whole number from {least} to {MAX_GPUS:,}")
     return int(number)
 
 
 def parse_size(value: object) -> int:
-    number, unit = _split(value, "8")
-    if unit or not 1 <= number <= MAX_GPUS or not number.is_integer():
-        raise InputError(f"{shown(value)} must be a whole number from 1 to {MAX_GPUS:,}")
-    return int(number)
+    return parse_count(value, least=1)
 
 
 def parse_tokens(value: object, most: int = 2**27) -> int:
