@@ -77,6 +77,13 @@ class Grid:
             )
         return time_s
 
+    def highest(self, times_s: Floats, values: Floats) -> Floats:
+        """Of the values at some times, the highest in each bucket; zero where there is none."""
+        index = np.floor(times_s / self.bucket_s).astype(np.int64) - self.first
+        inside, highest = (index >= 0) & (index < self.count), np.zeros(self.count)
+        np.maximum.at(highest, index[inside], values[inside])
+        return highest
+
     @property
     def starts_s(self) -> Floats:
         return (self.first + np.arange(self.count, dtype=np.float64)) * self.bucket_s

@@ -77,6 +77,11 @@ class Steps:
     def step_s(self) -> float:
         return self.load.grid.bucket_s
 
+    @property
+    def meant_s(self) -> Floats:
+        """A time just inside each, since a drifting clock may have a row a moment early."""
+        return self.starts_s + self.step_s / 10
+
 
 @dataclass(frozen=True)
 class Traffic:

@@ -244,10 +244,7 @@ def _peak_factors(
     by_step = candidate.capacity.demand(steps.load.scaled(workload.traffic_factor)).replicas
     if by_step is None:
         return None
-    # A row that a drifting clock has a moment early belongs to the bucket that it was meant for.
-    index = np.floor((steps.starts_s + steps.step_s / 10) / grid.bucket_s) - grid.first
-    inside, busiest = (index >= 0) & (index < grid.count), np.zeros(grid.count)
-    np.maximum.at(busiest, index[inside].astype(np.int64), by_step[inside])
+    busiest = grid.highest(steps.meant_s, by_step)
     factors = np.divide(busiest, replicas, out=np.ones(grid.count), where=replicas > 0)
     # A margin that another config's replay found covers the same bursts, and is not added to it.
     covered = workload.burst_factor / (workload.stated_burst_factor or 1.0)

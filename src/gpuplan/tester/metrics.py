@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from gpuplan.core.units import LARGEST_NUMBER
 from gpuplan.readers.prometheus.names import spellings
+from gpuplan.readers.prometheus.scrape import Sample, read_scrape
 
 _NAMES = {
     "hits": spellings("cached_tokens"),
@@ -17,29 +15,17 @@ _NAMES = {
     "config": ["vllm:cache_config_info"],
     "size": ["sglang:max_total_num_tokens"],
 }
-_WANTED = tuple(name for names in _NAMES.values() for name in names)
-
-Series = tuple[Mapping[str, str], float]  # its labels and its value
 
 
 @dataclass(frozen=True)
 class Scrape:
     """It is empty where the server has no metrics, and then all that it tells is None."""
 
-    series: Mapping[str, list[Series]] = field(default_factory=dict)  # by the keys of `_NAMES`
+    series: Mapping[str, list[Sample]] = field(default_factory=dict)  # by the keys of `_NAMES`
 
     @classmethod
     def of(cls, text: str) -> "Scrape":
-        # The parser is slow, and a scrape is read while requests are falling due.
-        kept = "".join(line for line in text.splitlines(True) if line.startswith(_WANTED))
-        found: dict[str, list[Series]] = {}
-        with suppress(ValueError, IndexError):
-            for family in text_string_to_metric_families(kept):
-                for sample in family.samples:
-                    if 0 <= sample.value < LARGEST_NUMBER:
-                        found.setdefault(sample.name, []).append((sample.labels, sample.value))
-        spelt = ((key, name) for key, names in _NAMES.items() for name in reversed(names))
-        return cls({key: found[name] for key, name in spelt if name in found})  # the first wins
+        return cls(read_scrape(text.splitlines(True), _NAMES))
 
     def since(self, before: "Scrape", counter: str) -> float | None:
         if counter not in self.series or counter not in before.series:

@@ -27,10 +27,9 @@ def as_yaml(data: Any) -> str:
     return _HEADING + yaml_lines(data)
 
 
-def yaml_lines(data: Any) -> str:
+def yaml_lines(*documents: Any, style: type[SafeRepresenter] = _AsTyped, width: int = 100) -> str:
     yaml, out = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer = _AsTyped
-    yaml.default_flow_style, yaml.width = False, 100
+    yaml.Representer, yaml.default_flow_style, yaml.width = style, False, width
     yaml.representer.sort_base_mapping_type_on_output = False  # a plan's order matters
-    yaml.dump(data, out)
+    yaml.dump_all(documents, out)
     return out.getvalue()

@@ -1,16 +1,15 @@
 """The YAML, under a comment that says what it will cost and what it needs."""
 
-import io
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from gpuplan.core.fleet import Autoscaler
 from gpuplan.core.units import attained, duration, figure, listed, money, percent, plural
+from gpuplan.plan.file.write import yaml_lines
 from gpuplan.report.decision.answer import recommendation
 from gpuplan.report.document import Document, Verbatim
 from gpuplan.verbs.export.deployable import Billed
@@ -35,11 +34,7 @@ _AsText.add_representer(str, _AsText.text)
 
 
 def as_yaml(objects: Iterable[Mapping[str, Any]]) -> str:
-    yaml, out = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = _AsText, False, 10_000
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump_all(objects, out)
-    return out.getvalue()
+    return yaml_lines(*objects, style=_AsText, width=10_000)
 
 
 def comment(paragraphs: Iterable[str], verbatim: str = "") -> str:

@@ -88,12 +88,9 @@ def _busiest(workload: Workload, grid: Grid, formula: Formula, window_s: float) 
     """The formula's highest value in each bucket, over steps no shorter than a rate's window."""
     steps = workload.traffic.steps
     assert steps is not None
-    times_s = steps.starts_s + steps.step_s / 10  # as in sizing, for a clock that drifts
+    times_s = steps.meant_s
     windows = np.floor(times_s / window_s) if steps.step_s < window_s else times_s
     _, first, group, sizes = np.unique(windows, True, True, True)
     means = {name: np.bincount(group, v) / sizes for name, v in steps.load.columns.items()}
     load = Load(steps.load.grid, sizes > 0, **means).scaled(workload.traffic_factor)
-    index = (times_s[first] // grid.bucket_s).astype(np.int64) - grid.first
-    inside, busiest = (index >= 0) & (index < grid.count), np.zeros(grid.count)
-    np.maximum.at(busiest, index[inside], formula.replicas(load)[inside])
-    return busiest
+    return grid.highest(times_s[first], formula.replicas(load))

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast, get_args
-from urllib.parse import urlsplit
 
 from gpuplan.core.errors import InputError, Problems, one_of, shown, suggest
 from gpuplan.core.fleet import Autoscaler
 from gpuplan.core.results import Notice
+from gpuplan.core.servers import web_address
 from gpuplan.core.units import listed
 from gpuplan.decision.decide import decide
 from gpuplan.readers.prometheus.names import parse_engine
@@ -81,14 +81,10 @@ def _printable(text: str) -> str:
 
 
 def _address(text: str) -> str:
-    try:
-        parts = urlsplit(text)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
     if "@" in text:
         raise InputError("a login would be saved in the file; give KEDA a TriggerAuthentication")
-    if not sound or not text.isprintable() or set(text) & set(" ?#"):
+    url = web_address(text)
+    if url is None or url.port == 0 or not text.isprintable() or set(text) & set(" ?#"):
         raise InputError(f"{shown(text)} is not an address; write it like http://prometheus:9090")
     return text.rstrip("/")
 
