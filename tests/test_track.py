@@ -335,3 +335,16 @@ def test_bad_input(saved, write):
         assert "damaged" in refusal(
             gpuplan.track, write("d.json", json.dumps(damaged)), traffic=came
         )
+
+
+def test_commitments_that_a_focus_bill_cannot_tell_apart_are_all_held(decide, write):
+    came = str(traffic(write, "t.csv"))
+    pool = {"traffic": came, "configs": {"c": {"gpu": "H100", "goodput_rps": 10}}}
+    cheap = RESERVE | {"price_per_gpu_hour": 2, "max_gpus": 1}
+    decision = decide({"p": pool}, {"cloud": CLOUD, "cheap": cheap, "reserve": RESERVE})
+    assert decision.best.fixed_gpus == {"cheap": 1, "reserve": 3}
+    rows = [aws("p5.4xlarge", 36, 144, 24 * n) for n in range(7)]
+    rows += [aws("p5.4xlarge", 96, 48 + 180, 24 * n, **covered("ri")) for n in range(7)]
+    tracked = gpuplan.track(decision, bill=write("focus.csv", focus(rows)), traffic=came)
+    assert tracked.drift_share == pytest.approx(0)
+    assert [action.kind for action in tracked.actions] == ["nothing"]

@@ -7,6 +7,7 @@ from gpuplan.core.fleet import Autoscaler, Problem
 from gpuplan.core.offers import Held
 from gpuplan.core.units import listed, money, percent, plural, term, unit_price
 from gpuplan.optimise.choose import choose
+from gpuplan.verbs.track.matching import Matched
 from gpuplan.verbs.track.period import NEARLY_A_WEEK_S, Period, iso
 from gpuplan.verbs.track.rebilled import Rebilled
 from gpuplan.verbs.track.result import Action, Paid
@@ -18,8 +19,9 @@ _AGAIN = "decide again on this traffic"
 
 
 class Adviser:
-    def __init__(self, saved: Saved, paid: Mapping[str, Paid], days: Period) -> None:
+    def __init__(self, saved: Saved, paid: Mapping[str, Paid], matched: Matched, days: Period):
         self._saved, self._best, self._paid, self._days = saved, saved.best, paid, days
+        self._twins = matched.twins
         self._least, self._now = _WORTH_DOING * saved.best.monthly_cost, iso(days.today)
         self._excess = sum(each.excess_gpus for each in paid.values())
 
@@ -114,6 +116,8 @@ class Adviser:
         offers = []
         for offer in problem.offers:
             own = self._paid.get(offer.name)
+            if own is None and offer.fixed and offer.name in self._twins:  # they share an account
+                own = self._paid[self._twins[offer.name]]
             price = own and (own.actual_price_per_gpu_hour or own.planned_price_per_gpu_hour)
             if price and (gpus := self._best.fixed_gpus.get(offer.name)):
                 offer = replace(offer, held=Held(gpus, price))

@@ -69,7 +69,9 @@ def compare(
         unmet_share=unmet,
         offers=paid,
         commitments=dict(_uses(held, matched, days, served)),
-        actions=tuple(Adviser(held, accounts(saved, served, matched), days).actions(served)),
+        actions=tuple(
+            Adviser(held, accounts(saved, served, matched), matched, days).actions(served)
+        ),
         days=tuple(_days(planned, actual, days, matched, needed)),
         matched_cost=sum(spend.cost for spend in matched.rows) if statement else None,
         left_out=tuple(matched.left_out),
