@@ -257,7 +257,7 @@ def test_no_answer_exits_3_and_leaves_a_deployed_file_alone(plan, run, write):
         path = plan({"chat": [40, 40]}, {"c": offer})
         done = run("export", path, "--to", "keda", "-o", "keda.yaml")
         assert (done.status, Path("keda.yaml").read_text()) == (3, "deployed") and words in done.err
-    done = run("export", path, "--to", "alerts", "--format", "json")
+    done = run("export", path, "--to", "alerts", "--deployment", "llm", "--format", "json")
     assert (done.status, json.loads(done.out)["objects"]) == (3, [])
 
 

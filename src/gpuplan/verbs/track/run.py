@@ -53,6 +53,8 @@ def track(
     saved = saved_part(Saved, decision)
     if saved.option is None:
         raise InputError(f"the decision has no fleet to track ({saved.nearest_miss})")
+    if not saved.best.monthly_cost:
+        raise InputError("the decision costs nothing, so it has no drift; price its held GPUs")
     if not (bills := path_list(bill)) and not traffic:
         raise InputError("give what happened: --bill FILE, --traffic FILE, or both")
     specs = {

@@ -26,7 +26,7 @@ class Renting(_Part):
 
 
 class Option(_Part):
-    monthly_cost: Positive
+    monthly_cost: Annotated[float, Field(ge=0, le=1e30)]
     fixed_gpus: dict[str, int]
     peak_elastic_gpus: dict[str, int]
     rentals: dict[str, Rental]
