@@ -15,6 +15,7 @@ from prometheus_server import START_S
 from gpuplan import InputError
 from gpuplan.readers.files import Source
 from gpuplan.readers.prometheus.saved import series_table
+from gpuplan.readers.prometheus.scrape import scrape_totals
 
 REQUESTS, PROMPT = "vllm:request_success_total", "vllm:prompt_tokens_total"
 
@@ -125,6 +126,11 @@ def test_refusals(table, replies, words):
 @pytest.mark.parametrize("other", [{"timestamp": 1}, {"a": {"resultType": 1}}, [], "resultType"])
 def test_other_json_is_left_alone(table, other):
     assert table(other) is None
+
+
+def test_a_scrape_of_tgi_counts_each_request_once(write):
+    page = "# TYPE tgi_request_count counter\ntgi_request_count 20\ntgi_request_success 10\n"
+    assert scrape_totals(Source(write("metrics.txt", page))) == {"requests": 10}
 
 
 def test_no_http_client_is_loaded():

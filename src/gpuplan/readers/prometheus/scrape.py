@@ -36,5 +36,6 @@ def scrape_totals(source: Source) -> dict[str, float] | None:
     if not _SIGN.search(source.head_text[:4096]):
         return None
     names = {quantity: spellings(quantity) for quantity in WORK}
+    names["requests"][:0] = spellings("succeeded")  # TGI's count of requests has some twice
     found = read_scrape(source.lines(), names)
     return {quantity: sum(value for _, value in each) for quantity, each in found.items()}
