@@ -56,7 +56,7 @@ class BillFile:
 
     def seconds_sql(self, role: str) -> str:
         """A time column as seconds since 1970, and NULL where it cannot be read."""
-        index, order = self.columns[role], None
+        index = self.columns[role]
         cells = [row[index] for row in self.table.sample if row[index]]
         serial = all(re.fullmatch(r"[45]\d{4}(\.\d+)?", cell) for cell in cells)
         try:
@@ -76,9 +76,8 @@ class BillFile:
         with suppress(duckdb.Error, UnicodeError):
             if raw := _in_place(self, folder):
                 connection.execute(fill + select(self, rows := _typed(self, raw)))
-                if not connection.execute(
-                    "FROM part WHERE odd OR fault NOT NULL LIMIT 1"
-                ).fetchall():
+                doubts = "FROM part WHERE odd OR fault NOT NULL LIMIT 1"
+                if not connection.execute(doubts).fetchall():
                     return rows
         raw = copied(_tidy_rows(self), [f"raw_{role}" for role in self.columns], folder)
         connection.execute(fill + select(self, rows := _typed(self, raw)))

@@ -16,9 +16,8 @@ from gpuplan.readers.files import Source
 from gpuplan.readers.prometheus.labels import MODELS, UNNAMED, Origin
 from gpuplan.readers.prometheus.names import WORK, every_name, found, spellings
 from gpuplan.readers.prometheus.notices import server_warnings, work_warnings
-from gpuplan.readers.prometheus.readings import Readings
 from gpuplan.readers.prometheus.reply import Feed, Series, remarks_of, series_of
-from gpuplan.readers.prometheus.traffic import Work
+from gpuplan.readers.prometheus.traffic import read_work
 from gpuplan.readers.prometheus.window import MOST_INTERVALS, Window
 from gpuplan.readers.records import json_records, json_start
 
@@ -139,9 +138,7 @@ def _table(metrics: Metrics) -> SeriesTable:
 
 def _counters(metrics: Metrics) -> SeriesTable:
     window, metrics = _on_one_grid(metrics)
-    readings = Readings(Feed(metrics), window)
-    work = Work(readings) if readings.replicas else None
-    if work is None or not work.fleet.known.any() or not work.fleet.columns.keys() & set(WORK):
+    if (work := read_work(Feed(metrics), window)) is None or not work.fleet.known.any():
         raise InputError("no counter has two points in a row; save a longer span")
     header, *rows = work.rows(_worth_a_row(work.fleet.known, window))
     return tuple(header), rows, work_warnings(work)

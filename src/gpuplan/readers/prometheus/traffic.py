@@ -10,9 +10,11 @@ import numpy as np
 from gpuplan.core.cells import text_cell
 from gpuplan.core.load import Floats, Ints, Mask
 from gpuplan.readers.prometheus.histograms import Histogram, merged, read_histograms, telling_bounds
-from gpuplan.readers.prometheus.names import DEMAND, WORK
+from gpuplan.readers.prometheus.names import DEMAND, WORK, prefix_of
 from gpuplan.readers.prometheus.readings import Readings, Tracks, combined, first_known, ratio
 from gpuplan.readers.prometheus.replicas import Replica
+from gpuplan.readers.prometheus.reply import Feed
+from gpuplan.readers.prometheus.window import Window
 
 _COLUMNS = (*DEMAND, "failed", "cancelled", "turned_away", "waiting")
 _LENGTHS = {"prompt_tokens": "prompt_lengths", "output_tokens": "output_lengths"}
@@ -32,7 +34,7 @@ class Total(NamedTuple):
 
 
 class Work:
-    def __init__(self, readings: Readings, by_model: bool = False) -> None:
+    def __init__(self, readings: Readings, by_model: bool) -> None:
         self.readings, self.window, self.by_model = readings, readings.window, by_model
         self.tracks = tracks = _tracks(readings)
         for track in [*tracks["prompt_tokens"], *tracks["output_tokens"]] * readings.feed.whole:
@@ -125,6 +127,16 @@ class Work:
             figures = (np.where(total.known, table.get(name, np.nan), np.nan) for name in names)
             blocks.append(self.window.rows(at, [*label, *figures]))
         yield from heapq.merge(*blocks)
+
+
+def read_work(feed: Feed, window: Window, by_model: bool = False) -> Work | None:
+    """None where no replica counts requests or tokens."""
+    if not (readings := Readings(feed, window)).replicas:
+        return None
+    if feed.whole:  # so that it is not asked for other engines' metrics
+        feed.names = {name for name in feed.names if prefix_of(name) in {"", *readings.prefixes}}
+    work = Work(readings, by_model)
+    return work if work.fleet.columns.keys() & WORK else None
 
 
 def per_request(sums: dict[str, Floats], column: str) -> float:

@@ -15,10 +15,9 @@ from gpuplan.core.units import DAY_S, listed, moment, parse_duration_s
 from gpuplan.readers.prometheus import names, notices
 from gpuplan.readers.prometheus.client import Client
 from gpuplan.readers.prometheus.queries import Queries, parse_selector
-from gpuplan.readers.prometheus.readings import Readings
 from gpuplan.readers.prometheus.serving import Gpus, read_serving, serving_rows
 from gpuplan.readers.prometheus.summary import PrometheusImport, summarise_import
-from gpuplan.readers.prometheus.traffic import Work
+from gpuplan.readers.prometheus.traffic import read_work
 from gpuplan.readers.prometheus.window import Window, window_of
 from gpuplan.verbs.arguments import Duration
 
@@ -64,10 +63,7 @@ def import_prometheus(
         wanted = names.every_name(with_serving=metrics is not None)
         feed = Queries(client, window, wanted, selector or "", gpu_selector or "")
         feed.show = show
-        readings = Readings(feed, window)
-        feed.names = {n for n in feed.names if names.prefix_of(n) in {"", *readings.prefixes}}
-        work = Work(readings, by_model) if readings.replicas else None
-        if work is None or work.fleet.columns.keys().isdisjoint(names.WORK):
+        if (work := read_work(feed, window, by_model)) is None:
             raise InputError(_nothing_found(client, feed, window, selector))
         if not work.fleet.known.any():
             raise InputError("no whole step was scraped in that span; widen it, or shorten --step")

@@ -1,16 +1,17 @@
 """What to do now, with what was signed taken as held."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuplan.core.fleet import Autoscaler, Problem
 from gpuplan.core.offers import Held
 from gpuplan.core.units import listed, money, percent, plural, term, unit_price
 from gpuplan.optimise.choose import choose
+from gpuplan.verbs.track.accounts import accounts
 from gpuplan.verbs.track.matching import Matched
 from gpuplan.verbs.track.period import NEARLY_A_WEEK_S, Period, iso
 from gpuplan.verbs.track.rebilled import Rebilled
-from gpuplan.verbs.track.result import Action, Paid
+from gpuplan.verbs.track.result import Action
 from gpuplan.verbs.track.saved import Saved
 
 _WORTH_DOING = 0.02  # of the planned cost
@@ -19,26 +20,21 @@ _AGAIN = "decide again on this traffic"
 
 
 class Adviser:
-    def __init__(self, saved: Saved, paid: Mapping[str, Paid], matched: Matched, days: Period):
-        self._saved, self._best, self._paid, self._days = saved, saved.best, paid, days
-        self._twins = matched.twins
+    def __init__(self, saved: Saved, matched: Matched, days: Period, needed: Rebilled | None):
+        self._saved, self._best, self._days, self._needed = saved, saved.best, days, needed
+        self._paid, self._twins = accounts(saved, needed, matched), matched.twins
         self._least, self._now = _WORTH_DOING * saved.best.monthly_cost, iso(days.today)
-        self._excess = sum(each.excess_gpus for each in paid.values())
+        self._excess = sum(each.excess_gpus for each in self._paid.values())
 
-    def actions(self, needed: Rebilled | None) -> list[Action]:
-        found = list(self._prices())
+    def actions(self) -> list[Action]:
+        found, needed = list(self._prices()), self._needed
         if needed is None:
-            if abs(self._excess) > self._least:
-                found += [
-                    Action("look", "Give --traffic, to see whether those GPU-hours were needed.")
-                ]
+            look = Action("look", "Give --traffic, to see whether those GPU-hours were needed.")
+            found += [look] * (abs(self._excess) > self._least)
             return found or [Action("nothing", "Nothing: the bill is as planned.")]
         if short := needed.unmet_share:
-            why = f"the fleet cannot serve {percent(short)} of this traffic"
-            return [
-                Action("add_capacity", f"Add capacity: {why}, so {_AGAIN}.", by=self._now),
-                *found,
-            ]
+            message = f"Add capacity: the fleet cannot serve {percent(short)} of this traffic"
+            return [Action("add_capacity", f"{message}, so {_AGAIN}.", by=self._now), *found]
         found += [*self._stale_rules(needed), *self._hours(needed)]
         if needed.problem.buckets * needed.problem.bucket_s < NEARLY_A_WEEK_S:
             more = "Track a whole week or more, to see whether to commit more or let a term lapse."
@@ -96,9 +92,8 @@ class Adviser:
             message = f"Check that {listed(unseen)} is held and in use: {why}."
             yield Action("look", message, unseen[0], by=self._now)
         elif needed.coarse_s:
-            yield Action(
-                "look", "Give finer traffic, to see whether the extra GPU-hours were needed."
-            )
+            message = "Give finer traffic, to see whether the extra GPU-hours were needed."
+            yield Action("look", message)
         else:
             name, cost = max(rented, key=lambda name: rented[name]), self._monthly(excess)
             than = (
@@ -153,9 +148,8 @@ class Adviser:
             assert offer.held is not None
             rest = replace(offer.held, gpus=offer.held.gpus - commitment.gpus)
             # It is renewed, if at all, at what it costs now, so that only the lapse is saved.
-            ended = replace(
-                offer.priced_at(rest.price_per_gpu_hour), held=rest if rest.gpus else None
-            )
+            ended = offer.priced_at(rest.price_per_gpu_hour)
+            ended = replace(ended, held=rest if rest.gpus else None)
             offers = tuple(ended if each is offer else each for each in problem.offers)
             if (after := choose(replace(problem, offers=offers), only_best=True).best) is None:
                 continue

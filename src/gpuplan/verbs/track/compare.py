@@ -69,9 +69,7 @@ def compare(
         unmet_share=unmet,
         offers=paid,
         commitments=dict(_uses(held, matched, days, served)),
-        actions=tuple(
-            Adviser(held, accounts(saved, served, matched), matched, days).actions(served)
-        ),
+        actions=tuple(Adviser(held, matched, days, served).actions()),
         days=tuple(_days(planned, actual, days, matched, needed)),
         matched_cost=sum(spend.cost for spend in matched.rows) if statement else None,
         left_out=tuple(matched.left_out),
@@ -122,10 +120,9 @@ def _notices(
         yield Notice("lengths_unknown", f"{message}; save it again with this gpuplan")
     for name, pool in saved.pools.items():
         if pool.traffic_factor != 1:
-            message = f"{name}: The plan's traffic_factor of {pool.traffic_factor:g} is not applied"
-            yield Notice(
-                "traffic_factor", f"{message} here; for a sampled log, give --traffic-factor."
-            )
+            message = f"The plan's traffic_factor of {pool.traffic_factor:g} is not applied here"
+            fix = "for a sampled log, give --traffic-factor"
+            yield Notice("traffic_factor", f"{name}: {message}; {fix}.")
 
 
 def _uses(
