@@ -254,7 +254,7 @@ def test_the_logs_order_and_chunks_do_not_matter(plan, monkeypatch):
     plan(bursty())
     whole = gpuplan.replay("plan.yaml", replicas=3).to_dict()
     monkeypatch.setattr(request_reader, "CHUNK", 97)
-    monkeypatch.setattr(request_reader, "_FETCH", 500)
+    monkeypatch.setattr("gpuplan.readers.database._PAGE_ROWS", 500)
     Path("log.csv").write_text(table(LOG, bursty()[::-1]).replace(",", ";").replace(".", ","))
     again = gpuplan.replay("plan.yaml", replicas=3).to_dict()
     assert again["pools"] == whole["pools"]

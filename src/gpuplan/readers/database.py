@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -15,6 +16,9 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.files import scratch_folder
 from gpuplan.readers.files import Source
 
+Connection = duckdb.DuckDBPyConnection
+
+_PAGE_ROWS = 1 << 20
 _SORTING_MEMORY = "400MB"  # DuckDB spills to disk past this
 _lock = threading.Lock()
 
@@ -22,7 +26,7 @@ _lock = threading.Lock()
 @contextmanager
 def connect(
     time_zone: str | None = None, spills: bool = False
-) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+) -> Iterator[tuple[Connection, Path]]:
     """A connection, and a scratch folder that goes when it closes."""
     with scratch_folder() as scratch:
         if spills:
@@ -42,20 +46,28 @@ def connect(
 
 
 @contextmanager
-def on_disk(time_zone: str | None) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+def on_disk(time_zone: str | None) -> Iterator[Connection]:
     """As `connect`, with bounded memory and an empty database called `disk`."""
     with connect(time_zone, spills=True) as (connection, scratch):
         connection.execute(f"ATTACH {literal(str(scratch / 'log.db'))} AS disk")
-        yield connection, scratch
+        yield connection
+
+
+def pages(connection: Connection, table: str, columns: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A table's rows in its order, a bounded number at a time, each with the first one's rowid."""
+    [(count,)] = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
+    for start in range(0, count, _PAGE_ROWS):
+        among = f"rowid >= {start} AND rowid < {start + _PAGE_ROWS}"
+        yield start, connection.execute(f"SELECT {columns} FROM {table} WHERE {among}").fetchnumpy()
 
 
 @cache
-def _shared() -> duckdb.DuckDBPyConnection:
+def _shared() -> Connection:
     """Opening a database takes longer than reading a small file. Its tables are temporary."""
     return _database("")
 
 
-def _database(spill_folder: Path | str, **limits: str | int) -> duckdb.DuckDBPyConnection:
+def _database(spill_folder: Path | str, **limits: str | int) -> Connection:
     offline = dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), False)
     return duckdb.connect(config={**offline, **limits, "temp_directory": str(spill_folder)})
 

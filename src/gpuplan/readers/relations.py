@@ -1,10 +1,10 @@
 """A table as something that DuckDB can select from: the file itself, or a tidy copy of it."""
 
 import csv
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gpuplan.readers.database import literal, path_literal
+from gpuplan.readers.database import identifier, literal, parquet_relation, path_literal
 from gpuplan.readers.records import json_start
 from gpuplan.readers.table import Table
 
@@ -12,8 +12,26 @@ _LINE_BYTES = 2_000_000  # DuckDB's own limit, which a prompt's hashes may pass
 _DIALECT = "auto_detect = false, quote = '\"', escape = '\"'"
 
 
-def text_relation(table: Table, names: Sequence[str], numbers: Collection[int]) -> str | None:
-    """None for a file that DuckDB cannot read as it is. CSV columns are named c0, c1 and so on."""
+def in_place(
+    table: Table, cells: Mapping[str, int], scratch: Path, numbers: Collection[int] = ()
+) -> str | None:
+    """As `copied`, with no line numbers. None for a file that DuckDB cannot read as it is.
+
+    `cells` names the columns to take. In a CSV file, text among the `numbers` is an error.
+    """
+    # DuckDB would take rows for part of a header that leaves a quote open.
+    if table.made is not None or table.header_lines[0].count('"') % 2:
+        return None
+    names = [f"c{i}" if table.format == "csv" else table.header[i] for i in cells.values()]
+    if table.format == "parquet":
+        reader: str | None = parquet_relation(table.source, scratch)
+    else:
+        reader = _text_relation(table, names, numbers)
+    taken = (f"{identifier(name)} AS {cell}" for name, cell in zip(names, cells, strict=True))
+    return reader and f"(SELECT NULL::BIGINT AS line, {', '.join(taken)} FROM {reader})"
+
+
+def _text_relation(table: Table, names: Sequence[str], numbers: Collection[int]) -> str | None:
     source = table.source
     readable = source.encoding.startswith("utf-8") and source.compression in (None, "gzip")
     if not readable or any("." in name for name in names):

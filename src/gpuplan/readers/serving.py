@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
-from gpuplan.core.errors import InputError, Problems, located, shown
+from gpuplan.core.errors import InputError, located, shown
 from gpuplan.core.load import Floats, Grid
 from gpuplan.core.loadtest import Metric, Statistic
 from gpuplan.core.results import Notice
@@ -15,22 +14,13 @@ from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
 from gpuplan.readers.loadtests import plain
 from gpuplan.readers.private import shown_header
-from gpuplan.readers.table import Table, leaf, open_table, words
-from gpuplan.readers.traffic.clock_changes import with_repeated_hours
+from gpuplan.readers.table import leaf, open_table, words
 from gpuplan.readers.traffic.columns import count_known, is_mean, match_columns, period_s
-from gpuplan.readers.traffic.file import Found, TrafficFile, time_columns, with_clocks
-from gpuplan.readers.traffic.intervals import read_rows, refuse_repeats, steady_step_s
+from gpuplan.readers.traffic.file import Found, Rows, TrafficFile, among
+from gpuplan.readers.traffic.intervals import JITTER, read_rows, refuse_repeats, steady_step_s
+from gpuplan.readers.traffic.opening import open_files, take_time_columns
 from gpuplan.readers.traffic.options import TrafficOptions
-from gpuplan.readers.traffic.scanner import LABEL_NUMBER, Scanner
-from gpuplan.readers.traffic.selection import (
-    MODELS,
-    PARTS,
-    REPLICAS,
-    NothingKeptError,
-    named,
-    select,
-)
-from gpuplan.readers.traffic.source import scanning
+from gpuplan.readers.traffic.selection import MODELS, PARTS, REPLICAS, named, text_sql
 
 _TOKENS = ("prompt_tokens", "output_tokens", "cached_tokens")
 _RATES = ("throughput_rps", "offered_rps")
@@ -41,8 +31,6 @@ _NAMES = {name.replace("_", ""): name for name in (*_OWN, "completed", *_RATES)}
 _NAMES |= {"gpuutil": "gpu_busy", "gpuutilization": "gpu_busy", "kvcacheusage": "kv_usage"}
 _NAMES |= {"numrequestsrunning": "running", "numpreemptions": "preemptions"}
 _MOST_CORES = 8  # a server process's CPU use above this is a percentage
-
-Columns = dict[str, Floats]
 
 
 def holds_serving_metrics(source: Source) -> bool:
@@ -56,42 +44,31 @@ def read_serving(
     sources: Sequence[Source], options: TrafficOptions
 ) -> tuple[list[Serving], list[Notice]]:
     """One for each model."""
-    problems, found = Problems(), []
-    for source in sources:
-        with problems.at():
-            found.append(_recognise(open_table(source, _count_known), options))
-    problems.raise_any()
-    files = with_clocks(found, options, lambda table: named(table, PARTS))
-    with scanning(files, options) as scanner:
-        files = [with_repeated_hours(scanner, file, options.time_zone) for file in files]
-        rows = read_rows(scanner, files, f"{LABEL_NUMBER} AS replica")
-        rows = {name: values[rows["kept"] > 0] for name, values in rows.items()}
-        if not len(times_s := rows["time_s"]):
-            raise NothingKeptError
-        refuse_repeats(scanner, files, times_s, rows["part"], "keep one row for each replica")
-        order = np.lexsort([times_s, rows["part"]])
-        rows = {name: values[order] for name, values in rows.items()}
-        numbers, counts = np.unique(rows["part"], return_counts=True)
-        longest_s = rows["time_s"][rows["part"] == numbers[counts.argmax()]]
-        step_s = steady_step_s(scanner, files, longest_s, options.step_s)
-        replicas = {n: name for file in files for n, name in scanner.labels(file).items()}
-        models = _models(scanner, files, options)
+    files = open_files(sources, options, _recognise)
+    rows = read_rows(files)
+    rows = among(rows, rows["kept"] > 0)
+    times_s, parts = rows["time_s"], rows["part"]
+    refuse_repeats(files, times_s, parts, "keep one row for each replica")
+    distinct, counts = np.unique(parts, return_counts=True)
+    step_s = steady_step_s(files, times_s[parts == distinct[counts.argmax()]], options.step_s)
     with located(str(sources[0])):
         Grid.covering(times_s[0], times_s[-1], step_s, files[0].clock.dated)  # for its limits
     warnings = [w for file in files for w in (*file.table.notices(), *file.clock.warnings)]
     values, latencies_s = _in_our_units(_first_with_each(files), rows, step_s, warnings)
     servings = []
-    for model, parts in models.items():
-        own = np.flatnonzero(np.isin(rows["part"], parts))
-        numbers, replica = np.unique(rows["replica"][own], return_inverse=True)
-        starts_s = rows["time_s"][own]
+    for model, by_part in _replicas(files).items():
+        own_parts = sorted(by_part)
+        numbers, names = zip(*(by_part[part] for part in own_parts), strict=True)
+        _, firsts, of_part = np.unique(numbers, return_index=True, return_inverse=True)
+        own = np.flatnonzero(np.isin(parts, own_parts))
+        replica, starts_s = of_part[np.searchsorted(own_parts, parts[own])], times_s[own]
         # Scrapes of different replicas are staggered within the step.
-        interval = np.floor((starts_s - starts_s.min()) / step_s + 0.1).astype(np.int64)
+        interval = np.floor((starts_s - starts_s.min()) / step_s + JITTER).astype(np.int64)
         own = own[order := np.lexsort([interval, replica])]
         servings.append(
             Serving(
                 model or None,
-                tuple(replicas.get(number, "") for number in numbers.tolist()),
+                tuple(names[first] for first in firsts),
                 float(starts_s.min()),
                 step_s,
                 files[0].clock.dated,
@@ -127,7 +104,8 @@ def _count_known(cells: Sequence[str]) -> int:
     return count_known(cells, {}) + sum(_role(cell[:80]) is not None for cell in cells)
 
 
-def _recognise(table: Table, options: TrafficOptions) -> Found:
+def _recognise(source: Source, options: TrafficOptions) -> Found:
+    table = open_table(source, _count_known)
     matched, replicas = match_columns(table, options.columns), named(table, REPLICAS)
     if "timestamp" not in matched or not replicas:
         raise InputError(
@@ -135,29 +113,26 @@ def _recognise(table: Table, options: TrafficOptions) -> Found:
             f"not among {shown_header(table.header)}; rename their headers, or write the file with "
             "`gpuplan import prometheus --metrics`"
         )
-    if not table.sample:
-        raise InputError(f"{table.source}: no rows of data; export it again, or leave it out")
+    times = take_time_columns(table, matched)
     plain.latency_columns(table)  # each must have its unit
     columns = {role: index for role, index in matched.items() if role in _FROM_TRAFFIC}
     if not (columns := plain.with_columns(columns, table, _role)):
         raise InputError(f"{table.source}: no known metric among {shown_header(table.header)}")
     label = min(replicas, key=lambda i: REPLICAS.index(leaf(table.header[i])))
-    return Found(table, "traffic_series", columns, time_columns(table, matched["timestamp"]), label)
+    return Found(table, "traffic_series", columns, times, label, named(table, PARTS))
 
 
-def _models(
-    scanner: Scanner, files: Sequence[TrafficFile], options: TrafficOptions
-) -> dict[str, list[float]]:
-    """Which parts are each model's."""
-    models: dict[str, list[float]] = {}
+def _replicas(files: Sequence[TrafficFile]) -> dict[str, dict[float, tuple[float, str]]]:
+    """By model and part: a number by which its replica is ordered, and that replica's name."""
+    models: dict[str, dict[float, tuple[float, str]]] = {}
     for file in files:
-        column = next(iter(named(file.table, MODELS)), None)
-        by_model = select(file.table, options, column, named(file.table, PARTS))
-        label = "'' AS label" if column is None else "label"
-        query = f"SELECT {label}, part, count_if(bad) AS bad FROM rows WHERE kept GROUP BY ALL"
-        found = scanner.query(replace(file, selection=by_model), query)
-        for model, part in zip(map(str, found["label"]), found["part"].tolist(), strict=True):
-            models.setdefault(model, []).append(part)
+        model = next(map(text_sql, named(file.table, MODELS)), "''")
+        found = file.query(
+            f"SELECT {model} AS model, part, hash(label) >> 12 AS number, label, "
+            "count_if(bad) AS bad FROM rows WHERE kept GROUP BY ALL"
+        )
+        for name, part, number, label, _ in zip(*found.values(), strict=True):
+            models.setdefault(name, {})[part] = number, label
     return dict(sorted(models.items()))
 
 
@@ -174,8 +149,8 @@ def _first_with_each(files: Sequence[TrafficFile]) -> dict[str, TrafficFile]:
 
 
 def _in_our_units(
-    files: Mapping[str, TrafficFile], rows: Columns, step_s: float, warnings: list[Notice]
-) -> tuple[Columns, dict[tuple[Metric, Statistic], Floats]]:
+    files: Mapping[str, TrafficFile], rows: Rows, step_s: float, warnings: list[Notice]
+) -> tuple[Rows, dict[tuple[Metric, Statistic], Floats]]:
     names = {role: file.name(role) for role, file in files.items()}
     values = {role: rows[role] for role in files if not np.isnan(rows[role]).all()}
     latencies_s: dict[tuple[Metric, Statistic], Floats] = {}

@@ -13,8 +13,7 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.readers.files import MAX_LINE, Source, UnrecognisedError
-from gpuplan.readers.nested import Recognise, flat_rows, is_hashes
-from gpuplan.readers.records import json_records, json_start
+from gpuplan.readers.records import Recognise, flat_rows, is_hashes, json_records, json_start
 from gpuplan.readers.workbook import read_sheets
 
 Row = tuple[int, list[str]]  # its line (in Parquet, its row number) and its cells

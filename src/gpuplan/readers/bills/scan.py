@@ -11,9 +11,9 @@ import duckdb
 
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.units import LARGEST_NUMBER
-from gpuplan.readers.database import connect, identifier, parquet_relation
+from gpuplan.readers.database import connect
 from gpuplan.readers.numbers import MISSING_SQL, decimal_mark, plain
-from gpuplan.readers.relations import copied, text_relation
+from gpuplan.readers.relations import copied, in_place
 from gpuplan.readers.table import Table, leaf
 from gpuplan.readers.traffic.clock import read_clock, settle_date_order
 from gpuplan.readers.traffic.options import TrafficOptions
@@ -118,17 +118,9 @@ def add_up(
 
 
 def _in_place(file: BillFile, scratch: Path) -> str | None:
-    table = file.table
-    # After a semicolon, 1.200 may be twelve hundred.
-    if table.made or table.delimiter == ";" or table.header_lines[0].count('"') % 2:
+    if file.table.delimiter == ";":  # there 1.200 may be twelve hundred
         return None
-    names = [f"c{i}" if table.format == "csv" else table.header[i] for i in file.columns.values()]
-    if table.format == "parquet":
-        reader: str | None = parquet_relation(table.source, scratch)
-    else:
-        reader = text_relation(table, names, ())
-    cells = (f"{identifier(n)} AS raw_{role}" for n, role in zip(names, file.columns, strict=True))
-    return reader and f"(SELECT NULL::BIGINT AS line, {', '.join(cells)} FROM {reader})"
+    return in_place(file.table, {f"raw_{role}": i for role, i in file.columns.items()}, scratch)
 
 
 def _typed(file: BillFile, raw: str) -> str:

@@ -14,7 +14,6 @@ from gpuplan.core.units import DAY_S, HOUR_S, moment
 from gpuplan.readers.traffic.clock import utc_offset_s
 from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.options import option
-from gpuplan.readers.traffic.scanner import Scanner
 
 # One for each day and hour at which clocks commonly go back.
 _ZONES = ["America/New_York", "Europe/London", "Europe/Berlin", "Europe/Athens", "Australia/Sydney"]
@@ -22,18 +21,18 @@ _ZONES += ["America/Santiago", "Asia/Jerusalem", "Africa/Cairo"]
 _DOUBLED = 1.4  # times the hours on either side
 
 
-def with_repeated_hours(scanner: Scanner, file: TrafficFile, time_zone: str | None) -> TrafficFile:
+def with_repeated_hours(file: TrafficFile) -> TrafficFile:
     """Such times are parsed as the second pass. The rows' order shows which were the first."""
-    if not file.clock.local or time_zone in (None, "UTC"):
+    if not file.clock.local or (time_zone := file.options.time_zone) in (None, "UTC"):
         return file
     select = "SELECT min(time_s) AS first, max(time_s) AS last, count_if(bad) AS bad FROM rows"
-    span = scanner.query(file, select)
+    span = file.query(select)
     first_s, last_s = float(span["first"][0]), float(span["last"][0])
     if not (0 <= last_s - first_s <= MAX_SPAN_S and last_s < 2e11):
         return file
     sql, cases, warnings = file.clock.seconds_sql, [], list(file.clock.warnings)
     for start_s, back_s in _changes(ZoneInfo(str(time_zone)), first_s - DAY_S, last_s):
-        lines, early = _rows_within(scanner, file, start_s, back_s, back_s / 2 * file.is_log)
+        lines, early = _rows_within(file, start_s, back_s, back_s / 2 * file.is_log)
         if not len(lines):
             continue
         when = moment(start_s, True)
@@ -58,7 +57,7 @@ def with_repeated_hours(scanner: Scanner, file: TrafficFile, time_zone: str | No
     return replace(file, clock=clock, by_line=bool(cases))
 
 
-def refuse_repeated_hours(scanner: Scanner, files: Sequence[TrafficFile], log: Traffic) -> None:
+def refuse_repeated_hours(files: Sequence[TrafficFile], log: Traffic) -> None:
     """A log with no zone is read as UTC. If it is in local time, two hours may lie in one."""
     if log.steps is None or not (local := [file for file in files if file.clock.local]):
         return
@@ -72,7 +71,7 @@ def refuse_repeated_hours(scanner: Scanner, files: Sequence[TrafficFile], log: T
             if during <= _DOUBLED * (beside := max(before, after)):
                 continue
             twice = min(before, after) > 0 and 4 * beside**0.5 < during - beside < 2 * beside
-            passes = (_rows_within(scanner, file, hour_s, HOUR_S, HOUR_S / 2) for file in local)
+            passes = (_rows_within(file, hour_s, HOUR_S, HOUR_S / 2) for file in local)
             if twice or any(early.any() for _, early in passes):
                 hour = moment(hour_s, True).removesuffix(" UTC")
                 raise InputError(
@@ -93,7 +92,7 @@ def _changes(zone: ZoneInfo, first_s: float, last_s: float) -> Iterator[tuple[in
 
 
 def _rows_within(
-    scanner: Scanner, file: TrafficFile, start_s: float, span_s: float, margin_s: float
+    file: TrafficFile, start_s: float, span_s: float, margin_s: float
 ) -> tuple[Ints, Mask]:
     """The lines whose times lie in a span, and which of them came on a first pass through it.
 
@@ -101,7 +100,7 @@ def _rows_within(
     """
     within = f"time_s >= {start_s} AND time_s < {start_s + span_s}"
     select = f"SELECT line, time_s, part, bad FROM rows WHERE {within} ORDER BY line"
-    found = scanner.query(replace(file, by_line=True), select)
+    found = replace(file, by_line=True).query(select)
     early = np.zeros(len(found["line"]), dtype=np.bool_)
     for part in np.unique(found["part"]):
         rows = np.flatnonzero(found["part"] == part)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuplan.core.errors import InputError, shown, suggest
-from gpuplan.readers.nested import PARENT
 from gpuplan.readers.numbers import sampled
 from gpuplan.readers.private import shown_header
+from gpuplan.readers.records import PARENT
 from gpuplan.readers.table import Table, leaf, words
 from gpuplan.readers.traffic.options import ROLES, TOKEN_COLUMNS, naming
-from gpuplan.readers.traffic.token_names import BARE_RANK, UNSURE_RANK, token_role
 
 HISTOGRAM = re.compile(r"(prompt_tokens|output_tokens)_le_(\d{1,12}|inf)")
 TERM = re.compile(r"_(plus|minus)_\d+$")  # ends the role of a later term of a sum that was named
@@ -49,6 +48,42 @@ _UNITS = {
     "h": "h|hours?",
     "d": "days?",
 }
+# The words of a token count's name.
+_MEANINGS = {
+    "prompt": "prompt|input|context|prefill|request|in",
+    "output": "output|completion|generated|generation|decode|response|candidates|out",
+    "cached": "cached(?:content)?|cacheread|(?:prefix)?cachehits?",
+    "cache_write": "cache(?:write|creation)",
+    "cache_write_5m": "5m",
+    "cache_write_1h": "1h",
+    "reasoning": "reasoning|thinking|thoughts?",
+    "tool": "tooluse",
+    "total": "total",
+    "running": "cumulative|running",
+    "tokens": "tokens?|toks",
+    "length": "length|len",
+    "filler": "usage|metadata|details|count|cnt|num|number|n|of|sum|seq|sequence|mean|avg|average"
+    "|uncached|nocache|native|processed|ephemeral",
+}
+_TOKEN_NAME = re.compile(f"(?:{'|'.join(f'(?P<{k}>{v})' for k, v in _MEANINGS.items())})+")
+_ALIASES = {
+    "isl": "inputlength",
+    "osl": "outputlength",
+    "prefixcachehits": "cachedtokens",
+    "promptevalcount": "prompttokens",  # Ollama
+    "evalcount": "outputtokens",
+    "tokentransaction": "totaltokens",  # Azure Monitor
+    "inputwocachewrite": "inputtokens",  # Cursor
+    "inputwcachewrite": "cachewritetokens",
+}
+_PARTS = ("cache_write_5m", "cache_write_1h", "cache_write", "cached", "tool", "reasoning")
+_WHOLES = {"prompt", "output", "total"}
+_BARE = re.compile("input|output|prompt|completion|in|out|total|cache(read|write|creation)")
+_RUNNING = re.compile(r"(?i)(total|cumulative)[a-z_]*\.|(thread|session|turn)[a-z_]*usage\.")
+
+USAGE_ROLES = {f"{name}_tokens" for name in (*_PARTS, *_WHOLES, "running")}
+UNSURE_RANK = 1000  # of a name that does not say "tokens"
+BARE_RANK = 10_000  # of a name such as `input`, which may as well hold text
 
 
 class Basis(NamedTuple):
@@ -65,7 +100,7 @@ def role_of(name: str) -> tuple[str, int] | None:
         return name.lower(), 0
     path, dot, last = name.rpartition(".")
     parts, per = _split_per(last)
-    if found := token_role(path + dot + (" ".join(parts) if per else last)):
+    if found := _token_role(path + dot + (" ".join(parts) if per else last)):
         return found
     parts, per = _split_per(last if path.lower().endswith(("usage", "metrics")) else name)
     core = [word for word in parts if word not in _AMOUNT]
@@ -85,6 +120,39 @@ def role_of(name: str) -> tuple[str, int] | None:
 
 def role_named(name: str) -> str:
     return found[0] if (found := role_of(name)) else ""
+
+
+def _token_role(name: str) -> tuple[str, int] | None:
+    """As `role_of`, for a token count at any depth of a record."""
+    *path, last = ("".join(words(segment)) for segment in name.split("."))
+    if not path and _BARE.fullmatch(last):
+        return (_token_role(f"{last}_tokens") or ("",))[0], BARE_RANK
+    last = _ALIASES.get(last, last)
+    text = last if _TOKEN_NAME.fullmatch(last) else last.rpartition("usage")[2]
+    said = _meanings(text)
+    for segment in reversed(path):  # cache_read.input_tokens, but not response.total_tokens
+        more = _meanings(text := segment + text)
+        if said and (not more or (said & _WHOLES and more & _WHOLES != said & _WHOLES)):
+            break
+        said = more
+    in_usage = bool(path) and "usage" in path[-1]
+    if last.endswith("details") or not (said & {"tokens", "length"} or in_usage):
+        return None
+    # OpenRouter's native counts are the model's own, and those that its parts belong to.
+    rank = UNSURE_RANK * ("tokens" not in said) + 100 * len(path) + len(said)
+    rank -= 2 * ("native" in last)
+    roles = [part for part in _PARTS if part in said] or sorted(said & {"prompt", "output"})
+    if "running" in said or _RUNNING.search(name):
+        return ("running_tokens", rank) if roles == ["prompt"] else None
+    if roles:
+        return None if roles == ["output", "prompt"] else (f"{roles[0]}_tokens", rank)
+    return ("total_tokens", rank) if "total" in said and ("tokens" in said or in_usage) else None
+
+
+def _meanings(text: str) -> set[str]:
+    """Nothing, if any word is unknown."""
+    match = _TOKEN_NAME.fullmatch(text[:200])
+    return {name for name, word in match.groupdict().items() if word} if match else set()
 
 
 def _time_rank(parts: list[str]) -> int | None:

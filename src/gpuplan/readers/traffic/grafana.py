@@ -17,9 +17,15 @@ from gpuplan.readers.database import connect
 from gpuplan.readers.numbers import decimal_mark, plain
 from gpuplan.readers.table import TOTAL, Row, Table
 from gpuplan.readers.traffic.clock import read_clock, settle_date_order
-from gpuplan.readers.traffic.columns import basis, column_index, role_named, role_of, summed
+from gpuplan.readers.traffic.columns import (
+    BARE_RANK,
+    basis,
+    column_index,
+    role_named,
+    role_of,
+    summed,
+)
 from gpuplan.readers.traffic.options import RATE_ROLES, TOKEN_COLUMNS, TrafficOptions, option
-from gpuplan.readers.traffic.token_names import BARE_RANK
 
 _FORMATTED = re.compile(
     r"([\d.,]*\d)\s*(K|k|Mil|M|Bil|B|G|m(?=req|ops))?\s*"

@@ -4,19 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.units import plural
-from gpuplan.readers.database import literal
-from gpuplan.readers.nested import is_hashes
+from gpuplan.readers.database import Connection, literal, pages
 from gpuplan.readers.numbers import MISSING_SQL
-from gpuplan.readers.traffic.file import TrafficFile
+from gpuplan.readers.records import is_hashes
+from gpuplan.readers.traffic.file import Rows, TrafficFile, among, joined
 from gpuplan.readers.traffic.options import option
 from gpuplan.readers.traffic.repeats import scoped_sql
-from gpuplan.readers.traffic.scanner import Scanner
 from gpuplan.simulation.arrivals import chunks, places, scrambled
 
 _ID = r"""["']?-?\d+(\.0)?["']?\s*"""  # JavaScript must quote a number of 64 bits
@@ -24,7 +22,6 @@ _LIST = literal(rf"\s*\[\s*({_ID}(,\s*{_ID})*)?\]\s*")
 _NOT_DIGITS = literal(r"""[\[\]\t\r\n\f"']|\.0""")
 _LARGEST_BLOCK = 4096
 _USUAL_BLOCKS = (512, 16, *(1 << power for power in range(_LARGEST_BLOCK.bit_length())))
-_FETCH = 1 << 20
 
 
 class Blocking(NamedTuple):
@@ -36,15 +33,17 @@ class Blocking(NamedTuple):
     def counts(self, prompts: Floats) -> Floats:
         return (prompts + self.partial * (self.tokens - 1)) // self.tokens
 
+    def misfits(self, rows: Rows) -> Rows:
+        expected = self.counts(rows["prompt_tokens"])
+        return among(rows, (rows["blocks"] != 0) & (rows["blocks"] != expected))
+
 
 def hash_column(file: TrafficFile) -> int | None:
     return next((i for i, name in enumerate(file.table.header) if is_hashes(name)), None)
 
 
-def hashes_sql(file: TrafficFile) -> tuple[str, str]:
+def lists_sql(index: int) -> tuple[str, str]:
     """A row's list, and its count of ids: -1 if it is no list, and 0 if it shares nothing."""
-    if (index := hash_column(file)) is None:
-        return "''", "0"
     text = f"coalesce(text{index}::VARCHAR, '')"
     count = (
         f"CASE WHEN strlen({text}) < 9 AND lower(trim({text})) IN ({MISSING_SQL}) THEN 0 "
@@ -55,39 +54,38 @@ def hashes_sql(file: TrafficFile) -> tuple[str, str]:
     return text, count
 
 
-def read_blocking(scanner: Scanner, files: Sequence[TrafficFile]) -> Blocking | None:
+def read_blocking(files: Sequence[TrafficFile]) -> Blocking | None:
     """None if no row has hashes. Raises at the first row that does not fit the rest."""
-    hashed = [file.with_texts([i]) for file in files if (i := hash_column(file)) is not None]
-    found = [
-        scanner.query(
-            file,
-            f"SELECT prompt_tokens, {hashes_sql(file)[1]} AS blocks, count(*) AS alike, "
-            "count_if(bad) AS bad FROM rows WHERE kept OR bad GROUP BY 1, 2",
-        )
-        for file in hashed
-    ]
+    hashed = [(f.with_texts([i]), i) for f in files if (i := hash_column(f)) is not None]
+    found = [_tally(file, index) for file, index in hashed]
     if not any(rows["blocks"].any() for rows in found):
         return None
-    names = ("prompt_tokens", "blocks", "alike")
-    blocking = likeliest(*(np.concatenate([rows[name] for rows in found]) for name in names))
-    for file, rows in zip(hashed, found, strict=True):
-        counts = blocking.counts(rows["prompt_tokens"])
-        if ((rows["blocks"] < 0) | ((rows["blocks"] > 0) & (rows["blocks"] != counts))).any():
-            raise InputError(_first_misfit(scanner, file, blocking))
+    blocking = likeliest(joined(found))
+    for (file, index), rows in zip(hashed, found, strict=True):
+        if len(blocking.misfits(rows)["line"]):
+            raise InputError(_first_misfit(file, index, blocking))
         if blocking.partial:
-            _refuse_ids_of_many_lengths(scanner, file)
+            _refuse_ids_of_many_lengths(file, index)
     return blocking
 
 
-def _refuse_ids_of_many_lengths(scanner: Scanner, file: TrafficFile) -> None:
+def _tally(file: TrafficFile, index: int) -> Rows:
+    return file.query(
+        f"SELECT min(line) AS line, prompt_tokens, {lists_sql(index)[1]} AS blocks, count(*) AS "
+        "alike, count_if(bad) AS bad FROM rows WHERE kept OR bad GROUP BY 2, 3 ORDER BY ALL",
+        spills=True,
+    )
+
+
+def _refuse_ids_of_many_lengths(file: TrafficFile, index: int) -> None:
     """Equal lists stand for equal prompts. A system prompt's id alone would seem a full hit."""
-    text, count = hashes_sql(file)
+    text, count = lists_sql(index)
     lists = (
         "SELECT count(*) AS alike, max(prompt_tokens) > 1.1 * min(prompt_tokens) AS unequal "
         f"FROM rows WHERE kept AND {count} > 0 GROUP BY hash({text})"
     )
     select = f"SELECT sum(alike * unequal::INT) / sum(alike) AS share, 0 AS bad FROM ({lists})"
-    if scanner.query(file, select)["share"][0] > 0.5:
+    if file.query(select, spills=True)["share"][0] > 0.5:
         raise InputError(
             f"{file.table.source}: most rows have the same hash_ids as a prompt of another length, "
             "so the ids are not of whole prompts; give one for each block, or to ignore them set "
@@ -95,9 +93,10 @@ def _refuse_ids_of_many_lengths(scanner: Scanner, file: TrafficFile) -> None:
         )
 
 
-def likeliest(prompts: Floats, counts: Floats, alike: Floats) -> Blocking:
+def likeliest(tally: Rows) -> Blocking:
     """What fits most rows. A size that is no power of two must be the only one to fit so many."""
-    prompts, counts, alike = (each[counts > 0] for each in (prompts, counts, alike))
+    tally = among(tally, tally["blocks"] > 0)
+    prompts, counts, alike = tally["prompt_tokens"], tally["blocks"], tally["alike"]
     most_partial = np.where(counts > 1, (prompts - 1) // np.maximum(counts - 1, 1), np.inf)
     sizes = {
         True: (np.ceil(prompts / counts), most_partial),
@@ -114,13 +113,9 @@ def likeliest(prompts: Floats, counts: Floats, alike: Floats) -> Blocking:
     return max(votes, key=lambda each: (votes[each], each.tokens in _USUAL_BLOCKS))
 
 
-def _first_misfit(scanner: Scanner, file: TrafficFile, blocking: Blocking) -> str:
-    expected = f"{'ceil' if blocking.partial else 'floor'}(prompt_tokens / {blocking.tokens})"
-    select = (
-        f"SELECT line, prompt_tokens, {hashes_sql(file)[1]} AS blocks, bad FROM rows WHERE kept "
-        f"AND (blocks < 0 OR blocks NOT IN (0, {expected})) ORDER BY line LIMIT 1"
-    )
-    row = {n: cells[0] for n, cells in scanner.query(replace(file, by_line=True), select).items()}
+def _first_misfit(file: TrafficFile, index: int, blocking: Blocking) -> str:
+    misfits = blocking.misfits(_tally(replace(file, by_line=True), index))
+    row = {name: cells[0] for name, cells in misfits.items()}
     problem = "is not a list of whole numbers; write it like [0, 1, 2]"
     if row["blocks"] > 0:
         prompt = row["prompt_tokens"]
@@ -133,19 +128,15 @@ def _first_misfit(scanner: Scanner, file: TrafficFile, blocking: Blocking) -> st
     return f"{file.table.where(int(row['line']))}: hash_ids {problem}, {fix}"
 
 
-def blocks_in(connection: duckdb.DuckDBPyConnection, table: str) -> Iterator[Ints]:
+def blocks_in(connection: Connection, table: str) -> Iterator[Ints]:
     """The blocks of a table's rows, in its order, from its `file`, `hashes` and `blocks`."""
-    [(rows,)] = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
-    for start in range(0, rows, _FETCH):
-        select = f"SELECT blocks FROM {table} WHERE rowid >= {start} AND rowid < {start + _FETCH}"
-        counts = np.asarray(connection.execute(select).fetchnumpy()["blocks"], np.int64)
+    bare = f"replace(regexp_replace(hashes, {_NOT_DIGITS}, '', 'g'), ' ', '')"
+    each = f"SELECT file, unnest(string_split({bare}, ',')) AS id FROM {table} WHERE blocks > 0"
+    for start, page in pages(connection, table, "blocks"):
+        counts = np.asarray(page["blocks"], np.int64)
         for part in chunks(counts):
-            among = f"rowid >= {start + part.start} AND rowid < {start + part.stop} AND blocks > 0"
-            bare = f"replace(regexp_replace(hashes, {_NOT_DIGITS}, '', 'g'), ' ', '')"
-            each = (
-                f"SELECT file, unnest(string_split({bare}, ',')) AS id FROM {table} WHERE {among}"
-            )
-            ids = connection.execute(f"SELECT {scoped_sql('id', 'file')} AS id FROM ({each})")
+            rows = f"{each} AND rowid >= {start + part.start} AND rowid < {start + part.stop}"
+            ids = connection.execute(f"SELECT {scoped_sql('id', 'file')} AS id FROM ({rows})")
             yield _chained(np.asarray(ids.fetchnumpy()["id"], np.int64), counts[part])
 
 

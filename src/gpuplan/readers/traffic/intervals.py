@@ -1,7 +1,7 @@
 """A series' rows, in order and on a steady step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,22 +21,13 @@ from gpuplan.core.units import (
 )
 from gpuplan.readers.traffic.columns import basis
 from gpuplan.readers.traffic.coverage import added
-from gpuplan.readers.traffic.file import TrafficFile
+from gpuplan.readers.traffic.file import Rows, TrafficFile, among, joined
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS, naming, option
-from gpuplan.readers.traffic.scanner import Scanner
-from gpuplan.readers.traffic.selection import (
-    NothingKeptError,
-    left_out,
-    left_out_notice,
-    named,
-    owners,
-)
+from gpuplan.readers.traffic.selection import left_out, left_out_notice, named, owners
 
 JITTER = 0.1  # of a step: scrapes drift, and days and months differ in length
 MAX_ROWS = 20_000_000
 _NEW_STEP_ROWS = 6  # this many equal gaps in a row are a change of step
-
-Rows = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -49,22 +40,19 @@ class Intervals:
     notices: tuple[Notice, ...]
 
 
-def read_intervals(
-    scanner: Scanner, files: Sequence[TrafficFile], bucket_s: float | None
-) -> Intervals:
+def read_intervals(files: Sequence[TrafficFile], bucket_s: float | None) -> Intervals:
     file, options = files[0], files[0].options
-    rows = read_rows(scanner, files, "aside")
+    rows = read_rows(files)
     times_s, parts, aside = rows.pop("time_s"), rows.pop("part"), rows.pop("aside")
-    if not (kept := rows.pop("kept") > 0).any():
-        raise NothingKeptError
+    kept = rows.pop("kept") > 0
     if not (options.sum_repeats or file.table.sparse):
         fix = f"remove one or, if they are parts of one total, set {option('sum_repeats')}"
-        refuse_repeats(scanner, files, times_s[kept], parts[kept], fix)
+        refuse_repeats(files, times_s[kept], parts[kept], fix)
     starts_s, firsts = np.unique(times_s, return_index=True)
     spacings_s, activity = np.diff(starts_s), _lists_activity(file)
     daily = activity and 0.9 < spacings_s.min(initial=np.inf) / DAY_S < 6
     implied_s = DAY_S if daily else bucket_s if len(starts_s) == 1 else None
-    step_s = steady_step_s(scanner, files, starts_s, options.step_s or implied_s)
+    step_s = steady_step_s(files, starts_s, options.step_s or implied_s)
     rows = _as_totals(files, rows, step_s)
     values, notices = _summed(rows, kept, firsts, file.table.sparse)
     if activity:
@@ -87,34 +75,39 @@ def _lists_activity(file: TrafficFile) -> bool:
     return bool(spent and owners(file.table)) and "requests" in file.columns
 
 
-def read_rows(scanner: Scanner, files: Sequence[TrafficFile], *more: str) -> Rows:
-    """Every row, by time and then part. A column that a file lacks is NaN there."""
+def read_rows(files: Sequence[TrafficFile]) -> Rows:
+    """Every row, by time and then part."""
     roles = sorted({role for file in files for role in file.columns})
-    parts = []
-    for file in files:
-        values = [role if role in file.columns else f"NULL AS {role}" for role in roles]
-        select = f"SELECT time_s, part, kept, bad, {', '.join([*values, *more])} FROM rows"
-        parts.append(scanner.query(file, f"{select} LIMIT {MAX_ROWS + 1}"))
-    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    select = f"SELECT time_s, part, kept, aside, bad, {{}} FROM rows LIMIT {MAX_ROWS + 1}"
+    rows = joined([file.query(select.format(", ".join(sorted(file.columns)))) for file in files])
     if len(rows.pop("bad")) > MAX_ROWS:
         raise InputError(f"{files[0].table.source}: over {MAX_ROWS:,} rows; export a longer step")
+    if not (rows["kept"] > 0).any():
+        raise files[0].nothing_kept()
     for role in roles:  # dust would overflow in a ratio, and a vast latency in a sum
         column = np.where(rows[role] < 1 / LARGEST_NUMBER, 0.0, rows[role])
         rows[role] = np.where(column > LARGEST_NUMBER, np.inf, column)
     if (np.diff(rows["time_s"]) > 0).all():
         return rows
-    order = np.lexsort([rows[name] for name in (*roles[:1], "part", "time_s")])
-    return {name: values[order] for name, values in rows.items()}
+    return among(rows, np.lexsort([rows[name] for name in (*roles[:1], "part", "time_s")]))
 
 
-def refuse_repeats(
-    scanner: Scanner, files: Sequence[TrafficFile], times_s: Floats, parts: Floats, fix: str
-) -> None:
+def _places(files: Sequence[TrafficFile], time_s: float) -> list[str]:
+    """Where the rows with this time are."""
+    select = f"SELECT line, bad FROM rows WHERE time_s = {float(time_s)!r}::DOUBLE ORDER BY line"
+    return [
+        file.table.where(int(line))
+        for file in files
+        for line in replace(file, by_line=True).query(select)["line"][:2]
+    ]
+
+
+def refuse_repeats(files: Sequence[TrafficFile], times_s: Floats, parts: Floats, fix: str) -> None:
     if (repeats := np.flatnonzero((np.diff(times_s) == 0) & (np.diff(parts) == 0))).size:
         time_s, clock = times_s[repeats[0]], files[0].clock
         if clock.local and times_s[repeats[-1]] - time_s < HOUR_S < np.ptp(times_s):
             fix += f"; if clocks went back then, set {option('time_zone', 'ZONE')}"
-        places = listed(scanner.places(files, time_s)[:2])
+        places = listed(_places(files, time_s)[:2])
         raise InputError(f"{places}: both start at {moment(time_s, clock.dated)}; {fix}")
 
 
@@ -153,9 +146,7 @@ def _summed(rows: Rows, kept: Mask, firsts: Ints, sparse: bool) -> tuple[Rows, l
     return totals, [Notice("gaps", message)] if idle.any() else []
 
 
-def steady_step_s(
-    scanner: Scanner, files: Sequence[TrafficFile], starts_s: Floats, stated_s: float | None
-) -> float:
+def steady_step_s(files: Sequence[TrafficFile], starts_s: Floats, stated_s: float | None) -> float:
     if len(starts_s) == 1 and not stated_s:
         raise InputError(
             f"{files[0].table.source}: one row does not show how long an interval is; set "
@@ -175,7 +166,7 @@ def steady_step_s(
             return step_s
     index = _first_fault(spacings_s, candidates_s[0], not stated_s) or 0
     raise InputError(
-        f"{scanner.places(files, starts_s[index + 1])[0]}: starts {duration(spacings_s[index])} "
+        f"{_places(files, starts_s[index + 1])[0]}: starts {duration(spacings_s[index])} "
         f"after the row before, in a series that steps by {duration(candidates_s[0])}; export it "
         f"at one step or, if rows are missing, set {option('step', '5m')} to the true step"
     )

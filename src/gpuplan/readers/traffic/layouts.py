@@ -10,9 +10,8 @@ import numpy as np
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.results import Notice
 from gpuplan.core.units import parse_delay_s
-from gpuplan.readers.nested import PARENT, fields
 from gpuplan.readers.numbers import decimal_mark, plain, sampled
-from gpuplan.readers.records import json_records
+from gpuplan.readers.records import PARENT, fields, json_records
 from gpuplan.readers.table import Row, Table, leaf
 from gpuplan.readers.traffic.columns import column_index, role_named, role_of, roles_in
 from gpuplan.readers.traffic.options import TrafficOptions, option

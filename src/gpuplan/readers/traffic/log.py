@@ -7,36 +7,32 @@ import numpy as np
 
 from gpuplan.core import executor
 from gpuplan.core.errors import InputError, located
-from gpuplan.core.load import Floats, Grid, Mask, residency
+from gpuplan.core.load import Floats, Grid, residency
 from gpuplan.core.results import Notice, fingerprint
 from gpuplan.core.traffic import Spread, Steps, Traffic
 from gpuplan.core.units import plural
-from gpuplan.readers.database import connect
-from gpuplan.readers.nested import PARENT
+from gpuplan.readers.records import PARENT
 from gpuplan.readers.traffic.coverage import Activity, added, fill_out, log_coverage, timing_doubts
-from gpuplan.readers.traffic.file import TrafficFile
+from gpuplan.readers.traffic.file import Rows, TrafficFile, among, joined
 from gpuplan.readers.traffic.options import OUTCOMES, TOKEN_COLUMNS
 from gpuplan.readers.traffic.repeats import hashes_sql, once_each, repeated_share, twin_doubts
 from gpuplan.readers.traffic.sanity import empty_column
-from gpuplan.readers.traffic.scanner import Scanner
-from gpuplan.readers.traffic.selection import NothingKeptError, left_out
+from gpuplan.readers.traffic.selection import left_out
 
 _MINUTE_S = 60.0
 _SAMPLED_BYTES = 4_000_000  # of a larger log, a share of the rows is compared for repeats
 _EXTRAS = ("cached_tokens", "total_tokens", *OUTCOMES)
 
-Rows = Mapping[str, Floats]
-
 
 def read_log(files: Sequence[TrafficFile], bucket_s: float) -> Traffic:
     file, options = files[0], files[0].options
-    rows = _scan(files, bucket_s, refuse_copies=not options.drop_repeats)
+    rows = {} if options.drop_repeats else _scan(files, bucket_s)
     if options.drop_repeats or (repeated_share(rows, "identity") and not options.sum_repeats):
-        rows = _scan(once_each(files), bucket_s, refuse_copies=False)
+        rows = _scan(once_each(files), bucket_s)
     # Rows that are not kept still show that the log was running.
-    timed, kept = _among(rows, ~np.isnan(rows["bucket"])), _among(rows, rows["kept"] > 0)
+    timed, kept = among(rows, ~np.isnan(rows["bucket"])), among(rows, rows["kept"] > 0)
     if not len(kept["bucket"]):
-        raise NothingKeptError
+        raise file.nothing_kept()
     log = _activity(file, timed, bucket_s)
     roles = [role for role in TOKEN_COLUMNS if role in kept and kept[f"known_{role}"].any()]
     lengths = {role: _spread(rows[f"length_{role}"], rows["alike"]) for role in roles}
@@ -65,10 +61,6 @@ def read_log(files: Sequence[TrafficFile], bucket_s: float) -> Traffic:
         assumptions=(counts, *notices),
         warnings=tuple(warnings),
     )
-
-
-def _among(rows: Rows, mask: Mask) -> Rows:
-    return {name: values[mask] for name, values in rows.items()}
 
 
 def _activity(file: TrafficFile, rows: Rows, bucket_s: float) -> Activity:
@@ -107,20 +99,19 @@ def _missing_tokens(file: TrafficFile, kept: Rows) -> Iterator[Notice]:
             yield Notice("missing_tokens", message)
 
 
-def _scan(files: Sequence[TrafficFile], bucket_s: float, refuse_copies: bool) -> Rows:
+def _scan(files: Sequence[TrafficFile], bucket_s: float) -> Rows:
     # Hashes with none of these bits are compared: equal rows are all among them, or none is.
     size = sum(file.table.source.path.stat().st_size for file in files)
     totals = partial(_totals, bucket_s, (1 << (size // _SAMPLED_BYTES).bit_length()) - 1)
     results, seen = executor.each(totals, files, "Reading"), dict[str, TrafficFile]()
     for file, result in zip(files, results, strict=True):
         twin = seen.setdefault(fingerprint(*result.values()), file)
-        if twin is not file and refuse_copies:
+        if twin is not file and not file.repeat_sql:
             raise InputError(
                 f"{file.table.source}: holds the same requests as {twin.table.source}, which "
                 "would count twice; leave one out"
             )
-    names = {name: 0 for result in results for name in result}
-    return {n: np.concatenate([r.get(n, r["bad"] * np.nan) for r in results]) for n in names}
+    return joined(results)
 
 
 def _totals(bucket_s: float, mask: int, file: TrafficFile) -> Rows:
@@ -148,8 +139,7 @@ def _totals(bucket_s: float, mask: int, file: TrafficFile) -> Rows:
     ]
     select = f"FROM (WITH used AS (SELECT time_s, kept, aside, bad, {used} FROM rows) "
     select += f"{' UNION ALL BY NAME '.join(branches)}) ORDER BY ALL"
-    with connect(file.options.time_zone, spills="OVER" in file.rows_sql) as database:
-        return Scanner(*database).query(file, select)
+    return file.query(select)
 
 
 def _alike(value: str, test: str = "true") -> str:

@@ -8,14 +8,13 @@ import numpy as np
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats
 from gpuplan.core.results import Notice
-from gpuplan.core.traffic import REASONS
+from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import HOUR_S, percent
-from gpuplan.readers.database import connect, literal
-from gpuplan.readers.nested import PARENT
+from gpuplan.readers.database import literal
+from gpuplan.readers.records import PARENT
 from gpuplan.readers.table import leaf
 from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS, option
-from gpuplan.readers.traffic.scanner import Scanner
 from gpuplan.readers.traffic.selection import PARTS, SESSIONS, named
 
 _FEW_TWINS, _MANY_TWINS = 0.02, 0.4  # shares of the rows; where each has a twin, it is a half
@@ -62,11 +61,9 @@ def once_each(files: Sequence[TrafficFile]) -> list[TrafficFile]:
         counts = f"coalesce({prompt}{', output_tokens' * ('output_tokens' in file.columns)})"
         owned = "".join(f", text{index}::VARCHAR" for index in owners) + f", {prompt}"
         key = f"if(kept AND {same} IS NOT NULL, hash({same}{owned}) >> 12, NULL)"
-        keys = np.zeros(0)
-        if len(files) > 1:
-            with connect(file.options.time_zone) as database:
-                select = f"SELECT {key} AS key, bad FROM rows"
-                keys = Scanner(*database).query(file, select)["key"]
+        keys = (
+            file.query(f"SELECT {key} AS key, bad FROM rows")["key"] if files[1:] else np.zeros(0)
+        )
         earlier = ",".join(map(str, np.intersect1d(keys, seen).astype(np.int64).tolist()))
         seen = np.r_[seen, keys]
         order = "output_tokens DESC, " * ("output_tokens" in file.columns) + "time_s"
@@ -76,10 +73,15 @@ def once_each(files: Sequence[TrafficFile]) -> list[TrafficFile]:
             # An answer's start, or a chunk of it, is logged with no count.
             f"OR ({counts} IS NULL AND count({counts}) OVER (PARTITION BY {same}) > 0))"
         )
-        aside = f"if(again, {REASONS.index('duplicate') + 1}, aside) AS aside"
-        rows = f"SELECT * REPLACE (kept AND NOT again AS kept, {aside})"
-        found.append(replace(file, rows_sql=f"{rows} FROM (SELECT *, {again} AS again FROM every)"))
+        found.append(replace(file, repeat_sql=again))
     return found
+
+
+def as_counted(files: Sequence[TrafficFile], traffic: Traffic) -> Sequence[TrafficFile]:
+    """Without their repeats, if reading them as `traffic` left any out."""
+    return (
+        once_each(files) if any(rows.reason == "duplicate" for rows in traffic.left_out) else files
+    )
 
 
 def twin_doubts(files: Sequence[TrafficFile], rows: Mapping[str, Floats]) -> Iterator[Notice]:

@@ -8,29 +8,20 @@ from secrets import token_hex
 from tempfile import TemporaryFile
 from typing import IO
 
-import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuplan.core import executor
 from gpuplan.core.traffic import Requests, Reuse
-from gpuplan.readers.database import on_disk
+from gpuplan.readers.database import Connection, on_disk, pages
 from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS
 from gpuplan.readers.traffic.reuse import sort_with_reuse
-from gpuplan.readers.traffic.scanner import Scanner
 from gpuplan.simulation.arrivals import chunks
 
 CHUNK = 1 << 16
-_FETCH = 16 * CHUNK
-_ROW = np.dtype([("time_s", "f8"), ("prompt_tokens", "i4"), ("output_tokens", "i4")])
-_SHARED = [
-    ("blocks", "i4"),
-    ("first_block", "i8"),
-    ("conversation", "i8"),
-    ("earlier_tokens", "i4"),
-]
-_ROW_WITH_REUSE = np.dtype(_ROW.descr + _SHARED)
+_PLAIN = {"time_s": "f8", "prompt_tokens": "i4", "output_tokens": "i4"}
+_SHARED = {"blocks": "i4", "first_block": "i8", "conversation": "i8", "earlier_tokens": "i4"}
 
 
 class RequestLog:
@@ -39,18 +30,16 @@ class RequestLog:
     Sent to a cluster, it is only the files' names: each worker sorts its own copy, once.
     """
 
-    def __init__(
-        self, files: Sequence[TrafficFile], name: str = "", with_reuse: bool = False
-    ) -> None:
+    def __init__(self, files: Sequence[TrafficFile], with_reuse: bool, name: str = "") -> None:
         self._files, self._name, self._with_reuse = files, name or token_hex(), with_reuse
-        self._row = _ROW_WITH_REUSE if with_reuse else _ROW
+        self._row = np.dtype([*(_PLAIN | _SHARED if with_reuse else _PLAIN).items()])
         self._spool: IO[bytes] | None = None
         self._blocks: IO[bytes] | None = None
         self._block_tokens = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _on_a_worker, (self._files, self._name, self._with_reuse)
+        return _on_a_worker, (self._files, self._with_reuse, self._name)
 
     def __iter__(self) -> Iterator[Requests]:
         size = CHUNK * self._row.itemsize
@@ -70,7 +59,7 @@ class RequestLog:
     def _reuse(self, rows: NDArray[np.void]) -> Reuse | None:
         if self._blocks is None:
             return None
-        counts, firsts, *turns = (rows[name].astype(np.int64) for name, _ in _SHARED)
+        counts, firsts, *turns = (rows[name].astype(np.int64) for name in _SHARED)
         blocks, ends = np.empty(counts.sum(), np.int64), np.cumsum(counts)
         # Blocks lie in the files' order, so a log that was in order of time takes one read.
         starts = np.flatnonzero(np.r_[True, firsts[1:] != (firsts + counts)[:-1]])
@@ -82,23 +71,37 @@ class RequestLog:
         return Reuse(self._block_tokens, counts, blocks, *turns)
 
     def _sorted(self) -> IO[bytes]:
-        with on_disk(self._files[0].options.time_zone) as (connection, scratch):
-            spool, scanner = self._temporary(), Scanner(connection, scratch)
+        with on_disk(self._files[0].options.time_zone) as connection:
+            spool = self._temporary()
             if self._with_reuse:
                 self._blocks = self._temporary()
-                self._block_tokens = sort_with_reuse(scanner, self._files, self._blocks)
+                self._block_tokens = sort_with_reuse(connection, self._files, self._blocks)
             else:
                 tables = [f"disk.part{index}" for index in range(len(self._files))]
                 for file, table in zip(self._files, tables, strict=True):
                     select = f"SELECT time_s, {file.lengths_sql}, bad FROM rows WHERE kept OR bad"
-                    scanner.query(file, select, into=table)
-                if _copy(connection, tables, spool, self._row):
+                    file.store(connection, select, table)
+                if self._copy(connection, tables, spool):
                     return spool
                 rows = " UNION ALL ".join(f"FROM {table}" for table in tables)
                 order = f"time_s, hash(time_s, {', '.join(TOKEN_COLUMNS)})"
                 connection.execute(f"CREATE TABLE disk.sorted AS FROM ({rows}) ORDER BY {order}")
-            _copy(connection, ["disk.sorted"], spool, self._row)
+            self._copy(connection, ["disk.sorted"], spool)
         return spool
+
+    def _copy(self, connection: Connection, tables: Sequence[str], spool: IO[bytes]) -> bool:
+        """False, as soon as it shows, if the rows are not in order of time."""
+        spool.seek(0)
+        spool.truncate()
+        latest_s, names = -np.inf, ", ".join(self._row.names or ())
+        for _, page in (each for table in tables for each in pages(connection, table, names)):
+            rows = np.rec.fromarrays([*page.values()], self._row)
+            if (np.diff(rows["time_s"], prepend=latest_s) < 0).any():
+                return False
+            latest_s = rows["time_s"].max(initial=latest_s)
+            spool.write(rows.data)
+            spool.flush()
+        return True
 
     def _temporary(self) -> IO[bytes]:
         file = TemporaryFile(prefix="gpuplan-")  # noqa: SIM115
@@ -106,30 +109,6 @@ class RequestLog:
         return file
 
 
-def _on_a_worker(files: Sequence[TrafficFile], name: str, with_reuse: bool) -> RequestLog:
-    log: RequestLog = executor.kept.setdefault(name, RequestLog(files, name, with_reuse))
+def _on_a_worker(files: Sequence[TrafficFile], with_reuse: bool, name: str) -> RequestLog:
+    log: RequestLog = executor.kept.setdefault(name, RequestLog(files, with_reuse, name))
     return log
-
-
-def _copy(
-    connection: duckdb.DuckDBPyConnection,
-    tables: Sequence[str],
-    spool: IO[bytes],
-    row: np.dtype[np.void],
-) -> bool:
-    """False, as soon as it shows, if the rows are not in order of time."""
-    spool.seek(0)
-    spool.truncate()
-    latest_s = -np.inf
-    for table in tables:
-        [(count,)] = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
-        for start in range(0, count, _FETCH):
-            among = f"rowid >= {start} AND rowid < {start + _FETCH}"
-            columns = connection.execute(f"FROM {table} WHERE {among}").fetchnumpy()
-            rows = np.rec.fromarrays([columns[name] for name in row.names or ()], row)
-            if (np.diff(rows["time_s"], prepend=latest_s) < 0).any():
-                return False
-            latest_s = rows["time_s"].max(initial=latest_s)
-            spool.write(rows.data)
-            spool.flush()
-    return True

@@ -12,6 +12,7 @@ from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import figure, listed, percent
 from gpuplan.readers.numbers import sampled
 from gpuplan.readers.table import Table, leaf, words
+from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.options import OUTCOMES, TrafficOptions, naming, option
 
 _FEW_PROMPT_TOKENS = 10  # a chat template alone is longer
@@ -93,12 +94,11 @@ def _only_rises(table: Table, columns: Mapping[str, int]) -> bool:
     return False
 
 
-def check_lengths(
-    table: Table, columns: Mapping[str, int], traffic: Traffic, options: TrafficOptions
-) -> Iterator[Notice]:
+def check_lengths(file: TrafficFile, traffic: Traffic) -> Iterator[Notice]:
     """Refuse what cannot be right, and warn of what is unlikely."""
     if traffic.layout == "demand_series":
         return
+    table, columns = file.table, file.columns
     unused = (name for index, name in enumerate(table.header) if index not in columns.values())
     unread = [name for name in unused if not _TOKENS.isdisjoint(words(name))]
     if unread and (role := next((role for role in _SIDES if role not in columns), None)):
@@ -107,8 +107,7 @@ def check_lengths(
     prompt_tokens, output_tokens = traffic.load.mean_lengths()
     if prompt_tokens is None:
         return
-    names = {role: table.header[index] for role, index in columns.items()}
-    found = f"{names['prompt_tokens']} comes to {figure(prompt_tokens)} a request"
+    found = f"{file.name('prompt_tokens')} comes to {figure(prompt_tokens)} a request"
     if prompt_tokens > _TOO_MANY_TOKENS:
         raise InputError(
             f"{table.source}: {found}, so rows seem to be totals; add a column of requests, "
@@ -124,10 +123,10 @@ def check_lengths(
         yield Notice("check_units", message)
     # What is left of the file's own total. Were it output, even a little would be much work.
     rest, outputs = traffic.totals.get("total_tokens", 0), traffic.totals.get("output_tokens", 0)
-    if abs(rest) > _UNEXPLAINED_SHARE * outputs and names.keys() >= {"total_tokens", *_SIDES}:
-        total, prompt, output = (names[role] for role in ("total_tokens", *_SIDES))
+    if abs(rest) > _UNEXPLAINED_SHARE * outputs and columns.keys() >= {"total_tokens", *_SIDES}:
+        total, prompt, output = map(file.name, ("total_tokens", *_SIDES))
         message = f"{total} is {figure(abs(rest))} {'more' if rest > 0 else 'less'} than its parts"
-        if rest > 0 and options.columns.keys().isdisjoint(_SIDES):
+        if rest > 0 and file.options.columns.keys().isdisjoint(_SIDES):
             raise InputError(
                 f"{table.source}: {message}; if the rest is reasoning, "
                 f"{naming('output_tokens', f'{total} - {prompt}')}; if it is cached, give "

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuplan.core.errors import InputError
+from gpuplan.core.errors import InputError, shown
 from gpuplan.core.load import Floats
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import REASONS, LeftOut, Reason
 from gpuplan.core.units import figure, listed
 from gpuplan.readers.database import literal
-from gpuplan.readers.nested import PARENT
 from gpuplan.readers.numbers import sampled
 from gpuplan.readers.private import is_private
+from gpuplan.readers.records import PARENT
 from gpuplan.readers.table import TOTAL, Table, leaf
 from gpuplan.readers.traffic.columns import column_index, roles_in
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS, TrafficOptions, option
@@ -67,10 +67,6 @@ _UNCOUNTED = "coalesce(prompt_tokens, output_tokens) IS NULL"
 Rule = tuple[Reason, int, str]  # why a row is set aside, the column that shows it, and the SQL test
 
 
-class NothingKeptError(Exception):
-    """The filters leave no row."""
-
-
 @dataclass(frozen=True)
 class Selection:
     texts: tuple[int, ...]  # the columns that it reads, which SQL knows as text0, text7 and so on
@@ -107,9 +103,11 @@ def select(
     settled = {column_index(table, name) for name in options.chosen_by}
     statuses = [] if log is None else named(table, _STATUSES)
     rules = list(_not_to_serve(table, settled, label))
-    sql = {"part": f"hash({', '.join(map(_text, parts))}) >> 12" if parts else "0"}  # fits a double
+    sql = {
+        "part": f"hash({', '.join(map(text_sql, parts))}) >> 12" if parts else "0"
+    }  # fits a double
     if label is not None:
-        sql["label"] = _text(label)
+        sql["label"] = text_sql(label)
     if statuses:
         sql["cancelled"] = _matches(statuses, _CANCELLED)
         sql["failed"] = f"{_matches(statuses, f'{_REFUSED}|{_BROKE}')} AND NOT {sql['cancelled']}"
@@ -130,12 +128,12 @@ def select(
     return Selection((*sorted(i for i in texts if i is not None),), sql, reasons, identifier)
 
 
-def _text(index: int) -> str:
+def text_sql(index: int) -> str:
     return f"nfc_normalize(trim(coalesce(text{index}::VARCHAR, '')))"
 
 
 def _matches(indexes: Sequence[int], pattern: str, how: str = "regexp_full_match") -> str:
-    return f"({' OR '.join(f'{how}(lower({_text(i)}), {literal(pattern)})' for i in indexes)})"
+    return f"({' OR '.join(f'{how}(lower({text_sql(i)}), {literal(pattern)})' for i in indexes)})"
 
 
 def _wanted(table: Table, options: TrafficOptions, parts: Sequence[int]) -> Iterator[str]:
@@ -143,12 +141,12 @@ def _wanted(table: Table, options: TrafficOptions, parts: Sequence[int]) -> Iter
     for verb, filters in (("IN", options.where), ("NOT IN", options.exclude)):
         for name, values in filters.items():
             folded = ", ".join(f"lower(nfc_normalize({literal(v.strip())}))" for v in values)
-            yield f"lower({_text(column_index(table, name))}) {verb} ({folded})"
+            yield f"lower({text_sql(column_index(table, name))}) {verb} ({folded})"
     for index in parts:
         labels = {row[index] for row in table.sample}
         totals = sorted(n for n in labels if TOTAL.fullmatch(n) or _is_the_sum(table, index, n))
         if totals and len(totals) < len(labels):
-            yield f"{_text(index)} NOT IN ({', '.join(map(literal, totals))})"
+            yield f"{text_sql(index)} NOT IN ({', '.join(map(literal, totals))})"
 
 
 def _not_to_serve(table: Table, settled: set[int], label: int | None) -> Iterator[Rule]:
@@ -170,7 +168,7 @@ def _without_output(table: Table, settled: set[int], tokens: Sequence[int]) -> I
     for index in sorted({*named(table, _KINDS)} - settled) if nested else ():
         kinds = {row[index] for row in table.sample if any(row[i] for i in tokens)}
         if 0 < len(kinds) <= _FEW_KINDS and any(row[index] not in kinds for row in table.sample):
-            other = f"{_text(index)} NOT IN ({', '.join(map(literal, sorted(kinds)))})"
+            other = f"{text_sql(index)} NOT IN ({', '.join(map(literal, sorted(kinds)))})"
             yield "other_event", index, f"{_UNCOUNTED} AND {other}"
 
 
@@ -202,6 +200,15 @@ def label_column(table: Table, options: TrafficOptions) -> int | None:
             f"rows with --where {name}=VALUE (in a plan, where: {{{name}: VALUE}})"
         )
     return index
+
+
+def filters_in_words(options: TrafficOptions) -> str:
+    asked = [
+        f"{name} {verb}{'as given' if is_private(name) else ' or '.join(map(shown, values))}"
+        for verb, wanted in (("", options.where), ("not ", options.exclude))
+        for name, values in wanted.items()
+    ]
+    return " and ".join(asked)
 
 
 def left_out(rows: Mapping[str, Floats]) -> tuple[LeftOut, ...]:

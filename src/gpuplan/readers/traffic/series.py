@@ -9,6 +9,7 @@ from gpuplan.core.load import Floats, Grid, Load, Mask, residency_of_totals
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Gap, Spread, Steps, Traffic
 from gpuplan.core.units import duration, percent, plural
+from gpuplan.readers.prometheus.histograms import quantile
 from gpuplan.readers.traffic.columns import HISTOGRAM, basis
 from gpuplan.readers.traffic.coverage import added, fill_out
 from gpuplan.readers.traffic.file import TrafficFile
@@ -157,15 +158,9 @@ def _lengths(totals: Mapping[str, float]) -> tuple[dict[str, Spread], dict[str, 
             bounds = [0.0, *sorted(counts)]
             shares = np.maximum.accumulate([min(counts.get(b, 0) / everything, 1) for b in bounds])
             mean = totals[role] / totals["requests"] if totals["requests"] else None
-            spreads[role] = Spread(mean, *(_quantile(bounds, shares, p) for p in (0.5, 0.9, 0.99)))
+            histogram = dict(zip([*bounds[1:], np.inf], np.r_[shares[1:], 1][:, None], strict=True))
+            tokens = (quantile(histogram, share).item() for share in (0.5, 0.9, 0.99))
+            spreads[role] = Spread(mean, *(each if each < np.inf else None for each in tokens))
             lengths = np.interp(middles, np.r_[shares, 1 + 1e-9], [*bounds, 2 * bounds[-1]])
             quantiles[role] = lengths.clip(1)
     return spreads, quantiles
-
-
-def _quantile(bounds: list[float], shares: Floats, share: float) -> float | None:
-    above = int(np.searchsorted(shares, share))
-    if above == len(bounds):
-        return None
-    around = slice(max(above - 1, 0), above + 1)
-    return float(np.interp(share, shares[around], bounds[around]))

@@ -1,36 +1,33 @@
 """A pool's traffic, read in two stages because the bucket depends on every pool's step."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuplan.core.errors import InputError, located, shown
-from gpuplan.core.load import DEFAULT_BUCKET_S, Grid, Load
+from gpuplan.core.errors import InputError, located
+from gpuplan.core.load import DEFAULT_BUCKET_S, Grid
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Layout, Traffic
-from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure, listed, percent
-from gpuplan.readers.database import connect
+from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure, percent
 from gpuplan.readers.files import Source
-from gpuplan.readers.private import is_private
-from gpuplan.readers.traffic.clock_changes import refuse_repeated_hours, with_repeated_hours
-from gpuplan.readers.traffic.columns import column_index
+from gpuplan.readers.traffic.clock_changes import refuse_repeated_hours
 from gpuplan.readers.traffic.coverage import gap_warnings
-from gpuplan.readers.traffic.file import TrafficFile, open_files
+from gpuplan.readers.traffic.file import TrafficFile
 from gpuplan.readers.traffic.intervals import Intervals, read_intervals
 from gpuplan.readers.traffic.log import read_log
+from gpuplan.readers.traffic.opening import open_files, recognise_traffic
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS, TrafficOptions, option
-from gpuplan.readers.traffic.repeats import once_each
+from gpuplan.readers.traffic.repeats import as_counted
 from gpuplan.readers.traffic.requests import RequestLog
-from gpuplan.readers.traffic.reuse import may_reuse, with_reuse
+from gpuplan.readers.traffic.reuse import with_cache_hits
 from gpuplan.readers.traffic.sanity import check_lengths, outcome_doubts
-from gpuplan.readers.traffic.scanner import Scanner
-from gpuplan.readers.traffic.selection import NothingKeptError, left_out_notice, mixture_doubts
+from gpuplan.readers.traffic.selection import filters_in_words, left_out_notice, mixture_doubts
 from gpuplan.readers.traffic.series import read_series
 from gpuplan.readers.traffic.shapes import SHAPES, describe
 
 MAX_PARTS = 100
+_MAX_SPELLINGS = 100_000
 _COARSE_S = HOUR_S * 1.01
 _SHAPE_HINT = f"{option('shape', 'office_hours')}; the shapes are {', '.join(SHAPES)}"
 
@@ -53,12 +50,8 @@ class TrafficSource:
             if options.chosen_by:
                 raise InputError("described traffic has no rows to choose from or to split")
             return cls(options)
-        files, intervals = open_files(sources, options), None
-        with scanning(files, options) as scanner:
-            files = [with_repeated_hours(scanner, file, options.time_zone) for file in files]
-            if not files[0].is_log:
-                intervals = read_intervals(scanner, files, bucket_s)
-        source = cls(options, files, intervals)
+        files = open_files(sources, options, recognise_traffic)
+        source = cls(options, files, None if files[0].is_log else read_intervals(files, bucket_s))
         source._check_options()
         return source
 
@@ -86,23 +79,18 @@ class TrafficSource:
         """Its requests, given what `read` made of them."""
         if self.layout != "request_log":
             return None
-        return RequestLog(self._without_repeats(traffic), with_reuse=traffic.reuse is not None)
-
-    def _without_repeats(self, traffic: Traffic) -> Sequence[TrafficFile]:
-        repeats = any(each.reason == "duplicate" for each in traffic.left_out)
-        return once_each(self.files) if repeats else self.files
+        return RequestLog(as_counted(self.files, traffic), with_reuse=traffic.reuse is not None)
 
     def read(self, bucket_s: float, grid: Grid | None = None) -> Traffic:
         """`grid` is where described traffic lies; by default, a week from time zero."""
         options = self.options
         if not self.files:
             traffic = describe(options, grid or Grid.covering(0, WEEK_S - 1e-3, bucket_s, False))
-            return _with_cache_hits(traffic, options.cache_hit_rate)
+            return with_cache_hits(traffic, (), options.cache_hit_rate)
         if self.intervals is None:
-            with scanning(self.files, options) as scanner:
-                traffic = read_log(self.files, bucket_s)
-                if options.time_zone is None:
-                    refuse_repeated_hours(scanner, self.files, traffic)
+            traffic = read_log(self.files, bucket_s)
+            if options.time_zone is None:
+                refuse_repeated_hours(self.files, traffic)
         else:
             with located(str(self.files[0].table.source)):
                 traffic = read_series(self.files[0], self.intervals, bucket_s)
@@ -112,22 +100,14 @@ class TrafficSource:
             return traffic
         stated = options.prompt_tokens, options.output_tokens
         traffic = traffic.map(lambda load: load.with_lengths(*stated))
-        unknown_hits = traffic.load.cached_tokens is None and options.cache_hit_rate is None
-        if self.intervals is None and unknown_hits and (found := self._with_reuse(traffic)):
-            return found
-        return _with_cache_hits(traffic, options.cache_hit_rate)
-
-    def _with_reuse(self, traffic: Traffic) -> Traffic | None:
-        if not may_reuse(self.files):
-            return None
-        return with_reuse(traffic, self._without_repeats(traffic))
+        return with_cache_hits(traffic, self.files, options.cache_hit_rate)
 
     def _warnings(self, traffic: Traffic) -> Iterator[Notice]:
         found = [notice for file in self.files for notice in file.table.notices()]
         for file in self.files:
             found += file.clock.warnings if file.is_log or file.clock.local else ()
             found += [*mixture_doubts(file.table, self.options), *file.usage.notices]
-        found += check_lengths(self.files[0].table, self.files[0].columns, traffic, self.options)
+        found += check_lengths(self.files[0], traffic)
         yield from dict.fromkeys(found)
         shown_by = {why: name for f in self.files for why, name in f.selection.reasons.items()}
         yield from (left_out_notice(rows, shown_by) for rows in traffic.left_out)
@@ -141,15 +121,16 @@ class TrafficSource:
         for role in TOKEN_COLUMNS:
             if (tokens := getattr(self.options, role)) is not None:
                 yield Notice("stated_lengths", f"{role} is {figure(tokens)}, as stated.")
-        if filters := _filters(self.options):
+        if filters := filters_in_words(self.options):
             message = f"{percent(traffic.kept_share)} of the rows are kept: those with {filters}."
             yield Notice("rows_kept", message)
 
     def parts(self, bucket_s: float | None) -> dict[str, "TrafficSource"]:
         """The traffic of each value in the column that it is split by."""
         column = str(self.options.split_by)
-        with scanning(self.files, self.options) as scanner:
-            labels = sorted({n for file in self.files for n in scanner.labels(file).values()})
+        select = "SELECT label, count_if(bad) AS bad FROM rows WHERE kept GROUP BY ALL ORDER BY ALL"
+        found = (file.query(f"{select} LIMIT {_MAX_SPELLINGS}")["label"] for file in self.files)
+        labels = sorted({str(label) for each in found for label in each})
         spellings = {label.lower(): label for label in reversed(labels)}
         if len(spellings) > MAX_PARTS:
             raise InputError(
@@ -186,58 +167,6 @@ class TrafficSource:
                 unused[f"{role} is for traffic that lacks it"] = getattr(options, role)
         if problems := [f"{file.table.source}: {why}; remove it" for why in unused if unused[why]]:
             raise InputError(*problems)
-
-
-def _with_cache_hits(traffic: Traffic, stated_rate: float | None) -> Traffic:
-    def with_hits(load: Load) -> Load:
-        hits, most = load.cached_tokens, load.prompt_tokens
-        if most is None or (hits is None and stated_rate is None):
-            return replace(load, cached_tokens=None)
-        hits = most * (stated_rate or 0) if hits is None else np.minimum(hits, most)
-        return replace(load, cached_tokens=hits)
-
-    traffic = traffic.map(with_hits)
-    if traffic.load.cached_tokens is None:
-        message = (
-            "Every prompt token counts as work: a prefix-cache hit rate of 0% is assumed. If you "
-            f"know better, set {option('cache_hit_rate', '30%')}."
-        )
-    else:
-        message = (
-            f"The prefix-cache hit rate is {percent(traffic.load.cache_hit_rate or 0)} of prompt "
-            f"tokens, as {'recorded' if stated_rate is None else 'stated'}."
-        )
-    return replace(traffic, assumptions=(*traffic.assumptions, Notice("cache_hit_rate", message)))
-
-
-@contextmanager
-def scanning(files: Sequence[TrafficFile], options: TrafficOptions) -> Iterator[Scanner]:
-    """Within it, a `NothingKeptError` becomes a message."""
-    try:
-        with connect(options.time_zone) as database:
-            yield Scanner(*database)
-    except NothingKeptError:
-        raise InputError(f"{files[0].table.source}: {_why_no_row(files[0])}") from None
-
-
-def _why_no_row(file: TrafficFile) -> str:
-    if not (wanted := _filters(file.options)):
-        by = listed(list(file.selection.reasons.values()))
-        fix = "to size them all the same, choose them with --where (in a plan, where:)"
-        return f"by {by}, no row is a request to serve now; {fix}"
-    if public := [name for name in file.options.where if not is_private(name)]:
-        seen = sorted({row[column_index(file.table, public[0])] for row in file.table.sample})
-        return f"no row has {wanted}; its first rows have {listed([*map(shown, seen)], 8)}"
-    return f"no row has {wanted}; check the values"
-
-
-def _filters(options: TrafficOptions) -> str:
-    asked = [
-        f"{name} {verb}{'as given' if is_private(name) else ' or '.join(map(shown, values))}"
-        for verb, wanted in (("", options.where), ("not ", options.exclude))
-        for name, values in wanted.items()
-    ]
-    return " and ".join(asked)
 
 
 def default_bucket_s(sources: Sequence[TrafficSource]) -> float:

@@ -43,17 +43,13 @@ def traffic(
     """The size and shape of a request log or series, or of traffic described without files."""
     spec = read_options(_Options, locals() | {"files": path_list(files), "cluster": None})
     with running_on(cluster):
-        return _summary(spec)
-
-
-def _summary(spec: _Options) -> TrafficSummary:
-    source = TrafficSource.open(spec.files, spec.options, spec.bucket)
-    # A finer bucket would report a peak that the series never recorded.
-    finest_s = 0.0 if spec.shape else source.finest_bucket_s
-    bucket_s = max(spec.bucket or default_bucket_s([source]), finest_s)
-    parts = source.parts(spec.bucket) if spec.split_by else {}
-    traffics = {name: part.read(bucket_s) for name, part in parts.items()}
-    summary = read_from(summarise_traffic(source.read(bucket_s), traffics), spec.files)
+        source = TrafficSource.open(spec.files, spec.options, spec.bucket)
+        # A finer bucket would report a peak that the series never recorded.
+        finest_s = 0.0 if spec.shape else source.finest_bucket_s
+        bucket_s = max(spec.bucket or default_bucket_s([source]), finest_s)
+        parts = source.parts(spec.bucket) if spec.split_by else {}
+        traffics = {name: part.read(bucket_s) for name, part in parts.items()}
+        summary = read_from(summarise_traffic(source.read(bucket_s), traffics), spec.files)
     if spec.bucket and bucket_s > spec.bucket:
         message = f"The series steps by {duration(bucket_s)}, so that is the bucket."
         note = Notice("bucket_below_step", message)
