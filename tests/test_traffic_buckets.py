@@ -203,6 +203,11 @@ def test_described_traffic_is_a_week_labelled_assumed():
     assert "needs a shape" in refusal(gpuplan.traffic, requests_per_day=5)
 
 
+def test_assumed_traffic_saved_as_csv_does_not_pass_for_measured(run):
+    run("traffic", "--requests-per-day", "1000", "--shape", "flat", "-o", "week.csv")
+    assert "synthetic_data" in codes(gpuplan.traffic("week.csv"))
+
+
 requests = st.tuples(st.integers(0, 2000), st.integers(1, 5000), st.integers(0, 900))
 
 
