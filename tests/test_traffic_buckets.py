@@ -208,6 +208,14 @@ def test_assumed_traffic_saved_as_csv_does_not_pass_for_measured(run):
     assert "synthetic_data" in codes(gpuplan.traffic("week.csv"))
 
 
+def test_rows_with_no_label_join_those_called_unlabelled(write):
+    counts = {"acme": 1, "": 10, "unlabelled": 100}
+    rows = [(time_s, *each) for time_s in (0, 300, 600) for each in counts.items()]
+    path = write("tenants.csv", table("time_s,tenant,requests", rows))
+    parts = gpuplan.traffic(path, split_by="tenant").parts
+    assert {name: part.requests for name, part in parts.items()} == {"acme": 3, "unlabelled": 330}
+
+
 requests = st.tuples(st.integers(0, 2000), st.integers(1, 5000), st.integers(0, 900))
 
 

@@ -140,8 +140,10 @@ class TrafficSource:
         sources = [file.table.source for file in self.files]
         parts = {}
         for label in sorted(spellings.values()):
-            where = {**self.options.where, column: [label]}
-            options = replace(self.options, split_by=None, where=where)
+            values = ["", label] if label == "unlabelled" and "" in spellings else [label]
+            options = replace(
+                self.options, split_by=None, where={**self.options.where, column: values}
+            )
             parts[label or "unlabelled"] = TrafficSource.open(sources, options, bucket_s)
         blank = parts["unlabelled"].intervals if "" in spellings and len(parts) > 1 else None
         if blank is not None and not any(np.nansum(values) for values in blank.values.values()):
