@@ -303,3 +303,9 @@ def test_cache_hits_cut_prefill_unless_the_tests_enjoyed_them(
         {"chat": {"traffic": "t.csv", "configs": configs}}, {"cloud": CLOUD}, slo={"ttft": "1s"}
     )
     assert decision.pools["chat"].configs["h100"].goodput_rps == pytest.approx(goodput_rps)
+
+
+def test_a_replicas_tenants_are_not_taken_for_replicas(write):
+    rows = [f"{T0 + 60 * minute},pod-0,{tenant},60" for minute in range(20) for tenant in "ab"]
+    path = write("metrics.csv", "\n".join(["timestamp,replica,tenant,requests", *rows]))
+    assert "keep one row for each replica" in refusal(gpuplan.diagnose, path)

@@ -20,7 +20,7 @@ from gpuplan.readers.traffic.file import Found, Rows, TrafficFile, among
 from gpuplan.readers.traffic.intervals import JITTER, read_rows, refuse_repeats, steady_step_s
 from gpuplan.readers.traffic.opening import open_files, take_time_columns
 from gpuplan.readers.traffic.options import TrafficOptions
-from gpuplan.readers.traffic.selection import MODELS, PARTS, REPLICAS, named, text_sql
+from gpuplan.readers.traffic.selection import MODELS, REPLICAS, named, text_sql
 
 _TOKENS = ("prompt_tokens", "output_tokens", "cached_tokens")
 _RATES = ("throughput_rps", "offered_rps")
@@ -119,7 +119,8 @@ def _recognise(source: Source, options: TrafficOptions) -> Found:
     if not (columns := plain.with_columns(columns, table, _role)):
         raise InputError(f"{table.source}: no known metric among {shown_header(table.header)}")
     label = min(replicas, key=lambda i: REPLICAS.index(leaf(table.header[i])))
-    return Found(table, "traffic_series", columns, times, label, named(table, PARTS))
+    # Not by tenant: each of a replica's rows for one time would count as another replica.
+    return Found(table, "traffic_series", columns, times, label, named(table, MODELS + REPLICAS))
 
 
 def _replicas(files: Sequence[TrafficFile]) -> dict[str, dict[float, tuple[float, str]]]:
