@@ -122,6 +122,12 @@ def test_a_state_is_held_whatever_the_length():
     ).why_not(100)
 
 
+def test_fit_describes_a_model_that_has_only_states(run, write):
+    shown = run("fit", write("c.json", json.dumps(SAMPLES["Mamba-2.8B"].config)), "--gpu", "L40S")
+    assert shown.status == 0
+    assert "a state of fixed size" in " ".join(shown.out.split())
+
+
 def test_sparse_attention_holds_every_token_but_reads_the_best():
     sparse = replica(INDEXED)
     assert sparse.request_bytes(10_000.0) == 4 * 10_000 * (576 * 2 + 132)

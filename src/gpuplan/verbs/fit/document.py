@@ -30,8 +30,11 @@ def steps(fit: Fit) -> list[Block]:
     sparse = fit.active_parameters < fit.parameters
     active = f"{figure(fit.active_parameters / 1e9)} billion active; " * sparse
     billions = f"{figure(fit.parameters / 1e9)} billion"
-    copies = fit.kv_bytes_per_token_per_gpu * fit.gpus / fit.kv_bytes_per_token
-    copied = f", and {figure(copies)} times that with copies and padding" * (copies > 1)
+    per_token = "a request holds a state of fixed size, however long it is"
+    if fit.kv_bytes_per_token:
+        copies = fit.kv_bytes_per_token_per_gpu * fit.gpus / fit.kv_bytes_per_token
+        per_token = f"{fit.kv_gib:,.2f} GiB at {fit.kv_bytes_per_token:,} bytes each"
+        per_token += f", and {figure(copies)} times that with copies and padding" * (copies > 1)
     usable = f"{fit.budget_gib / fit.memory_utilization:,.2f} GiB that programs can use"
     fewest = str(fit.fewest_gpus or "none")
     left = f"{fit.budget_gib:,.2f} - {fit.weights_gib:,.2f} - {fit.overhead_gib:,.2f}"
@@ -41,11 +44,7 @@ def steps(fit: Fit) -> list[Block]:
         memory("- weights", fit.weights_gib, f"{billions} parameters in {fit.weights}"),
         memory("- overhead", fit.overhead_gib, "activations, sampling and the runtime"),
         memory("= cache", fit.kv_gib, f"{left}{', or none' * (not fit.kv_gib)}; {fit.kv_cache}"),
-        Figure(
-            "Cache tokens",
-            f"{fit.kv_tokens:,}",
-            f"{fit.kv_gib:,.2f} GiB at {fit.kv_bytes_per_token:,} bytes each{copied}",
-        ),
+        Figure("Cache tokens", f"{fit.kv_tokens:,}", per_token),
         Figure("Fewest GPUs that fit", fewest, f"at a context of {fit.context:,} tokens"),
     ]
     estimate = Group(_estimate(fit.estimate) if fit.estimate else [])
