@@ -104,6 +104,13 @@ def test_a_refusal_names_its_cause(changes, named):
     assert named in refusal(model_from, "m", SMALL | changes)
 
 
+@pytest.mark.parametrize(("kind", "limit"), [("llama3", 131_072), ("yarn", 32 * 8192)])
+def test_only_some_rotary_scalings_lengthen_the_context(kind, limit):
+    scaling = {"rope_type": kind, "factor": 32.0, "original_max_position_embeddings": 8192}
+    fields = SMALL | {"max_position_embeddings": 131_072, "rope_scaling": scaling}  # Llama 3.2's
+    assert model_from("m", fields).max_context == limit
+
+
 def test_a_state_is_held_whatever_the_length():
     hybrid = replica(SMALL | delta(16) | {"full_attention_interval": 4})
     state, token = 16 * 128 * 128 * 2 + 6144 * 3 * 2, 2 * 2 * 256 * 2

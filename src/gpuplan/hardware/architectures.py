@@ -157,6 +157,9 @@ def _spellings(key: str, renamed: Fields) -> list[str]:
 
 def _max_context(text: Config) -> int:
     scaling = section(text, "rope_scaling") or section(text, "rope_parameters")
+    # These kinds' factor sets frequencies, and vLLM does not lengthen the context by it.
+    if (scaling.get("rope_type") or scaling.get("type")) in ("llama3", "longrope", "su"):
+        scaling = {}
     original = count(scaling, "original_max_position_embeddings", default=0)
     stretched = round(original * (optional(scaling, "factor") or 0))
     return max(count(text, "max_position_embeddings"), stretched)
