@@ -71,6 +71,7 @@ def saved_bits(fit, settings, changes=()):
         ),
         (QUARK | {"exclude": ["model.layers.3.mlp.down_proj"]}, 4.25, ONE_OF_MLP),
         ({"quant_method": "mxfp4"}, 4.25, 12 * LAYER),
+        ({"quant_method": "mxfp4", "modules_in_block_to_quantize": [["mlp"]]}, 4.25, 12 * LAYER),
     ],
 )
 def test_each_method_spares_the_modules_that_its_own_rule_names(fit, settings, bits, plain):

@@ -72,7 +72,7 @@ def formats_of(settings: Fields, modules: Modules) -> dict[str, WeightFormat]:
     if blocks := settings.get("modules_in_block_to_quantize"):  # GPTQ's, which spares the rest
         listed = re.findall(r"[\w.]+", str(blocks))  # it is a list of lists
         kept = set().union(*matches([*listed, "experts"], rule, modules).values())
-        return {module: formats[module] for module in kept}
+        return {module: formats[module] for module in kept & formats.keys()}
     return formats
 
 
