@@ -316,6 +316,8 @@ def test_what_is_not_given_is_guessed_aloud():
         ({"requests_per_day": None}, "either --traffic FILE or --requests-per-day"),
         ({"output_tokens": "3000..300"}, "--output-tokens: '3000..300' is out of order"),
         ({"output_tokens": "1..2..3..4"}, "like 300, or 300..3000"),
+        ({"prompt_tokens": "1-2k"}, "could mean 1 or 1000"),
+        ({"price": "=2.5", "gpu": ["L4", "B200"]}, "needs its GPU"),
         ({"gpu": "H1000"}, "--gpu: GPU 'H1000' is not in the catalog"),
         ({"gpu": "H20"}, "as --price, like H20=2.50"),
         ({"price": "2.5"}, "needs its GPU"),

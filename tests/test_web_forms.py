@@ -20,6 +20,7 @@ from gpuplan.core.typed_numbers import read_number
         ("context", {"8k": "8k", "8,192": "8192", "1 million": "1m"}),  # a plan's 8k is 8,192
         ("quantity", {"1,410 MHz": "1410MHz", "5m": "5m", "1m30s": "1m30s", "50": "50"}),
         ("range", {"300..3,000": "300..3000", "1k-2k": "1000..2000", "1 to 2": "1..2"}),
+        ("range", {"50-2k": "50..2000"}),
     ],
 )
 def test_what_is_read(kind, readings):

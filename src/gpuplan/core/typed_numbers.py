@@ -31,8 +31,9 @@ def read_number(typed: str, kind: NumberKind = "number", currency: str = "USD") 
         return text
     if kind == "range":
         ends = re.split(r" ?(?:\.\.+|(?<=[\dkKM ])(?:[-–]|to)) ?", text)
-        if (last := ends[-1][-1:]).isalpha() and re.fullmatch(r"\d\d?(\.\d+)?", ends[0]):  # 1-2k
-            scaled = read_number(ends[0] + last)
+        short = re.fullmatch(r"(\d\d?(?:\.\d+)?) ([\d.]*\d) ?([a-zA-Z]+)", f"{ends[0]} {ends[-1]}")
+        if short and Decimal(short[1]) <= Decimal(read_number(short[2])):  # 1-2k, but not 50-2k
+            scaled = read_number(ends[0] + short[3])
             raise InputError(_two_ways(ends[0], Decimal(ends[0]), Decimal(scaled)))
         return "..".join(map(read_number, ends))
     if kind == "quantity" and re.fullmatch(r"(\d+[a-z]+){2,}", text):  # such as 1m30s

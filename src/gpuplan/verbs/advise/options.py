@@ -1,6 +1,5 @@
 """What `advise` is asked, with its defaults, and the GPUs and prices that it may use."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
@@ -31,11 +30,8 @@ def plain_count(value: object) -> object:
 
 def _ends(value: object) -> Ends:
     """A length, or a range of two or three. The middle of two is halfway between them."""
-    parts = (
-        value
-        if isinstance(value, list | tuple)
-        else re.split(r"\.\.+|(?<=\d) *(?:-|to) *", str(value))
-    )
+    listed = isinstance(value, list | tuple)
+    parts = as_list(value) if listed else read_number(str(value), "range").split("..")
     if not 1 <= len(parts) <= 3:
         raise InputError(f"{shown(value)} is not understood; write it like 300, or 300..3000")
     low, *rest = ends = [units.parse_positive(plain_count(part)) for part in parts]
@@ -101,7 +97,7 @@ def _quotes(price: object, gpus: Sequence[str]) -> Iterator[tuple[str, object]]:
         yield from price.items()
         return
     for each in [] if price is None else as_list(price):
-        name, equals, amount = str(each).rpartition("=")
-        if not equals and len(gpus) != 1:
+        name, _, amount = str(each).rpartition("=")
+        if not name and len(gpus) != 1:
             raise InputError(f"{shown(each)} needs its GPU, like H100-SXM=2.50")
-        yield name or gpus[0] if gpus else name, amount
+        yield name or gpus[0], amount
