@@ -14,8 +14,9 @@ import numpy as np
 from measured import DATA, rows, usable
 from scipy import linalg, sparse
 
+from gpuplan.hardware.catalog import DATA as SHIPPED
 from gpuplan.hardware.catalog import load_catalog
-from gpuplan.hardware.figures import FILE, Figures, families, traits
+from gpuplan.hardware.figures import Figures, families, traits
 from gpuplan.hardware.roofline import AtPeak
 from gpuplan.hardware.step import Work, steady, work_of
 
@@ -182,7 +183,7 @@ def main():
     lines = [HEADER]
     for trait, values in table.items():
         lines += [f'["{trait}"]', *(f"{name} = {value}" for name, value in values.items()), ""]
-    FILE.write_text("\n".join(lines))
+    (SHIPPED / "figures.toml").write_text("\n".join(lines))
 
 
 if __name__ == "__main__":

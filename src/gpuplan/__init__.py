@@ -14,17 +14,15 @@ if TYPE_CHECKING:
     from gpuplan.capacity.goodput import Goodput as Goodput
     from gpuplan.core.errors import InputError as InputError
     from gpuplan.decision.result import Decision as Decision
-    from gpuplan.hardware.fit import Fit as Fit
-    from gpuplan.hardware.listing import CatalogListing as CatalogListing
-    from gpuplan.hardware.peak import Peak as Peak
     from gpuplan.proof.results import Replay as Replay
     from gpuplan.readers.prometheus.summary import PrometheusImport as PrometheusImport
     from gpuplan.simulation.calibration import Calibration as Calibration
     from gpuplan.simulation.predict import Prediction as Prediction
     from gpuplan.verbs.advise.run import advise as advise
-    from gpuplan.verbs.breakeven.result import Breakeven as Breakeven
-    from gpuplan.verbs.breakeven.run import breakeven as breakeven
-    from gpuplan.verbs.catalog.run import catalog as catalog
+    from gpuplan.verbs.breakeven import Breakeven as Breakeven
+    from gpuplan.verbs.breakeven import breakeven as breakeven
+    from gpuplan.verbs.catalog import CatalogListing as CatalogListing
+    from gpuplan.verbs.catalog import catalog as catalog
     from gpuplan.verbs.compare.result import Comparison as Comparison
     from gpuplan.verbs.compare.run import compare as compare
     from gpuplan.verbs.decide import decide as decide
@@ -36,11 +34,13 @@ if TYPE_CHECKING:
     from gpuplan.verbs.diff.run import diff as diff
     from gpuplan.verbs.export.result import Export as Export
     from gpuplan.verbs.export.run import export as export
-    from gpuplan.verbs.fit.run import fit as fit
+    from gpuplan.verbs.fit import Fit as Fit
+    from gpuplan.verbs.fit import fit as fit
     from gpuplan.verbs.goodput.run import goodput as goodput
     from gpuplan.verbs.loadtest.result import LoadTest as LoadTest
     from gpuplan.verbs.loadtest.run import loadtest as loadtest
-    from gpuplan.verbs.peak.run import peak as peak
+    from gpuplan.verbs.peak import Peak as Peak
+    from gpuplan.verbs.peak import peak as peak
     from gpuplan.verbs.prometheus.run import import_prometheus as import_prometheus
     from gpuplan.verbs.simulate.run import calibrate as calibrate
     from gpuplan.verbs.simulate.run import predict as predict
@@ -50,40 +50,40 @@ if TYPE_CHECKING:
     from gpuplan.verbs.traffic.run import traffic as traffic
 
 _HOMES = {
-    "Breakeven": "verbs.breakeven.result",
+    "Breakeven": "verbs.breakeven",
     "Calibration": "simulation.calibration",
-    "CatalogListing": "hardware.listing",
+    "CatalogListing": "verbs.catalog",
     "Comparison": "verbs.compare.result",
     "Decision": "decision.result",
     "Diagnosis": "capacity.diagnosis",
     "Diff": "verbs.diff.result",
     "Export": "verbs.export.result",
-    "Fit": "hardware.fit",
+    "Fit": "verbs.fit",
     "Goodput": "capacity.goodput",
     "InputError": "core.errors",
     "LoadTest": "verbs.loadtest.result",
-    "Peak": "hardware.peak",
+    "Peak": "verbs.peak",
     "Prediction": "simulation.predict",
     "PrometheusImport": "readers.prometheus.summary",
     "Replay": "proof.results",
     "Tracking": "verbs.track.result",
     "TrafficSummary": "verbs.traffic.result",
     "advise": "verbs.advise.run",
-    "breakeven": "verbs.breakeven.run",
+    "breakeven": "verbs.breakeven",
     "calibrate": "verbs.simulate.run",
-    "catalog": "verbs.catalog.run",
+    "catalog": "verbs.catalog",
     "compare": "verbs.compare.run",
     "decide": "verbs.decide",
     "demo": "verbs.demo",
     "diagnose": "verbs.diagnose.run",
     "diff": "verbs.diff.run",
     "export": "verbs.export.run",
-    "fit": "verbs.fit.run",
+    "fit": "verbs.fit",
     "goodput": "verbs.goodput.run",
     "import_prometheus": "verbs.prometheus.run",
     "init": "verbs.demo",
     "loadtest": "verbs.loadtest.run",
-    "peak": "verbs.peak.run",
+    "peak": "verbs.peak",
     "predict": "verbs.simulate.run",
     "replay": "verbs.decide",
     "track": "verbs.track.run",

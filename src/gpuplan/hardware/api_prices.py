@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from gpuplan.hardware.names import FORMAT_WORDS, PLAIN_WORDS
+
 # Words that do not make it another model. "Turbo" or "fast" may, unless a size comes before it.
-_SAME_MODEL = re.compile(
-    r"(?<![a-z\d])(instruct|it|chat|hf|meta|databricks|maas|v0\.1|dynamic|quantized|"
-    r"fp8|bf16|fp16|int8|int4|nvfp4|mxfp4|awq|gptq|w8a8|w4a16|4bit)(?![a-z\d])"
-)
+_WORDS = "|".join(map(re.escape, sorted([*PLAIN_WORDS, *FORMAT_WORDS, "databricks", "maas"])))
+_SAME_MODEL = re.compile(rf"(?<![a-z\d])({_WORDS})(?![a-z\d])")
 _SERVICE = re.compile(r"(?<=\db)[\W_]+(turbo|fast|instant|versatile)$")
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,9 +14,9 @@ from gpuplan.hardware.layer_kinds import expert_count, layer_kinds
 from gpuplan.hardware.model import PLAIN, WEIGHT_FORMATS, Layers, Matrix, Model, States
 from gpuplan.hardware.modules import Layer, layer_of
 from gpuplan.hardware.quantization import cache_types, formats_of, settings_in
-from gpuplan.hardware.towers import TOWER_FIELDS, tower_parameters
+from gpuplan.hardware.towers import tower_parameters
 
-_Cache = TypeVar("_Cache", Layers, States)
+_Part = TypeVar("_Part", Layers, States, Matrix)
 # Other names for a module: those that vLLM fuses, and Mixtral's experts.
 _FUSED = dict.fromkeys(("q_proj", "k_proj", "v_proj"), "qkv_proj")
 _FUSED |= dict.fromkeys(("gate_proj", "up_proj"), "gate_up_proj")
@@ -25,41 +25,31 @@ _NUMBERED = {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}
 
 
 def model_from(name: str, whole: Fields) -> Model:
-    return model_and_config(name, whole)[0]
+    return model_of(name, language_model(whole))
 
 
-def model_and_config(name: str, whole: Fields) -> tuple[Model, Config]:
-    """The config knows which of its fields were read."""
-    if thinker := section(whole, "thinker_config"):  # vLLM serves only this of an omni model
-        whole = {key: whole[key] for key in whole if not key.endswith("_config") or "quant" in key}
-        whole = {**whole, **thinker}
-    text, family, known = language_model(whole)
-    text = text.changed({"known_family": known})
-    text.skip(f"^({'|'.join(TOWER_FIELDS)}|known_family)$")
+def model_of(name: str, text: Config) -> Model:
+    new = f"model_type {shown(text.family)} is new to gpuplan"
     try:
-        model = _model(name, text, whole, family)
+        model = _model(name, text)
     except InputError as error:
-        if known:
-            raise
-        raise InputError(f"model_type {shown(family)} is new to gpuplan, and {error}") from None
-    text.refuse_unread(known)
-    if known:
-        return model, text
+        raise (error if text.known else InputError(f"{new}, and {error}")) from None
+    text.refuse_unread()
     doubt = (
-        f"model_type {shown(family)} is new to gpuplan and was read from its fields alone; check "
-        f"its {model.parameters / 1e9:.3g} billion parameters against the model's card"
+        f"{new} and was read from its fields alone; check its {model.parameters / 1e9:.3g} "
+        "billion parameters against the model's card"
     )
-    return replace(model, doubts=(doubt,)), text
+    return model if text.known else replace(model, doubts=(doubt,))
 
 
-def _model(name: str, text: Config, whole: Fields, family: str) -> Model:
+def _model(name: str, text: Config) -> Model:
     hidden, vocabulary = count(text, "hidden_size"), count(text, "vocab_size")
     kinds = layer_kinds(text)
     built = {kind: layer_of(text, kind) for kind in dict.fromkeys(kinds)}
     layers = [built[kind] for kind in kinds]
     if not any(each.states or any(not c.borrowed for c in each.caches) for each in layers):
         raise InputError("no layer has attention or a state; check the config")
-    towers, settings = tower_parameters(whole, family), settings_in(text)
+    towers, settings = tower_parameters(text), settings_in(text)
     matrices = _stored(text, layers, settings, bool(towers))
     routed = next((each for each in matrices if each.routed), Matrix(hidden, 0))
     embedded = count(text, "word_embed_proj_dim", default=hidden)
@@ -69,14 +59,15 @@ def _model(name: str, text: Config, whole: Fields, family: str) -> Model:
     other += 2 * hidden * embedded * (embedded != hidden)
     other += 2 * hidden**2 * (count(text, "altup_num_inputs", default=1) - 1)
     kv_cache, hinted_kv_cache = cache_types(settings)
+    caches, states = _alike(each.caches for each in layers), _alike(each.states for each in layers)
     return Model(
         name=name,
         depth=len(layers),
         heads=math.gcd(*(each.heads for each in layers)),
         vocabulary=vocabulary,
         max_context=max_context,
-        layers=_together(each.caches for each in layers),
-        states=_together(each.states for each in layers),
+        layers=tuple(replace(each, at=at) for each, at in caches),
+        states=tuple(replace(each, at=at) for each, at in states),
         matrices=matrices,
         embedding_parameters=vocabulary * embedded,
         tied=bool(text.get("tie_word_embeddings")),
@@ -96,18 +87,19 @@ def _lookups(text: Config, depth: int) -> int:
     if size := count(text, "hidden_size_per_layer_input", default=0):
         return count(text, "vocab_size_per_layer_input") * size * depth
     tables = len(names(text, "ple_layer_ids"))
-    if "ple_embed_dim" in text:  # the heads of a table share its width
-        text.skip("^(ngram_size|heads_per_ngram)$")
-        return tables * count(text, "ngram_vocab_size_base") * count(text, "ple_embed_dim")
-    return 0
+    if "ple_embed_dim" not in text:
+        return 0
+    text.skip("^(ngram_size|heads_per_ngram)$")  # the heads of a table share its width
+    return tables * count(text, "ngram_vocab_size_base") * count(text, "ple_embed_dim")
 
 
-def _together(by_layer: Iterable[Sequence[_Cache]]) -> tuple[_Cache, ...]:
-    alike: dict[_Cache, list[int]] = defaultdict(list)
-    for number, caches in enumerate(by_layer):
-        for each in caches:
-            alike[each].append(number)
-    return tuple(replace(each, at=tuple(at)) for each, at in alike.items())
+def _alike(by_layer: Iterable[Iterable[_Part]]) -> list[tuple[_Part, tuple[int, ...]]]:
+    """Each distinct part, with the layers that have it."""
+    places: dict[_Part, list[int]] = defaultdict(list)
+    for number, parts in enumerate(by_layer):
+        for each in parts:
+            places[each].append(number)
+    return [(each, tuple(at)) for each, at in places.items()]
 
 
 def _stored(
@@ -130,14 +122,16 @@ def _stored(
     dtype = text.get("expert_dtype") or settings.get("store_dtype")
     if dtype not in (None, "fp4", "mxfp4", "fp8"):
         raise not_understood("expert_dtype")
-    alike: dict[Matrix, list[int]] = defaultdict(list)
-    for n, layer in enumerate(layers):
-        for key, each in layer.matrices.items():
-            format = formats.get(f"{n}.{key}", PLAIN)
+
+    def stored(layer: int) -> Iterator[Matrix]:
+        for key, each in layers[layer].matrices.items():
+            format = formats.get(f"{layer}.{key}", PLAIN)
             if each.routed and dtype in ("fp4", "mxfp4") and format.name == "fp8":
                 format = WEIGHT_FORMATS["mxfp4"]
-            alike[each if format is PLAIN else each._replace(format=format)].append(n)
-    return tuple(m._replace(copies=m.copies * len(at), at=tuple(at)) for m, at in alike.items())
+            yield each if format is PLAIN else each._replace(format=format)
+
+    alike = _alike(map(stored, range(len(layers))))
+    return tuple(each._replace(copies=each.copies * len(at), at=at) for each, at in alike)
 
 
 def _spellings(key: str, renamed: Fields) -> list[str]:

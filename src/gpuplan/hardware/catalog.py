@@ -2,21 +2,23 @@
 
 import json
 import tomllib
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from gpuplan.core.errors import InputError, Problems, located, one_of, suggest
+from gpuplan.core.errors import InputError, Problems, located, one_of, shown, suggest
+from gpuplan.hardware.architectures import model_of
+from gpuplan.hardware.config import ORDINARY, language_model
 from gpuplan.hardware.fields import Fields, count, flag, names, optional, section, sections
 from gpuplan.hardware.gpu import PRECISIONS, Gpu, Rate
-from gpuplan.hardware.model import Model
-from gpuplan.hardware.model_entries import Models
+from gpuplan.hardware.model import WEIGHT_FORMATS, Model
+from gpuplan.hardware.quantization import stored_as
 
+DATA = Path(__file__).with_name("data")
 _VERSION = 1
-_DATA = Path(__file__).with_name("data")
+_MODEL_KEYS = ("weights", "source", "hub_id", "like")  # beside a config's fields
 # For the keys of a card that do not hold a plain number.
 _READERS: dict[str, Callable[[Fields, str], Any]] = {
     "peaks": section,
@@ -39,29 +41,49 @@ class ExamplePrice:
 
 
 @dataclass(frozen=True)
+class Models(Mapping[str, Model]):
+    """Builds each model when it is first asked for, since every command loads the catalog."""
+
+    builders: dict[str, Callable[[], Model]]
+
+    def __getitem__(self, name: str) -> Model:
+        return self.builders[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.builders)
+
+    def __len__(self) -> int:
+        return len(self.builders)
+
+
+@dataclass(frozen=True)
 class Catalog:
-    gpus: Mapping[str, Gpu]
-    models: Mapping[str, Model]
-    model_sources: Mapping[str, tuple[str, ...]]
+    gpus: dict[str, Gpu]
+    models: Models
 
 
 def load_catalog(path: str | Path | None = None) -> Catalog:
     """The built-in catalog. A user's entries come first, and replace those of the same name."""
-    built_in = _built_in()
+    ours = _built_in()
     if path is None:
-        return built_in
-    document = _read(Path(path))
-    with located(str(path)):
-        entries, known = sections(document, "gpus"), built_in_data("gpus")["gpus"]
-    for name in entries.keys() & known:
-        if "memory_gb" not in entries[name]:  # too bare to describe a card, so it amends ours
-            entries[name] = known[name] | entries[name]
-    own = _catalog_from(document | {"gpus": entries}, str(path))
-    return Catalog(
-        {**own.gpus, **built_in.gpus, **own.gpus},
-        ChainMap(own.models, built_in.models, own.models),  # type: ignore[arg-type]
-        {**built_in.model_sources, **own.model_sources},
-    )
+        return ours
+    file, document, problems, gpus = str(path), _read(Path(path)), Problems(), {}
+    with located(file):
+        cards = sections(document, "gpus")
+        _only(document, ("version", "gpus", "models"))
+        models = _builders(section(document, "models"), file)
+        if not cards and not models:
+            raise InputError("holds no entry; add a table like [gpus.NAME] or [models.NAME]")
+    for name, entry in cards.items():
+        # An entry that is too bare to describe a card amends ours.
+        amended = {} if "memory_gb" in entry else built_in_data("gpus")["gpus"].get(name, {})
+        with problems.at(f"{file}: gpus.{name}"):
+            gpus[name] = _gpu(name, {**amended, **entry}, file)
+    for name, build in models.items():
+        with problems.at(f"{file}: models.{name}"):
+            build()
+    problems.raise_any()
+    return Catalog(gpus | ours.gpus | gpus, Models(models | ours.models.builders | models))
 
 
 def example_prices() -> list[ExamplePrice]:
@@ -72,13 +94,16 @@ def sources() -> dict[str, str]:
     return dict(built_in_data("sources")["sources"])
 
 
-def built_in_data(name: str) -> dict[str, Any]:
-    return _read(_DATA / f"{name}.toml")
+@cache
+def built_in_data(name: str) -> Fields:
+    return _read(DATA / f"{name}.toml")
 
 
 @cache
 def _built_in() -> Catalog:
-    return _catalog_from(built_in_data("gpus") | built_in_data("models"), "the catalog")
+    cards, file = built_in_data("gpus")["gpus"], "the catalog"
+    gpus = {name: _gpu(name, entry, file) for name, entry in cards.items()}
+    return Catalog(gpus, Models(_builders(built_in_data("models")["models"], file)))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -94,24 +119,32 @@ def _read(path: Path) -> dict[str, Any]:
     return document
 
 
-def _catalog_from(document: Fields, file: str) -> Catalog:
-    problems, gpus, model_sources = Problems(), {}, {}
-    with located(file):
-        _only(document, ("version", "gpus", "models"))
-        gpu_entries, model_entries = section(document, "gpus"), section(document, "models")
-    if not gpu_entries and not model_entries:
-        raise InputError(f"{file}: holds no entry; add a table like [gpus.NAME] or [models.NAME]")
-    for name in gpu_entries:
-        with problems.at(f"{file}: gpus.{name}"):
-            gpus[name] = _gpu(name, section(gpu_entries, name), file)
-    models = Models(model_entries)
-    for name in model_entries:
-        with problems.at(f"{file}: models.{name}"):
-            model_sources[name] = names(section(model_entries, name), "source") or (file,)
-            if file != "the catalog":  # a user's entries are checked at once
-                models[name]
-    problems.raise_any()
-    return Catalog(gpus, models, model_sources)
+def _builders(entries: Fields, file: str) -> dict[str, Callable[[], Model]]:
+    return {name: cache(partial(_model, name, entries, file)) for name in entries}
+
+
+def _model(name: str, entries: Fields, file: str) -> Model:
+    entry = section(entries, name)
+    if len(entry) == 1 and isinstance(next(iter(entry.values())), dict):
+        raise InputError('put a name that has dots in quotes, like [models."My-3.1-8B"]')
+    given = _inherited(name, entries)
+    with located("weights"):
+        weights = one_of(given["weights"], WEIGHT_FORMATS) if "weights" in given else None
+    config = language_model({key: given[key] for key in given if key not in _MODEL_KEYS})
+    model = stored_as(model_of(name, config), weights, None)
+    _only(config.unread(), sorted({*config.asked, *ORDINARY, *_MODEL_KEYS} - {*config.stated}))
+    hub_id = str(entry["hub_id"]) if entry.get("hub_id") else None
+    return replace(model, hub_id=hub_id, source=names(entry, "source") or (file,))
+
+
+def _inherited(name: str, entries: Fields) -> Fields:
+    """An entry's own fields, over those of the one that it is like."""
+    entry, order = section(entries, name), list(entries)
+    if "like" not in entry:
+        return entry
+    if (base := str(entry["like"])) not in order[: order.index(name)]:
+        raise InputError(f"like: {shown(base)} is not a model above this one; name one that is")
+    return {**_inherited(base, entries), **entry}
 
 
 def _gpu(name: str, entry: Fields, file: str) -> Gpu:
@@ -153,6 +186,6 @@ def _values(entry: Fields, kind: type, needed: str, source: Sequence[str]) -> di
     return {"source": source} | {key: value for key, value in values.items() if value}
 
 
-def _only(entry: Fields, known: Sequence[str]) -> None:
-    if unknown := [key for key in entry if key not in known]:
+def _only(keys: Iterable[str], known: Sequence[str]) -> None:
+    if unknown := [key for key in keys if key not in known]:
         raise InputError(*(f"{key} is not a known key; {suggest(key, known)}" for key in unknown))

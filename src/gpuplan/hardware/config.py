@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuplan.core.errors import InputError, shown
@@ -124,12 +125,16 @@ _NO_GENERATOR = re.compile(
 )
 
 
+@dataclass(frozen=True)
 class Config(Mapping[str, Any]):
     """Gives a field under any of its spellings, and remembers what it was asked for."""
 
-    def __init__(self, stated: Fields, defaults: Fields, asked: set[str] | None = None) -> None:
-        self.stated, self._defaults = stated, defaults
-        self.asked = set() if asked is None else asked
+    stated: Fields
+    defaults: Fields = field(default_factory=dict)
+    whole: Fields = field(default_factory=dict)  # the file, which may describe towers too
+    family: str = ""
+    known: bool = False  # whether that family has been checked against its code
+    asked: set[str] = field(default_factory=set)
 
     def __getitem__(self, key: str) -> Any:
         spellings = _SPELLINGS.get(key, [key])
@@ -137,7 +142,7 @@ class Config(Mapping[str, Any]):
         for name in spellings:
             if self.stated.get(name) is not None:
                 return self.stated[name]
-        return self._defaults[key]
+        return self.defaults[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.stated)
@@ -146,7 +151,7 @@ class Config(Mapping[str, Any]):
         return len(self.stated)
 
     def changed(self, changes: Fields) -> "Config":
-        return Config({**self.stated, **changes}, self._defaults, self.asked)
+        return replace(self, stated={**self.stated, **changes})
 
     def agreed(self, key: str) -> int:
         """A count that several spellings may state, or zero."""
@@ -164,9 +169,9 @@ class Config(Mapping[str, Any]):
         ordinary = {name for key in ORDINARY for name in _SPELLINGS.get(key, [key])}
         return [key for key in self.stated if key not in self.asked and key not in ordinary]
 
-    def refuse_unread(self, known_family: bool) -> None:
+    def refuse_unread(self) -> None:
         stated = {key: self.stated[key] for key in self.unread()}
-        if odd := sorted(set(_suspects(stated, known_family))):
+        if odd := sorted(set(_suspects(stated, self.known))):
             raise not_understood(*odd[:5])
 
 
@@ -188,18 +193,17 @@ def _suspects(fields: Fields, known_family: bool) -> Iterator[str]:
                 if not value[key] or harmless or key in _HARMLESS_NAMES:
                     continue
                 network = key.endswith("_config") and _NETWORK.search(str(value[key]))
-                if (
-                    network
-                    or _STRUCTURAL.search(key)
-                    or (not known_family and _SHAPING.search(key))
-                ):
+                shaping = not known_family and _SHAPING.search(key)
+                if network or shaping or _STRUCTURAL.search(key):
                     yield key
                 else:
                     waiting.append(value[key])
 
 
-def language_model(whole: Fields) -> tuple[Config, str, bool]:
-    """Its fields, its family, and whether that family is known."""
+def language_model(whole: Fields) -> Config:
+    if thinker := section(whole, "thinker_config"):  # vLLM serves only this of an omni model
+        kept = [key for key in whole if not key.endswith("_config") or "quant" in key]
+        whole = {key: whole[key] for key in kept} | dict(thinker)
     _refuse_other_models(whole)
     text = dict(whole)
     inner = next((section(whole, key) for key in _LANGUAGE_MODEL if whole.get(key)), {})
@@ -218,7 +222,7 @@ def language_model(whole: Fields) -> tuple[Config, str, bool]:
         raise not_understood("model_type jetmoe")
     facts = facts_of(family)
     defaults = {**(INNER_DEFAULTS.get(family, {}) if inner else {}), **(facts or {})}
-    return Config(text, defaults), family, facts is not None
+    return Config(text, defaults, whole, family, known=facts is not None)
 
 
 def _refuse_other_models(whole: Fields) -> None:

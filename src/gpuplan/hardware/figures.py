@@ -4,19 +4,16 @@ Each figure is a common value, times a factor for each trait of the replica that
 or a kind of model that was never measured gets the common values.
 """
 
-import tomllib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
+from gpuplan.hardware.catalog import built_in_data
 from gpuplan.hardware.gpu import Gpu
 from gpuplan.hardware.model import WeightFormat
 from gpuplan.hardware.replica import Replica
 from gpuplan.hardware.roofline import Amount
 
-FILE = Path(__file__).parent / "data" / "figures.toml"
 NODE_GPUS = 8
 _PCIE_GB_S = 64  # the fastest, in one direction
 # Below this bandwidth, a card of the architecture has GDDR memory and the smaller kind of chip.
@@ -50,9 +47,8 @@ class Figures(NamedTuple):
 _SHARES = Figures._fields[: Figures._fields.index("step_s")]
 
 
-@cache
 def fitted() -> Table:
-    return tomllib.loads(FILE.read_text("utf-8"))
+    return built_in_data("figures")
 
 
 def figures_for(traits: Iterable[str], table: Table) -> Figures:

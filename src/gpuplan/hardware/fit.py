@@ -1,114 +1,15 @@
-"""The answer to `fit`: whether a model fits, and what a replica might then sustain."""
+"""What is assumed of a replica that no test has measured, and what is doubted of its fit."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, field, replace
-from typing import ClassVar
+from collections.abc import Iterator
+from dataclasses import replace
 
-from gpuplan.core.loadtest import Slo
-from gpuplan.core.results import ADDED, Notice, Result
+from gpuplan.core.results import Notice
 from gpuplan.core.units import figure, percent
-from gpuplan.hardware.estimate import goodput_range, thin_evidence
+from gpuplan.hardware.estimate import thin_evidence
 from gpuplan.hardware.figures import NODE_GPUS
 from gpuplan.hardware.replica import DEFAULT_CONTEXT, Replica
-from gpuplan.hardware.roofline import Ceilings, ceilings
 
 _TIGHT_GIB = 1.5  # for each GPU: versions of vLLM differ by about this much
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """For requests with these lengths."""
-
-    prompt_tokens: float
-    output_tokens: float
-    slo: Slo
-    ceilings: Ceilings
-    goodput_rps: float  # the low end
-    goodput_high_rps: float
-    basis: str = "estimated"
-    goodput_likely_rps: float = field(default=0.0, metadata=ADDED)
-
-
-@dataclass(frozen=True)
-class Fit(Result):
-    """Sizes are for the whole replica, unless their name says otherwise."""
-
-    kind: ClassVar[str] = "fit"
-    model: str
-    gpu: str
-    gpus: int
-    fits: bool
-    reason: str | None  # why not
-    fewest_gpus: int | None
-    attention: str
-    parameters: int
-    active_parameters: int
-    weights: str
-    kv_cache: str
-    memory_utilization: float
-    budget_gib: float
-    weights_gib: float
-    overhead_gib: float
-    kv_gib: float
-    kv_bytes_per_token: int  # of one copy of the cache
-    kv_bytes_per_token_per_gpu: float
-    kv_tokens: int
-    context: int
-    concurrent_requests: int
-    estimate: Estimate | None
-    pipeline_parallel: int = field(default=1, metadata=ADDED)
-    expert_parallel: bool = field(default=False, metadata=ADDED)
-
-    @property
-    def why_no_answer(self) -> str | None:
-        return self.reason and f"{self.model} does not fit: {self.reason}."
-
-
-def assess(
-    replica: Replica,
-    context: int | None,
-    lengths: tuple[float, float] | None,
-    slo: Slo,
-    warnings: Sequence[Notice],
-) -> Fit:
-    model = replica.model
-    context = context or usual_context(replica, sum(lengths or ()))
-    reason, estimate = replica.why_not(context), None
-    if lengths is not None and reason is None:
-        low, likely, high = astuple(goodput_range(replica, *lengths, slo))
-        bounds = ceilings(replica, *lengths)
-        estimate = Estimate(*lengths, slo, bounds, low, high, goodput_likely_rps=likely)
-    return Fit(
-        model=model.name,
-        gpu=replica.gpu.name,
-        gpus=replica.gpus,
-        fits=reason is None,
-        reason=reason,
-        fewest_gpus=replica.fewest_gpus(context),
-        attention=model.attention,
-        parameters=model.parameters,
-        active_parameters=model.active_parameters,
-        weights=model.format.name,
-        kv_cache=model.kv_cache,
-        memory_utilization=replica.memory_utilization,
-        budget_gib=replica.budget_gib,
-        weights_gib=replica.weights_gib,
-        overhead_gib=replica.overhead_gib,
-        kv_gib=replica.kv_gib,
-        kv_bytes_per_token=model.token_bytes,
-        kv_bytes_per_token_per_gpu=replica.token_bytes / replica.gpus,
-        kv_tokens=replica.kv_tokens,
-        context=context,
-        concurrent_requests=0 if reason else replica.concurrent_requests(context),
-        estimate=estimate,
-        pipeline_parallel=replica.pipeline_parallel,
-        expert_parallel=replica.expert_parallel,
-        assumptions=(
-            memory_assumption(replica, context),
-            *(estimate_assumptions(replica) if estimate else ()),
-        ),
-        warnings=(*warnings, *_narrow_misses(replica, context), *memory_doubts(replica, context)),
-    )
 
 
 def usual_context(replica: Replica, request_tokens: float) -> int:
@@ -179,13 +80,3 @@ def memory_doubts(replica: Replica, context: int) -> Iterator[Notice]:
             f"{replica.gpus} GPUs usually span nodes, where tensor parallelism is slow; check that "
             "yours share a fast link, or use pipeline stages",
         )
-
-
-def _narrow_misses(replica: Replica, context: int) -> Iterator[Notice]:
-    longest, fits = replica.model.max_context, not replica.why_not(context)
-    if not fits and not replace(replica, overhead="least").why_not(context):
-        message = "some releases of vLLM take less memory, and may start with little cache"
-        yield Notice("tight_fit", f"{message}; try yours")
-    if fits and replica.why_not(longest):
-        fix = f"start vLLM with --max-model-len {context}"
-        yield Notice("tight_fit", f"its full {longest:,} tokens do not fit; {fix}")

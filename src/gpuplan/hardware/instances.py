@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 from gpuplan.hardware.catalog import built_in_data, load_catalog
 from gpuplan.hardware.names import matching_gpus
@@ -34,14 +33,14 @@ class Instance:
 
 
 def cloud_of(provider: str) -> str | None:
-    return next(
-        (name for name, words in _CLOUDS.items() if re.search(words, provider.lower())), None
-    )
+    found = (name for name, words in _CLOUDS.items() if re.search(words, provider.lower()))
+    return next(found, None)
 
 
 def suspect_pattern() -> str:
     """Whatever any other function here might know. It spares them the bulk of a bill."""
-    parts = (entry["pattern"] for entries in _data()["per_gpu"].values() for entry in entries)
+    clouds = built_in_data("instances")["per_gpu"].values()
+    parts = (entry["pattern"] for entries in clouds for entry in entries)
     return "|".join(["(?i)" + _WORDS, *_SIZES.values(), _HOST, *parts])
 
 
@@ -77,21 +76,16 @@ def looks_like_gpu(cloud: str | None, text: str) -> bool:
 
 
 @cache
-def _data() -> dict[str, Any]:
-    return built_in_data("instances")
-
-
-@cache
 def _patterns() -> list[tuple[str, re.Pattern[str], Instance]]:
     found = []
-    for cloud, cards in _data()["sizes"].items():
+    for cloud, cards in built_in_data("instances")["sizes"].items():
         for gpu, sizes in cards.items():
             for size, gpus in sizes.items():
                 # Azure's meters write a size with spaces, with underscores or with neither.
                 spelt = re.escape(size.lower()).replace("_", "[ _]?")
                 pattern = rf"(?<![a-z\d])(ml\.)?{spelt}(?![a-z\d])"
                 found.append((cloud, pattern, Instance(f"{cloud} {size}", gpu, gpus, gpus)))
-    for cloud, entries in _data()["per_gpu"].items():
+    for cloud, entries in built_in_data("instances")["per_gpu"].items():
         for entry in entries:
             name, node, host = f"{cloud} {entry['name']}", entry.get("node"), entry.get("host")
             found.append((cloud, entry["pattern"], Instance(name, entry["gpu"], 1, node, host)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gpuplan.core.errors import InputError, shown
 from gpuplan.hardware.config import Config, not_understood
 from gpuplan.hardware.fields import Fields, count, names, optional, section
+from gpuplan.hardware.model import padded
 
 _MAX_LAYERS = 1000
 _MIXERS = {
@@ -35,9 +36,8 @@ class Kind(NamedTuple):
 def layer_kinds(text: Config) -> list[Kind]:
     depth = _depth(text)
     mixers, sparse = _mixers(text, depth), _sparse(text, depth)
-    kinds = []
+    kinds, alone = [], text.get("one_module_a_layer") or text.get("no_mlp")
     for mixer, experts, changes in zip(mixers, sparse, _changes(text, mixers), strict=True):
-        alone = text.get("one_module_a_layer") or text.get("no_mlp")
         mlp = None if alone else "experts" if experts else "dense"
         if mixer in ("dense", "experts"):
             if not alone:
@@ -57,15 +57,12 @@ def _depth(text: Config) -> int:
         text.get("num_hidden_layers")
         depth = halves * count(text.stated, "num_layers")
     else:
-        depth = count(text, "num_hidden_layers", default=len(_words(text, "layer_types")) or None)
+        pattern = text.get("layer_types")  # a list, or a letter for each layer
+        types = pattern if isinstance(pattern, str) else names(text, "layer_types")
+        depth = count(text, "num_hidden_layers", default=len(types) or None)
     if depth > _MAX_LAYERS:
         raise InputError(f"num_hidden_layers is {depth:,}; check it")
     return depth
-
-
-def _words(text: Config, key: str) -> tuple[str, ...]:
-    """A list, or a pattern with a letter for each layer."""
-    return tuple(value) if isinstance(value := text.get(key), str) else names(text, key)
 
 
 def _each(text: Config, key: str, depth: int) -> list[Any]:
@@ -177,26 +174,23 @@ def _changes(text: Config, mixers: list[str]) -> list[dict[str, Any]]:
             own[key] = value
     for own, block in zip(changes, _each(text, "block_configs", depth), strict=False):
         own |= _searched_block(text, {"block_configs": block})
-    for own, ratio in zip(changes, _compress_ratios(text, depth), strict=False):
+    rates = section(text, "compress_rates")
+    by_type = [rates.get(each, 0) for each in names(text, "layer_types")]
+    ratios = by_type if rates else _each(text, "compress_ratios", depth)
+    for own, ratio in zip(changes, ratios, strict=False):
         own["compress_ratio"] = ratio
     for own, indexed in zip(changes, _indexers(text, depth), strict=False):
         own |= indexed
-    borrowers = (
-        count(text, "num_kv_shared_layers", default=0) if text.get("may_share_caches") else 0
-    )
-    for own in changes[max(depth - borrowers, 0) :]:
+    borrowers = text.get("may_share_caches") and count(text, "num_kv_shared_layers", default=0)
+    for own in changes[max(depth - (borrowers or 0), 0) :]:
         own["borrowed"] = True
     for n in _numbers(text, "cross_attention_layers") & set(map(str, range(depth))):
         changes[int(n)]["attends_to_images"] = True
     layers = section(text, "per_layer_config")
     for n in layers:
         own = dict(section(layers, n))
-        if (
-            not n.isdecimal()
-            or len(n) > 4
-            or int(n) >= depth
-            or own.keys() - {*_BY_LAYER, *_SLIDING}
-        ):
+        is_layer = n.isdecimal() and len(n) <= 4 and int(n) < depth
+        if not is_layer or own.keys() - {*_BY_LAYER, *_SLIDING}:
             raise not_understood("per_layer_config")
         changes[int(n)] |= own
     return changes
@@ -208,7 +202,7 @@ def _of_sliding(text: Config) -> Fields:
         own.setdefault("num_key_value_heads", factor * count(text, "num_key_value_heads"))
     if heads := text.get("num_sliding_attention_heads"):
         own["num_attention_heads"] = heads
-    other = Config(section(text, "attention_other_setting"), {})
+    other = Config(section(text, "attention_other_setting"))
     if other and other.get("attention_type") != "sliding_attention":
         raise not_understood("attention_other_setting")
     return own | {key: other[key] for key in _SLIDING if other.get(key)}
@@ -237,14 +231,8 @@ def _searched_block(text: Config, holder: Fields) -> Fields:
         own["num_key_value_heads"] = heads
     if not ffn.get("no_op"):
         width = int(2 * (optional(ffn, "ffn_mult") or 0) * count(text, "hidden_size") / 3)
-        own["intermediate_size"] = count(ffn, "intermediate_size", default=-(-width // 256) * 256)
+        own["intermediate_size"] = count(ffn, "intermediate_size", default=padded(width, 256))
     return own | {"no_attention": attention.get("no_op"), "no_mlp": ffn.get("no_op")}
-
-
-def _compress_ratios(text: Config, depth: int) -> list[Any]:
-    if rates := section(text, "compress_rates"):
-        return [rates.get(each, 0) for each in names(text, "layer_types")]
-    return _each(text, "compress_ratios", depth)
 
 
 def _indexers(text: Config, depth: int) -> Iterator[Fields]:
@@ -253,9 +241,8 @@ def _indexers(text: Config, depth: int) -> Iterator[Fields]:
         return
     types = _each(text, "indexer_types", depth) or _each(text, "index_topk_pattern", depth)
     every = count(text, "index_topk_freq", default=1)
-    offset = (
-        count(text, "index_skip_topk_offset", default=0) if "index_skip_topk_offset" in text else 2
-    )
+    stated = "index_skip_topk_offset" in text
+    offset = count(text, "index_skip_topk_offset", default=0) if stated else 2
     sparse = _each(text, "sparse_attention_config.sparse_attention_freq", depth)
     if text.get("index_topk_blocks") and not sparse:
         sparse = [each != "full_attention" for each in _each(text, "layer_types", depth)]

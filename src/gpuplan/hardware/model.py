@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -129,6 +129,7 @@ class Model:
     hinted_weights: str | None = None
     hinted_kv_cache: str | None = None
     doubts: tuple[str, ...] = ()  # about how it was read
+    source: tuple[str, ...] = field(default=(), repr=False)  # of a catalog's entry
 
     @cached_property
     def parameters(self) -> int:
@@ -139,11 +140,8 @@ class Model:
     @property
     def active_parameters(self) -> int:
         routed = sum(each.parameters for each in self.matrices if each.routed)
-        return (
-            self.parameters
-            - self.lookup_parameters
-            - round(routed * (1 - self.active_expert_share))
-        )
+        unused = self.lookup_parameters + round(routed * (1 - self.active_expert_share))
+        return self.parameters - unused
 
     @cached_property
     def format(self) -> WeightFormat:
@@ -235,3 +233,7 @@ class Model:
 def at_most(value: Number, limit: float) -> Number:
     """The smaller, for a number or an array alike."""
     return value if limit == math.inf else (value + limit - abs(value - limit)) / 2
+
+
+def padded(size: int, step: int) -> int:
+    return math.ceil(size / step) * step

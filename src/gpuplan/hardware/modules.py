@@ -7,7 +7,7 @@ from gpuplan.core.errors import InputError, shown
 from gpuplan.hardware.config import Config
 from gpuplan.hardware.fields import count, optional
 from gpuplan.hardware.layer_kinds import Kind, expert_count
-from gpuplan.hardware.model import Layers, Matrix, States
+from gpuplan.hardware.model import Layers, Matrix, States, padded
 
 
 @dataclass
@@ -144,11 +144,8 @@ def _indexed(text: Config, layer: Layer, hidden: int, cache: Layers) -> Layers:
         indexer = replace(indexer, fp8_bytes=size + 4 * math.ceil(size / 128), always_fp8=True)
     if cache.latent and cache.stride == 1:  # its kernel works on the latent, even for a prompt
         rank, values = count(text, "kv_lora_rank"), cache.values_per_head
-        flops, fp8_bytes = (
-            2 * layer.heads * (values + rank),
-            rank + rank // 32 + 2 * (values - rank),
-        )
-        cache = replace(cache, flops_per_pair=flops, fp8_bytes=fp8_bytes)
+        cache = replace(cache, flops_per_pair=2 * layer.heads * (values + rank))
+        cache = replace(cache, fp8_bytes=rank + rank // 32 + 2 * (values - rank))
     if not text.get("reuses_index"):
         queries = _whole(count(text, "q_lora_rank", default=hidden), heads * size)
         layer.add("self_attn.indexer", wq_b=queries, wk=_whole(hidden, size))
@@ -220,9 +217,8 @@ def _state(
 
 def _mamba(text: Config, layer: Layer, hidden: int) -> None:
     state, taps = count(text, "mamba_d_state"), count(text, "mamba_d_conv")
-    inner = count(
-        text, "mamba_d_ssm", default=round(hidden * (optional(text, "mamba_expand") or 2))
-    )
+    expanded = round(hidden * (optional(text, "mamba_expand") or 2))
+    inner = count(text, "mamba_d_ssm", default=expanded)
     alone = text.get("no_mlp")  # then the plain names for heads are its own
     heads = count(text, "mamba_n_heads", *["num_attention_heads"] * bool(alone), default=0)
     if text.get("mamba_dt_rank") == "auto":
@@ -273,7 +269,7 @@ def _gated(text: Config) -> bool:
     activation = str(text.get("hidden_act") or "silu").lower()
     if (gated := text.get("gated_mlp")) is not None:
         return bool(gated)
-    if text.get("known_family") or activation in ("silu", "swish") or "glu" in activation:
+    if text.known or activation in ("silu", "swish") or "glu" in activation:
         return True
     raise InputError(
         f"hidden_act is {shown(activation)}, which does not say whether the feed-forward network "
@@ -290,7 +286,7 @@ def _dense_width(text: Config, hidden: int) -> int:
     multiple = count(text, "block_multiple_of", default=256)
     factor = optional(text, "block_ffn_dim_multiplier") or 1
     if text.get("block_auto_adjust_ff_dim"):
-        width = math.ceil(int(factor * int(2 * width / 3)) / multiple) * multiple
+        width = padded(int(factor * int(2 * width / 3)), multiple)
     if text.get("use_double_wide_mlp") and text.get("borrowed"):
         return 2 * width
     return width // 2 if text.get("width_counts_both") else width
@@ -316,9 +312,8 @@ def _experts(text: Config, layer: Layer, hidden: int) -> None:
     if latent := count(text, "moe_latent_size", default=0):
         layer.add("mlp", fc1_latent_proj=_whole(hidden, latent))
         layer.add("mlp", fc2_latent_proj=_whole(latent, hidden))
-    _mlp(
-        text, layer, str(text.get("experts_name", "mlp.experts")), latent or hidden, width, experts
-    )
+    name = str(text.get("experts_name", "mlp.experts"))
+    _mlp(text, layer, name, latent or hidden, width, experts)
     own_width = count(text, "shared_expert_intermediate_size", default=0)
     if shared := count(text, "n_shared_experts", default=int(own_width > 0)):
         _mlp(text, layer, "mlp.shared_experts", hidden, shared * (own_width or width))

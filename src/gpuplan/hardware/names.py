@@ -18,10 +18,10 @@ from gpuplan.hardware.quantization import stored_as
 _BRANDS = {"nvidia", "amd", "geforce"}
 _GPU_FILLER = _BRANDS | {"tesla", "instinct", "rtx", "gpu", "oam", "hgx", "dgx"}
 _GPU_FILLER |= {"blackwell", "edition", "tensor", "core", "ac"}
-_MODEL_FILLER = {"meta", "instruct", "chat", "it", "hf", "base", "v0.1", "dynamic", "quantized"}
-_MODEL_FILLER |= {"nvidia"}
-_FORMAT_WORDS = {word: word for word in ("fp8", "int8", "int4", "nvfp4", "mxfp4", "bf16", "fp16")}
-_FORMAT_WORDS |= {"w8a8": "int8", "w4a16": "int4", "awq": "int4", "gptq": "int4", "4bit": "int4"}
+PLAIN_WORDS = {"meta", "instruct", "chat", "it", "hf", "v0.1", "dynamic", "quantized"}
+_MODEL_FILLER = PLAIN_WORDS | {"base", "nvidia"}
+FORMAT_WORDS = {word: word for word in ("fp8", "int8", "int4", "nvfp4", "mxfp4", "bf16", "fp16")}
+FORMAT_WORDS |= {"w8a8": "int8", "w4a16": "int4", "awq": "int4", "gptq": "int4", "4bit": "int4"}
 
 
 def matching_gpus(catalog: Catalog, name: str) -> list[Gpu]:
@@ -65,7 +65,9 @@ def one_slip_apart(catalog: Catalog, one: str, other: str) -> bool:
 
 
 def find_gpu(
-    catalog: Catalog, name: str, answer: Callable[[Gpu], object]
+    catalog: Catalog,
+    name: str,
+    answer: Callable[[Gpu], object] = lambda gpu: (gpu.memory_gb, gpu.speeds),
 ) -> tuple[Gpu, list[Notice]]:
     """A card, with a warning if another that the name fits would change the `answer`."""
     if not (found := matching_gpus(catalog, name)):
@@ -99,7 +101,7 @@ def _model_named(catalog: Catalog, name: str) -> Model:
             by_key.setdefault("".join(_model_words(known)), known)
     if found := by_key.get("".join(words)):
         return catalog.models[found]
-    if found := by_key.get("".join(word for word in words if word not in _FORMAT_WORDS)):
+    if found := by_key.get("".join(word for word in words if word not in FORMAT_WORDS)):
         model = stored_as(catalog.models[found], format_in(name), None)
         if model.weights_stated:  # the catalog's id is of another checkpoint
             model = replace(model, hub_id=None)
@@ -117,7 +119,7 @@ def _model_named(catalog: Catalog, name: str) -> Model:
 
 def format_in(name: str) -> str | None:
     """The weight format that a name speaks of. In GPTQ-Int8 the last word settles it."""
-    return next((_FORMAT_WORDS[w] for w in _model_words(name)[::-1] if w in _FORMAT_WORDS), None)
+    return next((FORMAT_WORDS[w] for w in _model_words(name)[::-1] if w in FORMAT_WORDS), None)
 
 
 @lru_cache(1024)

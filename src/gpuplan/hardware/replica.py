@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -9,8 +10,7 @@ from typing import Literal, NamedTuple
 from gpuplan.core.load import Number
 from gpuplan.core.units import figure, plural
 from gpuplan.hardware.gpu import Gpu
-from gpuplan.hardware.model import Layers, Matrix, Model, WeightFormat
-from gpuplan.hardware.model import at_most as at_most
+from gpuplan.hardware.model import Layers, Matrix, Model, WeightFormat, at_most, padded
 
 GIB = 2**30
 DEFAULT_MEMORY_UTILIZATION = 0.9
@@ -105,7 +105,7 @@ class Replica:
         if matrix.routed and matrix.format.name == "mxfp4":  # tiles, as in vLLM's mxfp4.py
             hidden, width = self.model.expert_shape
             tile = 256 if (self.gpu.architecture or "").startswith(("Blackwell", "CDNA")) else 128
-            tiled = _padded(hidden, 256) * _padded(width, tile * self._slices(matrix))
+            tiled = padded(hidden, 256) * padded(width, tile * self._slices(matrix))
             return tiled / (hidden * width)
         return max(self.devices / (matrix.most_shards or self.devices), 1)
 
@@ -153,11 +153,11 @@ class Replica:
     def _padding(self, kind: object) -> float:
         """vLLM pads each kind of layer to whole groups, of the size of the rarest kind."""
         count = self._kinds[kind]
-        return _padded(count, min(self._kinds.values())) / count if count else 1.0
+        return padded(count, min(self._kinds.values())) / count if count else 1.0
 
     def _entry_bytes(self, layers: Layers) -> int:
         """Over the whole replica. With more devices than KV heads, each holds a copy of one."""
-        heads = _padded(layers.kv_heads, self.devices)
+        heads = padded(layers.kv_heads, self.devices)
         return layers.count * heads * layers.head_bytes(self.model.kv_cache)
 
     def _held_bytes(self, layers: Layers) -> float:
@@ -176,7 +176,7 @@ class Replica:
         total = 0.0
         attending = sum(each.count for each in self.model.layers if _kind(each))
         for states in self.model.states:
-            page = states.bytes * _padded(states.heads, self.devices) / states.heads
+            page = states.bytes * padded(states.heads, self.devices) / states.heads
             total += page * states.count * self._padding(states.kind)
             # Attention's blocks grow to the size of a state, and the last is half empty on average.
             total += page * attending / 2 * (states.kind in self._kinds)
@@ -208,77 +208,67 @@ class Replica:
 
     def why_not(self, context: int) -> str | None:
         """Why a server with this context length would not start."""
-        longest = self.model.max_context
-        if context > longest:
-            return f"a context of {context:,} tokens is past its own limit of {longest:,}"
-        if reason := self._why_not_staged() or self._why_not_divided():
-            return reason
+        return next(self._obstacles(context), None)
+
+    def _obstacles(self, context: int) -> Iterator[str]:
+        model, stages = self.model, self.pipeline_parallel
+        if context > model.max_context:
+            yield f"a context of {context:,} tokens is past its own limit of {model.max_context:,}"
+        if self.gpus * self.gpu.devices % stages:
+            yield f"{plural(self.gpus, 'GPU')} cannot be divided into {stages} pipeline stages"
+        if stages > model.depth:
+            yield f"its {plural(model.depth, 'layer')} cannot fill {stages} pipeline stages"
+        if stages > 1 and any(each.borrowed for each in model.layers):
+            yield "its layers share a cache, which pipeline stages cannot"
+        yield from self._undivided()
         if self.kv_gib == 0:
             stage = max(self._stages, key=lambda each: each.weights_gib + each.overhead_gib)
-            return (
+            whose = " of a pipeline stage" * (stages > 1)
+            yield (
                 f"{figure(stage.weights_gib)} GiB of weights and {figure(stage.overhead_gib)} of "
-                f"overhead exceed the {figure(self.budget_gib / self.pipeline_parallel)} GiB budget"
-                + " of a pipeline stage"
-                * (self.pipeline_parallel > 1)
+                f"overhead exceed the {figure(self.budget_gib / stages)} GiB budget{whose}"
             )
         # While it is being read, a prompt overhangs a sliding window by a batch.
-        needed_gib = self.request_bytes(float(context), BATCH_TOKENS) / GIB
-        if needed_gib > self.kv_gib:
-            return (
+        if (needed_gib := self.request_bytes(float(context), BATCH_TOKENS) / GIB) > self.kv_gib:
+            yield (
                 f"one request of {context:,} tokens needs {figure(needed_gib)} GiB of cache, and "
                 f"{figure(self.kv_gib)} is left"
             )
-        return None
 
-    def _why_not_staged(self) -> str | None:
-        model, stages = self.model, self.pipeline_parallel
-        if self.gpus * self.gpu.devices % stages:
-            return f"{plural(self.gpus, 'GPU')} cannot be divided into {stages} pipeline stages"
-        if stages > model.depth:
-            return f"its {plural(model.depth, 'layer')} cannot fill {stages} pipeline stages"
-        if stages > 1 and any(each.borrowed for each in model.layers):
-            return "its layers share a cache, which pipeline stages cannot"
-        return None
-
-    def _why_not_divided(self) -> str | None:
+    def _undivided(self) -> Iterator[str]:
         model, devices = self.model, self.devices
         among = f"among {plural(devices, 'device')}"
         if model.heads % devices:
-            return f"its {model.heads} attention heads do not divide {among}"
+            yield f"its {model.heads} attention heads do not divide {among}"
         for kv_heads in (each.kv_heads for each in model.layers):
             if kv_heads % devices and devices % kv_heads:
-                return f"its {kv_heads} KV heads do not divide {among}"
+                yield f"its {kv_heads} KV heads do not divide {among}"
         for states in model.states:
             if states.heads > 1 and states.heads % devices:
-                return f"its {states.heads} {states.kind} heads do not divide {among}"
+                yield f"its {states.heads} {states.kind} heads do not divide {among}"
         if self.expert_parallel and not model.experts:
-            return "it has no experts for expert parallelism to divide"
+            yield "it has no experts for expert parallelism to divide"
         if self.expert_parallel and model.experts % devices:
-            return f"its {model.experts} experts do not divide {among}"
+            yield f"its {model.experts} experts do not divide {among}"
         for each in model.matrices:
-            if each.width % self._slices(each) and each.format.name != "mxfp4":
+            if self._cuts(each, 1):
                 whose = "experts'" if each.routed else "feed-forward"
                 cure = "; expert parallelism keeps them whole" * each.routed
-                return f"its {whose} width of {each.width:,} does not divide {among}{cure}"
-        return None
+                yield f"its {whose} width of {each.width:,} does not divide {among}{cure}"
+
+    def _cuts(self, matrix: Matrix, block: int) -> bool:
+        """Whether a device would get part of a block of its width. MXFP4 is padded instead."""
+        slices = self._slices(matrix)
+        return slices > 1 and matrix.width % (slices * block) > 0 and matrix.format.name != "mxfp4"
 
     @property
     def cuts_blocks(self) -> bool:
-        """Whether a device would get part of a block of weights that share a scale."""
-        return any(
-            slices > 1 and each.width % (slices * each.format.block) and each.format.name != "mxfp4"
-            for each, slices in zip(
-                self.model.matrices, map(self._slices, self.model.matrices), strict=True
-            )
-        )
+        """Of weights that share a scale."""
+        return any(self._cuts(each, each.format.block) for each in self.model.matrices)
 
     def fewest_gpus(self, context: int) -> int | None:
         sizes = range(1, MAX_TENSOR_PARALLEL // self.gpu.devices + 1)
         return next((n for n in sizes if replace(self, gpus=n).why_not(context) is None), None)
-
-
-def _padded(size: int, step: int) -> int:
-    return math.ceil(size / step) * step
 
 
 def _cache_sizes(model: Model) -> tuple[int, int, int]:

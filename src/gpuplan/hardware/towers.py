@@ -2,10 +2,10 @@
 
 import re
 
-from gpuplan.hardware.config import not_understood
+from gpuplan.hardware.config import Config, not_understood
 from gpuplan.hardware.fields import Fields, count, names, optional, section
 
-TOWER_FIELDS = ("vision_config", "audio_config", "visual", "img_processor", "mm_vision_tower")
+_TOWERS = ("vision_config", "audio_config", "visual", "img_processor", "mm_vision_tower")
 # Parameters of encoders that configs give by name alone.
 _NAMED = {"clip.vit.large": 304e6, "so400m": 428e6, "siglip.large": 316e6, "mobilenetv5": 300e6}
 _NAMED |= {"radio": 655e6, "pixtral": 403e6, "gemma4_unified": 0}  # the last has no encoder
@@ -15,8 +15,9 @@ _HIDDEN = ("embed_dim", "vt_hidden_size", "hidden_size", "width", "d_model", "in
 _WIDTH = ("intermediate_size", "vt_intermediate_size", "encoder_ffn_dim")
 
 
-def tower_parameters(whole: Fields, family: str) -> int:
-    return sum(_tower(whole, key, family) for key in TOWER_FIELDS if whole.get(key))
+def tower_parameters(text: Config) -> int:
+    text.skip(f"^({'|'.join(_TOWERS)})$")
+    return sum(_tower(text.whole, key, text.family) for key in _TOWERS if text.whole.get(key))
 
 
 def _tower(whole: Fields, key: str, family: str) -> int:

@@ -77,11 +77,8 @@ def weighed(model: Model, stored: Stored, config: Mapping[str, Any]) -> Model:
     predicting = {name: layer for name in stored.names if (layer := _predicts(name, model.depth))}
     expected = model.config_bytes
     if stored.tensor_bytes is not None:
-        unused = {
-            *predicting,
-            *filter(_MASKS.search, stored.names),
-            *["lm_head.weight"] * model.tied,
-        }
+        masks = filter(_MASKS.search, stored.names)
+        unused = {*predicting, *masks, *["lm_head.weight"] * model.tied}
         size = sum(each for name, each in stored.tensor_bytes.items() if name not in unused)
     else:
         size = _less_prediction(model, _in_16_bits(model, stored.total_bytes, config), predicting)

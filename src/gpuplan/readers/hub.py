@@ -47,27 +47,19 @@ def fetch(hub_id: str) -> tuple[Path, Stored | None]:
     raise InputError(f"{asked} {fault}, {_INSTEAD}")
 
 
-def _reachable(hub_id: str) -> bool:
-    """Asked once, since a download would try again for half a minute."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.errors import HfHubHTTPError
-
-    try:
-        get_hf_file_metadata(hf_hub_url(hub_id, "config.json"))
-    except Exception as error:
-        return isinstance(error, HfHubHTTPError)
-    return True
-
-
 @cache
 def _fetched(hub_id: str) -> tuple[Path, Stored | None]:
-    from huggingface_hub import hf_hub_download, parse_safetensors_file_metadata
-    from huggingface_hub.errors import EntryNotFoundError
+    import huggingface_hub as hf
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars("huggingface_hub")
-    offline = not _reachable(hub_id)
-    download = partial(hf_hub_download, hub_id, local_files_only=offline)
+    offline = False
+    try:  # asked once, since a download would try again for half a minute
+        hf.get_hf_file_metadata(hf.hf_hub_url(hub_id, "config.json"))
+    except Exception as error:
+        offline = not isinstance(error, HfHubHTTPError)
+    download = partial(hf.hf_hub_download, hub_id, local_files_only=offline)
     config = Path(str(download("config.json")))
     revision = config.parent.name  # so that all the files are of one commit
     with suppress(EntryNotFoundError):
@@ -77,6 +69,6 @@ def _fetched(hub_id: str) -> tuple[Path, Stored | None]:
     if offline:
         return config, None
     with suppress(EntryNotFoundError):
-        tensors = parse_safetensors_file_metadata(hub_id, SINGLE, revision=revision).tensors
+        tensors = hf.parse_safetensors_file_metadata(hub_id, SINGLE, revision=revision).tensors
         return config, of_headers({name: vars(each) for name, each in tensors.items()})
     return config, None

@@ -11,7 +11,7 @@ from gpuplan.hardware.architectures import model_from
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.model import Model
 from gpuplan.hardware.names import find_model, format_in
-from gpuplan.readers import checkpoint
+from gpuplan.readers import checkpoint, hub
 from gpuplan.readers.files import Source, find
 from gpuplan.readers.records import first_record
 
@@ -32,10 +32,8 @@ def config_file(name: str | Path, base: Path = Path()) -> list[Source]:
 
 def read_model(catalog: Catalog, name: str | Path, base: Path = Path()) -> Model:
     if str(name).startswith(_HUB):
-        from gpuplan.readers.hub import fetch
-
         hub_id = str(name).removeprefix(_HUB)
-        path, stored = fetch(hub_id)
+        path, stored = hub.fetch(hub_id)
         model = _model_in(path, hub_id.rpartition("/")[2], str(name), stored)
         return replace(model, hub_id=hub_id)
     if not (files := config_file(name, base)):
@@ -43,9 +41,8 @@ def read_model(catalog: Catalog, name: str | Path, base: Path = Path()) -> Model
     path = files[0].path
     if path.name != "config.json":
         return _model_in(path, path.stem, str(path), None)
-    return _model_in(
-        path, path.absolute().parent.name, str(path), checkpoint.in_folder(path.parent)
-    )
+    folder = path.absolute().parent
+    return _model_in(path, folder.name, str(path), checkpoint.in_folder(path.parent))
 
 
 def _model_in(path: Path, label: str, place: str, stored: checkpoint.Stored | None) -> Model:

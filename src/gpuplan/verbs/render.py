@@ -12,12 +12,12 @@ from gpuplan.report.formats.text import as_text, printable, warning_entries
 # By kind of result and format, what gives its document, or for csv and xlsx the file itself.
 # Only the one that is used is imported, so calculators start fast.
 _WRITERS = {
-    "breakeven": {"text": "verbs.breakeven.document.document"},
+    "breakeven": {"text": "verbs.breakeven.document"},
     "calibration": {
         "text": "verbs.simulate.document.calibration",
         "html": "verbs.simulate.document.calibration_page",
     },
-    "catalog": {"text": "verbs.catalog.document.document"},
+    "catalog": {"text": "verbs.catalog.document"},
     "comparison": {"text": "verbs.compare.document.document"},
     "decision": {
         "text": "report.decision.page.text",
@@ -29,10 +29,10 @@ _WRITERS = {
     "diagnosis": {"text": "verbs.diagnose.document.document"},
     "diff": {"text": "verbs.diff.document.document", "markdown": "verbs.diff.document.document"},
     "export": {"text": "verbs.export.document.document", "yaml": "verbs.export.document.yaml_text"},
-    "fit": {"text": "verbs.fit.document.document"},
+    "fit": {"text": "verbs.fit.document"},
     "goodput": {"text": "verbs.goodput.document.document"},
     "loadtest": {"text": "verbs.loadtest.document.document"},
-    "peak": {"text": "verbs.peak.document.document"},
+    "peak": {"text": "verbs.peak.document"},
     "prediction": {
         "text": "verbs.simulate.document.prediction",
         "html": "verbs.simulate.document.prediction_page",

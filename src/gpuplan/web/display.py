@@ -15,10 +15,8 @@ from gpuplan.report.cells import sentence
 from gpuplan.report.decision.brief import first_answer
 from gpuplan.report.document import Block, Figures, Group, Heading, Html, Paragraph, assumptions
 from gpuplan.report.formats.html import fragment
-from gpuplan.verbs.breakeven import document as breakeven
+from gpuplan.verbs import breakeven, fit, peak
 from gpuplan.verbs.compare import document as comparison
-from gpuplan.verbs.fit import document as fit
-from gpuplan.verbs.peak import document as peak
 from gpuplan.web.errors import problem
 from gpuplan.web.forms import CALCULATORS, Calculator
 

@@ -21,6 +21,7 @@ from gpuplan.plan.file.values import Choice, Label, Tokens, as_list
 USUAL_OBJECTIVE = {"ttft": "2s", "tpot": "50ms"}
 USUAL_LENGTHS = {"prompt_tokens": (500.0, 1000.0, 2000.0), "output_tokens": (100.0, 300.0, 1000.0)}
 USUAL_SHAPE = "consumer"
+_Format = Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))]
 
 
 def plain_count(value: object) -> object:
@@ -44,9 +45,7 @@ class Asked(SloSpec):
     prompt_tokens: Annotated[Ends, PlainValidator(_ends)] | None = None
     output_tokens: Annotated[Ends, PlainValidator(_ends)] | None = None
     gpu: Annotated[list[Label], BeforeValidator(as_list)] = Field(default_factory=list)
-    weights: Annotated[
-        list[Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))]], BeforeValidator(as_list)
-    ] = Field(default_factory=list)
+    weights: Annotated[list[_Format], BeforeValidator(as_list)] = Field(default_factory=list)
     kv_cache: Annotated[str, BeforeValidator(Choice(CACHE_BYTES))] | None = None
     context: Tokens | None = None
 
@@ -63,7 +62,7 @@ def supply(catalog: Catalog, names: Sequence[str], price: object) -> Supply:
     warnings = list[Notice]()
 
     def card(name: str) -> Gpu:
-        gpu, notices = find_gpu(catalog, name, lambda gpu: (gpu.memory_gb, gpu.speeds))
+        gpu, notices = find_gpu(catalog, name)
         warnings.extend(notices)
         return gpu
 

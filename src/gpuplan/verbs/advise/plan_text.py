@@ -35,13 +35,10 @@ def plan_text(
     quotes: Mapping[str, float],
 ) -> str:
     configs = dict(_config(replica, model) for replica in replicas)
+    prices = {each.gpu.name: quotes.get(each.gpu.name, "market") for each in replicas}
     offers = {
-        _label(gpu): {
-            "kind": "on_demand",
-            "gpu": gpu,
-            "price_per_gpu_hour": quotes.get(gpu, "market"),
-        }
-        for gpu in dict.fromkeys(replica.gpu.name for replica in replicas)
+        _label(gpu): {"kind": "on_demand", "gpu": gpu, "price_per_gpu_hour": price}
+        for gpu, price in prices.items()
     }
     body = _PLAN.format(
         top=yaml_lines({"version": 1, **top}),

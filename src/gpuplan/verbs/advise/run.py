@@ -14,7 +14,7 @@ from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import HOUR_S, listed, plural
 from gpuplan.decision.decide import decide
 from gpuplan.decision.result import Decision
-from gpuplan.hardware.catalog import Catalog, load_catalog
+from gpuplan.hardware.catalog import load_catalog
 from gpuplan.hardware.gpu import Gpu
 from gpuplan.hardware.model import Model
 from gpuplan.hardware.replica import DEFAULT_CONTEXT, Replica
@@ -25,17 +25,9 @@ from gpuplan.plan.file.schema import PoolSpec, TableSpec, TrafficSpec
 from gpuplan.plan.pools import open_pool
 from gpuplan.readers.model_config import config_file, read_model
 from gpuplan.readers.traffic.source import default_bucket_s
-from gpuplan.verbs.advise import layouts
-from gpuplan.verbs.advise.layouts import Need, Tried
-from gpuplan.verbs.advise.options import (
-    USUAL_LENGTHS,
-    USUAL_OBJECTIVE,
-    USUAL_SHAPE,
-    Asked,
-    Supply,
-    plain_count,
-    supply,
-)
+from gpuplan.verbs.advise import options
+from gpuplan.verbs.advise.layouts import Search, sizes
+from gpuplan.verbs.advise.options import USUAL_LENGTHS, Asked, Supply, supply
 from gpuplan.verbs.advise.plan_text import check_replaceable, plan_text
 from gpuplan.verbs.arguments import Duration, Number, Paths, path_list, relative
 from gpuplan.verbs.decide import with_case
@@ -89,9 +81,8 @@ def advise(
     text, notices, miss = _draft(given, path.parent)
     decision = with_case(parse(text, path), {}, decide, None)
     if plan is not None:
-        if path.exists() and any(
-            each != path and each.exists() and path.samefile(each) for each in decision.inputs
-        ):
+        others = (each for each in decision.inputs if each != path and each.exists())
+        if path.exists() and any(map(path.samefile, others)):
             raise InputError(f"{path}: is an input of this command; write to another file")
         write_whole(path, text)
     elif (sure := decision.assurance) and sure.loadtest_advice:
@@ -107,55 +98,36 @@ def advise(
 
 def _draft(given: Mapping[str, Any], folder: Path) -> tuple[str, list[Notice], str | None]:
     """A plan's text, what it cannot say itself, and what would work if nothing in it does."""
-    usual = USUAL_OBJECTIVE if given.keys().isdisjoint(METRICS) else {}
+    usual = options.USUAL_OBJECTIVE if given.keys().isdisjoint(METRICS) else {}
     asked = read_options(Asked, usual | {k: given[k] for k in Asked.model_fields if k in given})
-    catalog = load_catalog(given.get("catalog"))
-    model, offered = (
-        read_model(catalog, given["model"]),
-        supply(catalog, asked.gpu, given.get("price")),
-    )
+    catalog, name = load_catalog(given.get("catalog")), given["model"]
+    model, offered = read_model(catalog, name), supply(catalog, asked.gpu, given.get("price"))
     traffic, keys, notices = _traffic(given, asked, folder)
-    need = _need(traffic, keys, asked, model)
-    models = _models(model, offered.gpus, asked.weights, asked.kv_cache)
-    if not models:
-        raise InputError(
-            f"{listed([gpu.name for gpu in offered.gpus])} cannot compute in "
-            f"{listed(asked.weights or [model.format.name])}; name other --weights, or another "
-            "--gpu"
-        )
-    miss = None
-    if (long_tokens := max(sum(need.longest), *traffic.long_lengths)) > need.context + 0.5:
-        replicas = [Replica(*models[0], 1)]
-        fix = (
-            "raise --context"
-            if need.context < model.max_context
-            else "use a model with a longer one"
-        )
-        miss = f"long requests have {long_tokens:,.0f} tokens, past the context of "
-        miss += f"{need.context:,}; {fix}"
-    elif tried := layouts.meeting(models, offered.prices, need):
-        replicas = layouts.shortlist(tried, model)
-        notices += [
-            *_cliff(tried[0], models, offered, need),
-            *_choices(tried, replicas, model, asked, offered, need),
-        ]
+    search, miss = _search(model, offered, asked, traffic, keys), None
+    if not search.models:
+        cards, formats = [gpu.name for gpu in offered.gpus], asked.weights or [model.format.name]
+        fix = "name other --weights, or another --gpu"
+        raise InputError(f"{listed(cards)} cannot compute in {listed(formats)}; {fix}")
+    context = search.context
+    if (long_tokens := max(sum(search.longest), *traffic.long_lengths)) > context + 0.5:
+        replicas = [Replica(*search.models[0], 1)]
+        fix = "raise --context" if context < model.max_context else "use a model with a longer one"
+        miss = f"long requests have {long_tokens:,.0f} tokens, past the context of {context:,}"
+        miss += f"; {fix}"
+    elif search.meeting:
+        replicas = search.shortlist()
+        notices += _remarks(search, len(replicas))
     else:
-        replicas, miss = _nearest(models, model, asked, catalog, offered, need)
+        replicas, miss = _nearest(search, supply(catalog, (), None).gpus)
     if usual:
         message = "no latency target was given, so --ttft {ttft} --tpot {tpot} is taken; give yours"
         notices.append(Notice("no_latency_target", message.format(**usual)))
-    top = {"title": _title(model, keys), "slo": as_typed(need.slo)}
+    top = {"title": _title(model, keys), "slo": as_typed(asked.slo)}
     top |= {"catalog": relative([given["catalog"]], folder)} if "catalog" in given else {}
     top |= {} if "files" in keys else {"bucket": "1h"}
-    name = (
-        relative([given["model"]], folder) if config_file(given["model"]) else str(given["model"])
-    )
-    pool = {"model": name, "context": need.context, "traffic": keys}
-    return (
-        plan_text(top, pool, model, replicas, offered.quotes),
-        [*offered.warnings, *notices],
-        miss,
-    )
+    name = relative([name], folder) if config_file(name) else str(name)
+    pool = {"model": name, "context": context, "traffic": keys}
+    return plan_text(top, pool, model, replicas, offered.quotes), offered.warnings + notices, miss
 
 
 def _traffic(
@@ -166,11 +138,11 @@ def _traffic(
     if bool(files) == ("requests_per_day" in given):
         raise InputError("give either --traffic FILE or --requests-per-day N")
     names = [*TableSpec.model_fields, "requests_per_day", "shape", "cache_hit_rate"]
-    reading: dict[str, Any] = {"files": files} if files else {"shape": USUAL_SHAPE}
+    reading: dict[str, Any] = {"files": files} if files else {"shape": options.USUAL_SHAPE}
     reading |= {name: given[name] for name in names if name in given}
     if "requests_per_day" in reading:
         with located("--requests-per-day"):
-            reading["requests_per_day"] = plain_count(reading["requests_per_day"])
+            reading["requests_per_day"] = options.plain_count(reading["requests_per_day"])
     spec = read_options(TrafficSpec, reading)
     with located("--traffic" if files else "--requests-per-day"):
         source = open_pool("main", PoolSpec.model_construct(traffic=spec), None)["main"]
@@ -191,14 +163,17 @@ def _traffic(
     message = f"lengths move the cost severalfold, and {' '.join(assumed)} is a guess; give yours"
     traffic = traffic.map(lambda load: load.with_lengths(*middles))
     if not all(traffic.load.mean_lengths()):
-        raise InputError(
-            "--traffic: it has no requests with prompt and output tokens; check the file"
-        )
+        fault = "it has no requests with prompt and output tokens"
+        raise InputError(f"--traffic: {fault}; check the file")
     return traffic, keys, [Notice("lengths_unknown", message)] * bool(assumed)
 
 
-def _need(traffic: Traffic, keys: Mapping[str, Any], asked: Asked, model: Model) -> Need:
-    load = traffic.load
+def _search(
+    model: Model, offered: Supply, asked: Asked, traffic: Traffic, keys: Mapping[str, Any]
+) -> Search:
+    load, limit = traffic.load, model.max_context
+    if (asked.context or 0) > limit:
+        raise InputError(f"--context: {model.name} takes at most {limit:,} tokens; lower it")
     prompt, output = (mean or 0.0 for mean in load.mean_lengths())
     most_prompt, most_output = (
         keys[name]["high"] if isinstance(keys.get(name), dict) else mean
@@ -208,116 +183,81 @@ def _need(traffic: Traffic, keys: Mapping[str, Any], asked: Asked, model: Model)
     if traffic.layout == "request_log" and keys.keys().isdisjoint(USUAL_LENGTHS):
         long_tokens = traffic.longest_tokens
     enough = max(DEFAULT_CONTEXT, 1 << (round(long_tokens) - 1).bit_length())
-    if (asked.context or 0) > model.max_context:
-        raise InputError(
-            f"--context: {model.name} takes at most {model.max_context:,} tokens; lower it"
-        )
-    context = asked.context or min(enough, model.max_context)
-    rates_rps = load.columns["requests"][load.observed] / load.grid.bucket_s
-    return Need(
-        asked.slo,
-        (prompt, output),
-        (most_prompt, most_output),
-        traffic.prompt_tail(asked.slo.percentile),
-        context,
-        rates_rps,
+    return Search(
+        model=model,
+        gpus=offered.gpus,
+        weights=asked.weights,
+        kv_cache=asked.kv_cache,
+        prices=offered.prices,
+        slo=asked.slo,
+        lengths=(prompt, output),
+        longest=(most_prompt, most_output),
+        prompt_tail=traffic.prompt_tail(asked.slo.percentile),
+        context=asked.context or min(enough, limit),
+        rates_rps=load.columns["requests"][load.observed] / load.grid.bucket_s,
     )
-
-
-def _models(
-    model: Model, gpus: Sequence[Gpu], weights: Sequence[str], kv_cache: str | None
-) -> list[tuple[Model, Gpu]]:
-    return [
-        (each, gpu) for gpu in gpus for each in layouts.precisions(model, gpu, weights, kv_cache)
-    ]
 
 
 def _flags(slo: Slo) -> str:
     return " ".join(f"--{key} {text}" for key, text in as_typed(slo).items() if key in METRICS)
 
 
-def _cliff(
-    best: Tried, models: Sequence[tuple[Model, Gpu]], offered: Supply, need: Need
-) -> Iterator[Notice]:
-    if best.hourly_cost < _STEEP * best.likely_hourly_cost:
-        return
-    eased = layouts.looser(need, 1.5)
-    if (
-        saving := 1
-        - layouts.meeting(models, offered.prices, eased)[0].hourly_cost / best.hourly_cost
-    ) > 0.4:
+def _remarks(search: Search, kept: int) -> Iterator[Notice]:
+    """How many layouts there were, and what a looser objective or fewer bits would save."""
+    best = search.meeting[0]
+
+    def saving(other: Search) -> float:
+        return 1 - other.meeting[0].hourly_cost / best.hourly_cost if other.meeting else 0.0
+
+    eased = search.eased({metric: 1.5 * time_s for metric, time_s in search.slo.targets_s.items()})
+    if best.hourly_cost >= _STEEP * best.likely_hourly_cost and saving(eased) > 0.4:
         yield Notice(
             "wide_bracket",
             "the objective is barely within reach, so each replica is given very little; "
-            f"{_flags(eased.slo)} would cost about {min(round(saving, 1), 0.9):.0%} less",
+            f"{_flags(eased.slo)} would cost about {min(round(saving(eased), 1), 0.9):.0%} less",
         )
-
-
-def _choices(
-    tried: Sequence[Tried],
-    kept: Sequence[Replica],
-    model: Model,
-    asked: Asked,
-    offered: Supply,
-    need: Need,
-) -> Iterator[Notice]:
     yield Notice(
         "layouts",
-        f"On {plural(len(offered.gpus), 'priced GPU')}, {plural(len(tried), 'layout')} would meet "
-        f"the objective, and the plan has {len(kept)}. A card with no price is not tried.",
+        f"On {plural(len(search.gpus), 'priced GPU')}, {plural(len(search.meeting), 'layout')} "
+        f"would meet the objective, and the plan has {kept}. A card with no price is not tried.",
     )
-    if asked.weights or model.format.bits < 8:
-        return
-    smaller = _models(model, offered.gpus, ["nvfp4"], asked.kv_cache)
-    for each in layouts.meeting(smaller, offered.prices, need)[:1]:
-        if (saving := 1 - each.hourly_cost / tried[0].hourly_cost) > 0.1:
-            yield Notice(
-                "four_bits",
-                f"A 4-bit checkpoint, if one exists and its answers are good enough, might cost "
-                f"about {round(saving, 1):.0%} less on {each.replica.gpu.name}; name it as "
-                "the model, or add --weights nvfp4.",
-            )
+    smaller = replace(search, weights=["nvfp4"])
+    if not search.weights and search.model.format.bits >= 8 and saving(smaller) > 0.1:
+        yield Notice(
+            "four_bits",
+            "A 4-bit checkpoint, if one exists and its answers are good enough, might cost about "
+            f"{round(saving(smaller), 1):.0%} less on {smaller.meeting[0].replica.gpu.name}; "
+            "name it as the model, or add --weights nvfp4.",
+        )
 
 
-def _nearest(
-    models: Sequence[tuple[Model, Gpu]],
-    model: Model,
-    asked: Asked,
-    catalog: Catalog,
-    offered: Supply,
-    need: Need,
-) -> tuple[list[Replica], str | None]:
-    """The configs of a plan that has no answer, and what would have one."""
+def _nearest(search: Search, every: Sequence[Gpu]) -> tuple[list[Replica], str]:
+    """The configs of a plan that has no answer, and what would have one on any card."""
+    model, context, cures = search.model, search.context, []
 
     def named(replica: Replica) -> str:
-        layout = Server.of(model, replica, need.context).layout
+        layout = Server.of(model, replica, context).layout
         return f"{replica.gpus} x {replica.gpu.name}, with {layout}"
 
-    fitting = layouts.fitting(models, need.context)
-    largest = [list(layouts.sizes(*each))[-1][0] for each in models]
-    replica = max(largest, key=lambda each: each.budget_gib - each.weights_gib)
-    ways = []
-    if fitting:
-        replica, slo = layouts.nearest_objective(fitting, need)
+    sized = [list(sizes(*each)) for each in search.models]
+    if fitting := [way for each in sized for ways in each for way in ways if search.starts(way)]:
+        replica, slo = search.nearest_objective(fitting)
         why = "no layout is sure to be that fast"
-        ways.append(f"{_flags(slo)}, on {named(replica)}")
+        cures.append(f"{_flags(slo)}, on {named(replica)}")
     else:
-        why = (
-            f"{model.name} does not fit even {replica.gpus} x {replica.gpu.name}, where "
-            f"{replica.why_not(need.context)}"
-        )
-    every = supply(catalog, (), None).gpus
-    others = [(offered.gpus, _FOUR_BITS)] * (model.format.bits >= 8) + [(every, asked.weights)]
+        replica = max((each[-1][0] for each in sized), key=lambda r: r.budget_gib - r.weights_gib)
+        why = f"{model.name} does not fit even {replica.gpus} x {replica.gpu.name}"
+        why += f", where {replica.why_not(context)}"
+    others = [(search.gpus, _FOUR_BITS)] * (model.format.bits >= 8) + [(every, search.weights)]
     for gpus, weights in [*others, (every, ()), (every, _FOUR_BITS)]:
-        if tried := layouts.meeting(_models(model, gpus, weights, None), offered.prices, need):
+        if tried := replace(search, gpus=gpus, weights=weights, kv_cache=None).meeting:
             other = tried[0].replica
             flags = f"--gpu {other.gpu.name} --weights {other.model.format.name}"
-            ways.append(f"{flags} ({named(other)})")
+            cures.append(f"{flags} ({named(other)})")
             break
-    fix = "it needs a smaller model, or a shorter --context"
-    return [replica], f"{why}; " + (
-        f"the nearest that works is {', or '.join(ways)}" if ways else fix
-    )
+    if not cures:
+        return [replica], f"{why}; it needs a smaller model, or a shorter --context"
+    return [replica], f"{why}; the nearest that works is {', or '.join(cures)}"
 
 
 def _title(model: Model, keys: Mapping[str, Any]) -> str:

@@ -22,10 +22,9 @@ def document(result: Comparison) -> Document:
 
 def _table(result: Comparison) -> Table:
     cash = partial(money, currency=result.currency, cents=True)
-    productive = result.bill == "productive"
-    paid_hours = result.productive_hours if productive else result.scheduled_hours
     idle = f"{result.scheduled_hours - result.productive_hours:,.5g} idle scheduled hours"
-    of_idling = f"{idle} would add" if productive else f"Of the cost, {idle}"
+    of_idling = f"{idle} would add" if result.bill == "productive" else f"Of the cost, {idle}"
+    paid = f"{result.paid_hours:,.5g} {result.bill} hours"
 
     def column(side: Side) -> dict[str, str]:
         return {
@@ -35,7 +34,7 @@ def _table(result: Comparison) -> Table:
             "  at the top of the goodput bracket": cell(side.tasks_per_gpu_hour_high),
             "  as the mean of this many runs": cell(side.runs if side.runs > 1 else None),
             f"Tasks in {result.productive_hours:,.5g} productive hours": cell(side.monthly_tasks),
-            f"Cost of {paid_hours:,.5g} {result.bill} hours": cell(side.monthly_cost, cash),
+            f"Cost of {paid}": cell(side.monthly_cost, cash),
             "Cost per million tasks": cell(side.cost_per_million_tasks, cash),
             of_idling: cell(side.idle_cost or None, cash),
             "Cost if paid round the clock": cell(side.always_on_cost, cash),
@@ -53,19 +52,12 @@ def steps(result: Comparison) -> list[Block]:
         cost, tasks = money(side.monthly_cost, result.currency, True), side.monthly_tasks or 0
         gpus, each = plural(side.gpus, "GPU"), side.cost_per_million_tasks or 0
         price = unit_price(side.price_per_gpu_hour, result.currency)
+        made = f"{gpus} x {side.tasks_per_gpu_hour or 0:,.8g} per GPU-hour x {productive}"
+        share = f"{cost} / {figure(tasks)} x 1,000,000"
         return [
-            Figure(
-                f"{name}: tasks a month",
-                figure(tasks),
-                f"{gpus} x {side.tasks_per_gpu_hour or 0:,.8g} per GPU-hour x {productive}",
-            ),
+            Figure(f"{name}: tasks a month", figure(tasks), made),
             Figure(f"{name}: cost a month", cost, f"{gpus} x {price} x {paid}"),
-            Figure(
-                f"{name}: per million tasks",
-                money(each, result.currency, True),
-                f"{cost} / {figure(tasks)} x 1,000,000",
-                each,
-            ),
+            Figure(f"{name}: per million tasks", money(each, result.currency, True), share, each),
         ]
 
     a, b = of_side("A", result.a), of_side("B", result.b)
@@ -95,12 +87,10 @@ def _verdicts(result: Comparison) -> list[str]:
     speed = "They are equally fast" if result.faster == "tie" else f"{faster} is faster"
     if result.faster_doubt:
         speed = f"In speed, {doubts[result.faster_doubt]}"
-    cost = (
-        "They cost the same per task"
-        if result.cheaper == "tie"
-        else f"{cheaper} is cheaper per task, by {percent(result.saving_share)}"
-    )
-    if result.cheaper_doubt:
+    cost = f"{cheaper} is cheaper per task, by {percent(result.saving_share)}"
+    if result.cheaper == "tie":
+        cost = "They cost the same per task"
+    elif result.cheaper_doubt:
         cost = f"In cost per task, {doubts[result.cheaper_doubt]}"
     a_cost, b_cost = (cash(side.cost_per_million_tasks or 0) for side in (result.a, result.b))
     if result.a.gpus != result.b.gpus:

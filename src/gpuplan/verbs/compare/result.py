@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from gpuplan.billing.lines import for_gpus
 from gpuplan.capacity.load_test_warnings import doubts
-from gpuplan.capacity.mix import Mix, goodput_of_runs_rps, mix_label
+from gpuplan.capacity.mix import Mix, mix_label
 from gpuplan.capacity.sweeps import SAME_MIX, length_ratio, mean_lengths
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.offers import Offer
@@ -20,37 +20,34 @@ Verdict = Literal["a", "b", "tie", "unclear"]
 Doubt = Literal["runs", "brackets"]  # what leaves a verdict unclear
 Billing = Literal["productive", "scheduled"]
 _UNLIKELY_RATIO = 100
+_ONE_RUN = Notice("one_run", "Only one side was run more than once, so there is no interval.")
+_ONE_REPLICA = Notice(
+    "one_replica",
+    "A load test ran on one replica with all of its side's GPUs, and a task is a request.",
+)
 
 
 @dataclass(frozen=True)
 class Contender:
     gpus: int
     price_per_gpu_hour: float
-    stated: Sequence[float] = ()  # tasks per GPU-hour, one for each run
+    runs: Sequence[float]  # tasks per GPU-hour in each; none if no load step passed
     tested: Mix | None = None
-
-    @property
-    def runs(self) -> Sequence[float]:
-        if self.tested is None:
-            return self.stated
-        rates_rps = goodput_of_runs_rps(self.tested) if self.tested.best else []
-        return [rate_rps * HOUR_S / self.gpus for rate_rps in rates_rps]
 
 
 @dataclass(frozen=True)
 class Month:
+    currency: str
+    bill: Billing
     hours_per_day: float
     days: float
     utilization: float
-    bill: Billing
+    scheduled_hours: float
+    productive_hours: float
 
     @property
-    def scheduled_hours(self) -> float:
-        return self.hours_per_day * self.days
-
-    @property
-    def productive_hours(self) -> float:
-        return self.scheduled_hours * self.utilization
+    def paid_hours(self) -> float:
+        return self.productive_hours if self.bill == "productive" else self.scheduled_hours
 
 
 @dataclass(frozen=True)
@@ -71,18 +68,11 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Comparison(Result):
+class Comparison(Month, Result):
     """Differences are B less A."""
 
     kind: ClassVar[str] = "comparison"
     confidence: ClassVar[float] = 0.95  # of the interval
-    currency: str
-    bill: Billing
-    hours_per_day: float
-    days: float
-    utilization: float
-    scheduled_hours: float
-    productive_hours: float
     slo: Slo | None
     a: Side
     b: Side
@@ -108,55 +98,38 @@ class Comparison(Result):
         return self.nearest_miss and f"No step meets the objective for {self.nearest_miss}."
 
 
-def compare(one: Contender, other: Contender, month: Month, currency: str) -> Comparison:
+def compared(one: Contender, other: Contender, month: Month) -> Comparison:
     a, b = _side(one, month), _side(other, month)
     tested = {name: c.tested for name, c in (("A", one), ("B", other)) if c.tested is not None}
     warnings = [*_differences(one.tested, other.tested)]
-    for flag, own, peer in (("--a-price", a, b), ("--b-price", b, a)):
-        warnings += price_slips(flag, own.price_per_gpu_hour, currency, peer.price_per_gpu_hour)
+    prices = a.price_per_gpu_hour, b.price_per_gpu_hour
+    warnings += price_slips("--a-price", prices[0], month.currency, prices[1])
+    warnings += price_slips("--b-price", prices[1], month.currency, prices[0])
     warnings += [notice for name, mix in tested.items() for notice in about(name, doubts([mix]))]
     per_gpu = sorted(side.tasks_per_gpu_hour or math.nan for side in (a, b))
     if per_gpu[1] > _UNLIKELY_RATIO * per_gpu[0]:
         message = "one side does over 100 times as much per GPU; a throughput is tasks per GPU-hour"
         warnings.append(Notice("check_units", message))
-    if (a.runs > 1) != (b.runs > 1):
-        warnings.append(
-            Notice("one_run", "Only one side was run more than once, so there is no interval.")
-        )
-    assumptions = [Notice("billed_hours", f"Only {month.bill} hours are paid for.")]
-    if tested:
-        message = (
-            "A load test ran on one replica with all of its side's GPUs, and a task is a request."
-        )
-        assumptions.append(Notice("one_replica", message))
+    billed = Notice("billed_hours", f"Only {month.bill} hours are paid for.")
     result = Comparison(
-        currency=currency,
-        bill=month.bill,
-        hours_per_day=month.hours_per_day,
-        days=month.days,
-        utilization=month.utilization,
-        scheduled_hours=month.scheduled_hours,
-        productive_hours=month.productive_hours,
+        **vars(month),
         slo=next((mix.slo for mix in tested.values()), None),
         a=a,
         b=b,
         cost_difference=b.monthly_cost - a.monthly_cost,
-        assumptions=tuple(assumptions),
-        warnings=tuple(warnings),
+        assumptions=(billed, _ONE_REPLICA) if tested else (billed,),
+        warnings=(*warnings, *[_ONE_RUN] * ((a.runs > 1) != (b.runs > 1))),
     )
     if a.monthly_tasks is None or b.monthly_tasks is None:
-        misses = [
-            f"{n} (nearest: {mix.nearest_miss()})" for n, mix in tested.items() if not mix.best
-        ]
+        misses = (f"{n} (nearest: {m.nearest_miss()})" for n, m in tested.items() if not m.best)
         return replace(result, nearest_miss=" or ".join(misses))
     ratio = b.monthly_tasks / a.monthly_tasks
     cost_ratio = b.monthly_cost / a.monthly_cost
     interval = _interval(ratio, one.runs, other.runs)
     bracket = ratio / _room(one, a), ratio * _room(other, b)
     # B is faster if the ratio of tasks is above 1, and cheaper if it is above the ratio of costs.
-    (faster, doubt), (cheaper, cost_doubt) = (
-        _verdict(ratio, bar, interval, bracket) for bar in (1, cost_ratio)
-    )
+    faster, doubt = _verdict(ratio, 1, interval, bracket)
+    cheaper, cost_doubt = _verdict(ratio, cost_ratio, interval, bracket)
     return replace(
         result,
         task_difference=b.monthly_tasks - a.monthly_tasks,
@@ -179,18 +152,14 @@ def _side(contender: Contender, month: Month) -> Side:
     runs, mix = contender.runs, contender.tested
     throughput = fmean(runs) if runs else None
     tasks = throughput and gpus * throughput * month.productive_hours
-    monthly_cost = cost(
-        month.productive_hours if month.bill == "productive" else month.scheduled_hours
-    )
+    monthly_cost, high_rps = cost(month.paid_hours), mix.goodput_high_rps if mix else None
     return Side(
         gpus=gpus,
         price_per_gpu_hour=offer.price_per_gpu_hour,
         basis="stated" if mix is None else "measured",
         runs=len(runs),
         tasks_per_gpu_hour=throughput,
-        tasks_per_gpu_hour_high=mix.goodput_high_rps * HOUR_S / gpus
-        if mix and mix.goodput_high_rps
-        else None,
+        tasks_per_gpu_hour_high=high_rps * HOUR_S / gpus if high_rps else None,
         monthly_tasks=tasks,
         monthly_cost=monthly_cost,
         cost_per_million_tasks=tasks and monthly_cost / tasks * 1e6,
@@ -214,9 +183,7 @@ def _interval(
         return None
     from scipy.special import stdtrit  # slow to import, and single runs never come here
 
-    errors = [
-        (variance(runs) / len(runs) / fmean(runs) ** 2, len(runs) - 1) for runs in (one, other)
-    ]
+    errors = [(variance(r) / len(r) / fmean(r) ** 2, len(r) - 1) for r in (one, other)]
     if (total := sum(error for error, _ in errors)) == 0:
         return ratio, ratio
     freedom = 1 / sum((error / total) ** 2 / degrees for error, degrees in errors)
@@ -237,16 +204,10 @@ def _verdict(
 def _differences(one: Mix | None, other: Mix | None) -> Iterator[Notice]:
     if one is None or other is None:
         return
-    found = []
-    recorded = [
-        mix.setup
-        | (
-            {"arrivals": mix.best.step.arrival}
-            if mix.best and mix.best.step.arrival != "unknown"
-            else {}
-        )
-        for mix in (one, other)
-    ]
+    found, recorded = [], [dict(one.setup), dict(other.setup)]
+    for mix, setup in zip((one, other), recorded, strict=True):
+        if mix.best and mix.best.step.arrival != "unknown":
+            setup["arrivals"] = mix.best.step.arrival
     for name, value in recorded[0].items():
         if name not in ("gpu", "tensor_parallel", "url") and recorded[1].get(name, value) != value:
             # A data set may be named by an address that holds a key.

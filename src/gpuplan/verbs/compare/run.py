@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gpuplan.capacity.load_test_warnings import replica_gpus
+from gpuplan.capacity.mix import goodput_of_runs_rps, judge_mixes
+from gpuplan.core import units
 from gpuplan.core.errors import InputError, Problems, located, one_of, shown
 from gpuplan.core.results import Notice, about
-from gpuplan.core.units import listed, parse_currency, parse_positive, parse_size, parse_used_share
 from gpuplan.verbs.arguments import Duration, Number, Paths, path_list, read_from
-from gpuplan.verbs.compare.result import Comparison, Contender, Month
-from gpuplan.verbs.compare.result import compare as compare_contenders
+from gpuplan.verbs.compare.result import Comparison, Contender, Month, compared
 
 _EXAMPLE = {"hours_per_day": 8, "days": 22, "utilization": "80%"}
 _EXAMPLE |= {"a_gpus": 4, "a_throughput": 120, "a_price": "2.40"}
@@ -19,7 +20,7 @@ _ALL_MONTH = {"hours_per_day": 24, "days": 30, "utilization": "100%"}
 
 
 def _up_to(most: int, value: object) -> float:
-    if (number := parse_positive(value)) > most:
+    if (number := units.parse_positive(value)) > most:
         raise InputError(f"{shown(value)} is too many; write at most {most}")
     return number
 
@@ -27,7 +28,7 @@ def _up_to(most: int, value: object) -> float:
 def _runs(value: object) -> list[float]:
     runs = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
     try:
-        return [parse_positive(run) for run in runs]
+        return [units.parse_positive(run) for run in runs]
     except InputError as error:
         raise InputError(f"{error}; files go with --a-tests and --b-tests") from None
 
@@ -36,14 +37,12 @@ def _runs(value: object) -> list[float]:
 _PARSERS: dict[str, Any] = {
     "hours_per_day": partial(_up_to, 24),
     "days": partial(_up_to, 31),
-    "utilization": parse_used_share,
+    "utilization": units.parse_used_share,
     "bill": partial(one_of, choices=("productive", "scheduled")),
-    "currency": parse_currency,
-} | {
-    f"{side}_{name}": parse
-    for side in "ab"
-    for name, parse in (("gpus", parse_size), ("throughput", _runs), ("price", parse_positive))
+    "currency": units.parse_currency,
 }
+_OF_A_SIDE = {"gpus": units.parse_size, "throughput": _runs, "price": units.parse_positive}
+_PARSERS |= {f"{side}_{name}": parse for side in "ab" for name, parse in _OF_A_SIDE.items()}
 
 
 def compare(
@@ -88,8 +87,9 @@ def compare(
         raise InputError("a latency target needs load tests; give --a-tests or --b-tests")
     (a, a_notices), (b, b_notices) = (_contender(spec, side) for side in "ab")
     defaults |= {"a_gpus": a.gpus, "b_gpus": b.gpus}
-    month = Month(spec["hours_per_day"], spec["days"], spec["utilization"], spec["bill"])
-    result = compare_contenders(a, b, month, spec["currency"])
+    hours, share = spec["hours_per_day"] * spec["days"], spec["utilization"]
+    stated = {name: spec[name] for name in ("currency", "bill", *_ALL_MONTH)}
+    result = compared(a, b, Month(**stated, scheduled_hours=hours, productive_hours=hours * share))
     filled = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in defaults.items() if k not in given)
     if is_example:
         note = Notice("example", f"This is an example: gpuplan compare {filled}")
@@ -105,18 +105,14 @@ def compare(
 
 
 def _contender(spec: Mapping[str, Any], side: str) -> tuple[Contender, list[Notice]]:
-    price, (gpus, stated, tests) = (
-        spec[f"{side}_price"],
-        (spec.get(f"{side}_{k}") for k in ("gpus", "throughput", "tests")),
-    )
+    gpus, stated, tests = (spec.get(f"{side}_{name}") for name in ("gpus", "throughput", "tests"))
+    price = spec[f"{side}_price"]
     if bool(stated) == bool(tests):
         raise InputError(f"give either --{side}-throughput or --{side}-tests")
     if stated and gpus is None:
         raise InputError(f"--{side}-gpus: is missing; add it")
     if stated and gpus:
         return Contender(gpus, price, stated), []
-    from gpuplan.capacity.load_test_warnings import replica_gpus
-    from gpuplan.capacity.mix import judge_mixes
     from gpuplan.plan.file.faults import read_options
     from gpuplan.plan.file.schema import SloSpec
     from gpuplan.readers.files import find
@@ -130,8 +126,10 @@ def _contender(spec: Mapping[str, Any], side: str) -> tuple[Contender, list[Noti
     if len(mixes) > 1:
         raise InputError(
             f"--{side}-tests: these hold {len(mixes)} token mixes "
-            f"({listed([mix.label for mix in mixes])}); give the tests of one"
+            f"({units.listed([mix.label for mix in mixes])}); give the tests of one"
         )
     with located(f"--{side}-gpus"):
         gpus = replica_gpus(mixes, gpus)
-    return Contender(gpus, price, tested=mixes[0]), about(side.upper(), warnings)
+    rates_rps = goodput_of_runs_rps(mixes[0]) if mixes[0].best else []
+    runs = [rate_rps * units.HOUR_S / gpus for rate_rps in rates_rps]
+    return Contender(gpus, price, runs, mixes[0]), about(side.upper(), warnings)

@@ -1,15 +1,19 @@
-"""The answer to `peak`: a card's arithmetic rate, with its working."""
+"""`peak`: a card's arithmetic rate, with its working."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isclose
+from pathlib import Path
 from typing import ClassVar, Literal
 
-from gpuplan.core.errors import InputError, one_of
+from gpuplan.core.errors import InputError, located, one_of
 from gpuplan.core.results import Notice, Result
-from gpuplan.core.units import figure, listed
-from gpuplan.hardware.catalog import Catalog
+from gpuplan.core.units import figure, listed, parse_clock_hz, parse_positive, parse_size
+from gpuplan.hardware.catalog import Catalog, load_catalog
 from gpuplan.hardware.gpu import PRECISIONS, Gpu, peak_tflops
+from gpuplan.hardware.names import find_gpu
+from gpuplan.report.document import Block, Document, Figure, Figures, Paragraph, Table, assumptions
+from gpuplan.verbs.arguments import Number, read_from
 
 _UNITS, _AMD_UNITS = ("CUDA cores", "tensor cores"), ("vector units", "matrix cores")
 _REAL_WORK = Notice(
@@ -53,19 +57,57 @@ class Peak(Result):
     precisions: tuple[PrecisionPeak, ...] = ()
 
 
-def precision_named(gpu: Gpu, name: str) -> str:
-    asked = one_of(name, [*PRECISIONS, "bf16", "fp64", "int4"])
-    precision = "fp16" if asked == "bf16" and gpu.has_bf16 else asked
-    if precision not in gpu.peaks:
-        raise InputError(
-            f"{gpu.name} has no {asked} rate in the catalog; use one of: {', '.join(gpu.peaks)}"
-        )
-    return precision
-
-
-def of_card(
-    gpu: Gpu, precision: str | None, sparse: bool, gpus: int, warnings: Sequence[Notice]
+def peak(
+    gpu: str | None = None,
+    *,
+    precision: str | None = None,
+    sparse: bool = False,
+    sms: int | str | None = None,
+    clock: str | None = None,
+    fma_per_clock: Number | None = None,
+    gpus: int | str = 1,
+    catalog: str | Path | None = None,
 ) -> Peak:
+    """The peak rate of a catalog card, or from `sms`, `clock` ("1.41GHz") and `fma_per_clock`."""
+    typed = [value is not None for value in (sms, clock, fma_per_clock)]
+    if any(typed) if gpu is not None else not all(typed):
+        raise InputError("give either a GPU, or all of --sms, --clock and --fma-per-clock")
+    known = load_catalog(catalog)
+    with located("--gpus"):
+        count = parse_size(gpus)
+    if gpu is not None:
+        return read_from(_of_card(known, gpu, precision, sparse, count), [catalog])
+    if precision is not None or sparse:
+        raise InputError("--precision and --sparse go with a GPU's name; leave them out")
+    with located("--sms"):
+        units = parse_size(sms)
+    with located("--clock"):
+        clock_hz = parse_clock_hz(clock)
+    with located("--fma-per-clock"):
+        fma = parse_positive(fma_per_clock)
+    tflops = peak_tflops(fma, units, clock_hz)  # what was typed, whether or not a card agrees
+    result = Peak(
+        gpus=count,
+        tflops=tflops * count,
+        tflops_per_gpu=tflops,
+        sms=units,
+        clock_hz=clock_hz,
+        fma_per_clock=fma,
+        assumptions=(),
+        warnings=(*_against_catalog(known, units, clock_hz / 1e6, fma), _REAL_WORK),
+    )
+    return read_from(result, [catalog])
+
+
+def _of_card(catalog: Catalog, named: str, precision: str | None, sparse: bool, gpus: int) -> Peak:
+    gpu, warnings = find_gpu(catalog, named, lambda card: [card.tflops(p) for p in card.peaks])
+    if precision is not None:
+        with located("--precision"):
+            asked = one_of(precision, [*PRECISIONS, "bf16", "fp64", "int4"])
+            precision = "fp16" if asked == "bf16" and gpu.has_bf16 else asked
+            if precision not in gpu.peaks:
+                fix = f"use one of: {', '.join(gpu.peaks)}"
+                raise InputError(f"{gpu.name} has no {asked} rate in the catalog; {fix}")
     if sparse and not gpu.sparsity:
         raise InputError(f"--sparse: {gpu.name} has no sparse rate; leave it out")
     if sparse and precision and not PRECISIONS[precision].tensor:
@@ -88,23 +130,6 @@ def of_card(
         precisions=tuple(rows.values()),
         assumptions=(*_notes(gpu, list(rows.values()), sparse), _REAL_WORK),
         warnings=(*warnings, *[_SPARSE] * sparse),
-    )
-
-
-def of_figures(
-    catalog: Catalog, sms: int, clock_hz: float, fma_per_clock: float, gpus: int
-) -> Peak:
-    """Compute what was typed, whether or not a card agrees."""
-    tflops = peak_tflops(fma_per_clock, sms, clock_hz)
-    return Peak(
-        gpus=gpus,
-        tflops=tflops * gpus,
-        tflops_per_gpu=tflops,
-        sms=sms,
-        clock_hz=clock_hz,
-        fma_per_clock=fma_per_clock,
-        assumptions=(),
-        warnings=(*_against_catalog(catalog, sms, clock_hz / 1e6, fma_per_clock), _REAL_WORK),
     )
 
 
@@ -146,9 +171,8 @@ def _notes(gpu: Gpu, rows: list[PrecisionPeak], sparse: bool) -> Iterator[Notice
     if any(row.precision == "fp16" for row in rows):
         yield Notice("bf16", "BF16 runs at the FP16 rate." if gpu.has_bf16 else "It has no BF16.")
     if gpu.sparsity and not sparse:
-        yield Notice(
-            "dense", "These rates are dense. Headlines often quote twice as much, with sparsity."
-        )
+        message = "These rates are dense. Headlines often quote twice as much, with sparsity."
+        yield Notice("dense", message)
 
 
 def _against_catalog(catalog: Catalog, sms: int, clock_mhz: float, fma: float) -> list[Notice]:
@@ -176,3 +200,33 @@ def _against_catalog(catalog: Catalog, sms: int, clock_mhz: float, fma: float) -
         if any(near(gpu.tflops(p) / share, fma) for p in gpu.peaks for share in (1, 2)):
             detail += f"; {fma:g} looks like a figure in TFLOPS"
     return [Notice("check_units", f"{gpu.name} has this SM count and clock, but {detail}")]
+
+
+def document(peak: Peak) -> Document:
+    uses = [[row.precision, row.units, row.accumulates_in, row.used_for] for row in peak.precisions]
+    table = Table([["", "Runs on", "Accumulates in", "Used for"], *uses], left=range(4))
+    return Document([*steps(peak), table], assumptions(peak))
+
+
+def steps(peak: Peak) -> list[Block]:
+    subject = " x ".join([f"{peak.gpus:,}"] * (peak.gpus > 1) + [peak.gpu or "this GPU"])
+    kind = f" in {peak.precision}, {'sparse' if peak.sparse else 'dense'}" * bool(peak.precision)
+    figures = []
+    for row in peak.precisions or (peak,):
+        name, formula = row.precision or "Peak", "from the catalog"
+        if row.fma_per_clock and peak.sms and row.clock_hz:
+            formula = (
+                f"{row.fma_per_clock:,g} FMA x 2 x {peak.sms} SMs x {row.clock_hz / 1e9:g} GHz"
+            )
+        formula += " x 2 sparse" * peak.sparse
+        formula += f" = {_rate(name, row.tflops_per_gpu)}, x {peak.gpus:,} GPUs" * (peak.gpus > 1)
+        bar = row.tflops if peak.precisions[1:] else None
+        figures.append(Figure(name, _rate(name, row.tflops), formula, bar))
+    verdict = f"The peak of {subject} is {_rate(peak.precision, peak.tflops)}{kind}."
+    rule = "Peak = FMA per clock per SM x 2 operations x SMs x clock."
+    return [Paragraph(verdict, "verdict"), Paragraph(rule), Figures(figures, "steps")]
+
+
+def _rate(precision: str | None, tflops: float) -> str:
+    digits = f"{tflops:,.2f}" if tflops < 100 else f"{tflops:,.1f}"
+    return f"{digits} {'TOPS' if precision == 'int8' else 'TFLOPS'}"
