@@ -16,12 +16,11 @@ from gpuplan.core.units import listed, plural
 from gpuplan.hardware.catalog import ExamplePrice, example_prices, load_catalog, sources
 from gpuplan.hardware.names import gpu_key, matching_gpus
 from gpuplan.plan.file.faults import read_options
-from gpuplan.plan.file.schema import PoolSpec, SloSpec, TableSpec, TrafficSpec
+from gpuplan.plan.file.schema import SloSpec, TableSpec
 from gpuplan.plan.file.values import Files, Label, Positive, Size
 from gpuplan.plan.file.write import yaml_lines
-from gpuplan.plan.pools import open_pool
 from gpuplan.readers.loadtests.formats import read_load_tests
-from gpuplan.readers.traffic.source import default_bucket_s
+from gpuplan.verbs.advise.plan_text import read_traffic
 from gpuplan.verbs.arguments import path_list, relative
 from gpuplan.verbs.bill_plan import Billed, label
 
@@ -69,15 +68,9 @@ def own_plan(
         _check_setup(mixes, spec.gpu)
         gpus = replica_gpus(mixes, spec.gpus)
     offers = [billed.offers()] if billed else _offers(spec, provider, gpus)
-    table = read_options(TrafficSpec, reading | {"files": files["traffic"]})
-    with located("--traffic"):
-        source = open_pool("main", PoolSpec.model_construct(traffic=table), None)["main"]
-        load = source.read(default_bucket_s([source])).load
-    LoadTested(mixes).demand(load)
-    traffic, tests = (relative(files[key], folder) for key in ("traffic", "tests"))
-    if reading:
-        step = {"step": f"{table.step!r}s"} if "step" in reading else {}
-        traffic = {"files": traffic} | table.model_dump(include=set(reading)) | step
+    read, keys = read_traffic(reading | {"files": files["traffic"]}, folder)
+    LoadTested(mixes).demand(read.load)
+    traffic, tests = keys if reading else keys["files"], relative(files["tests"], folder)
     config = {"gpu": spec.gpu, "gpus_per_replica": gpus, "load_tests": tests}
     name = label(spec.gpu)
     text = _PLAN.format(

@@ -5,12 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuplan.core.errors import InputError
+from gpuplan.core.errors import InputError, located
 from gpuplan.core.files import check_writable
 from gpuplan.core.results import fingerprint
+from gpuplan.core.traffic import Traffic
+from gpuplan.core.units import HOUR_S
 from gpuplan.hardware.model import Model
 from gpuplan.hardware.replica import Replica
+from gpuplan.plan.file.faults import read_options
+from gpuplan.plan.file.schema import PoolSpec, TrafficSpec
 from gpuplan.plan.file.write import yaml_lines
+from gpuplan.plan.pools import open_pool
+from gpuplan.readers.traffic.source import default_bucket_s
+from gpuplan.verbs.arguments import relative
 
 _HEADING = "# Written by gpuplan advise ({}). Run it with `gpuplan decide`.\n"
 _PLAN = """\
@@ -25,6 +32,17 @@ _PLAN = """\
   # To weigh a commitment, load-test first. Then uncomment this line, and fill in your quote.
   # reserve: {{kind: committed, gpu: GPU, price_per_gpu_hour: PRICE, gpus_per_node: 8, term: 1y}}
 """
+
+
+def read_traffic(options: Mapping[str, Any], folder: Path) -> tuple[Traffic, dict[str, Any]]:
+    """The traffic of a command's options as `decide` will read it, and its keys for a plan."""
+    spec, files = read_options(TrafficSpec, options), options.get("files")
+    with located("--traffic" if files else "--requests-per-day"):
+        source = open_pool("main", PoolSpec.model_construct(traffic=spec), None)["main"]
+        traffic = source.read(default_bucket_s([source]) if files else HOUR_S)
+    keys = {"files": relative(files, folder)} if files else {}
+    keys |= spec.model_dump(include=options.keys() - {"files"})
+    return traffic, keys | ({"step": f"{spec.step!r}s"} if spec.step else {})
 
 
 def plan_text(

@@ -11,7 +11,7 @@ from gpuplan.core.files import write_whole
 from gpuplan.core.loadtest import METRICS, Slo
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import HOUR_S, listed, plural
+from gpuplan.core.units import listed, plural
 from gpuplan.decision.decide import decide
 from gpuplan.decision.result import Decision
 from gpuplan.hardware.catalog import load_catalog
@@ -21,14 +21,12 @@ from gpuplan.hardware.replica import DEFAULT_CONTEXT, Replica
 from gpuplan.hardware.server import Server
 from gpuplan.plan.file.document import parse
 from gpuplan.plan.file.faults import read_options
-from gpuplan.plan.file.schema import PoolSpec, TableSpec, TrafficSpec
-from gpuplan.plan.pools import open_pool
+from gpuplan.plan.file.schema import TableSpec
 from gpuplan.readers.model_config import config_file, read_model
-from gpuplan.readers.traffic.source import default_bucket_s
 from gpuplan.verbs.advise import options
 from gpuplan.verbs.advise.layouts import Search, sizes
 from gpuplan.verbs.advise.options import USUAL_LENGTHS, Asked, Supply, supply
-from gpuplan.verbs.advise.plan_text import check_replaceable, plan_text
+from gpuplan.verbs.advise.plan_text import check_replaceable, plan_text, read_traffic
 from gpuplan.verbs.arguments import Duration, Number, Paths, path_list, relative
 from gpuplan.verbs.decide import with_case
 
@@ -143,13 +141,7 @@ def _traffic(
     if "requests_per_day" in reading:
         with located("--requests-per-day"):
             reading["requests_per_day"] = options.plain_count(reading["requests_per_day"])
-    spec = read_options(TrafficSpec, reading)
-    with located("--traffic" if files else "--requests-per-day"):
-        source = open_pool("main", PoolSpec.model_construct(traffic=spec), None)["main"]
-        traffic = source.read(default_bucket_s([source]) if files else HOUR_S)
-    keys = spec.model_dump(include=reading.keys() - {"files"})
-    keys |= {"step": f"{spec.step!r}s"} if spec.step else {}
-    keys = ({"files": relative(files, folder)} if files else {}) | keys
+    traffic, keys = read_traffic(reading, folder)
     middles, assumed = [], []
     for (name, usual), own in zip(USUAL_LENGTHS.items(), traffic.load.mean_lengths(), strict=True):
         flag, stated = f"--{name.replace('_', '-')}", getattr(asked, name)
