@@ -104,6 +104,13 @@ def test_a_refusal_names_its_cause(changes, named):
     assert named in refusal(model_from, "m", SMALL | changes)
 
 
+@pytest.mark.parametrize(("kind", "limit"), [("llama3", 131_072), ("yarn", 32 * 8192)])
+def test_only_some_rotary_scalings_lengthen_the_context(kind, limit):
+    scaling = {"rope_type": kind, "factor": 32.0, "original_max_position_embeddings": 8192}
+    fields = SMALL | {"max_position_embeddings": 131_072, "rope_scaling": scaling}  # Llama 3.2's
+    assert model_from("m", fields).max_context == limit
+
+
 def test_a_state_is_held_whatever_the_length():
     hybrid = replica(SMALL | delta(16) | {"full_attention_interval": 4})
     state, token = 16 * 128 * 128 * 2 + 6144 * 3 * 2, 2 * 2 * 256 * 2
@@ -120,6 +127,12 @@ def test_a_state_is_held_whatever_the_length():
     assert "its 24 Mamba heads" in replica(
         SAMPLES["Falcon-H1-7B"].config | {"num_attention_heads": 16}, 16
     ).why_not(100)
+
+
+def test_fit_describes_a_model_that_has_only_states(run, write):
+    shown = run("fit", write("c.json", json.dumps(SAMPLES["Mamba-2.8B"].config)), "--gpu", "L40S")
+    assert shown.status == 0
+    assert "a state of fixed size" in " ".join(shown.out.split())
 
 
 def test_sparse_attention_holds_every_token_but_reads_the_best():
