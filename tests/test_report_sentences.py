@@ -138,7 +138,7 @@ def test_futures_regret_and_waiting(decide, demand):
         "until the future is known, would cost $1,825 more.",  # 2.5 x 730
         "would be worth at most $730.00,",  # a quarter of 4 x 730
     )
-    rows = {row[0]: row[1:] for row in outlook.future_table(decision).rows}
+    rows = {row[0]: row[1:] for row in outlook.future_table(decision, decision.horizon).rows}
     assert rows["flat"] == ["75.0%", "+0%", "$17,520", "$0.00", "none"]
     assert rows["fall"] == ["25.0%", "-99.9756%", "$17,520", "$2,920", "none"]
     assert "those of the likeliest future, flat." in said(decision, "html")
@@ -156,11 +156,11 @@ def test_a_fleet_chosen_for_the_horizon_may_be_dearer_this_month(decide, demand)
 
 
 def test_many_like_orders_are_told_as_one(two_four):
-    plan = two_four({}, horizon="1mo").horizon
+    decision = two_four({}, horizon="1mo")
     orders = [Action(month, "commit", "sign", month, month, None) for month in (1, 2, 5, 9)]
     orders.append(Action(3, "buy", "buy", 8, 5, None))
-    rows = outlook.year_rows(replace(plan, years=(Year(1, tuple(orders), {}, 0.0),)), "USD")
-    assert rows[1][1] == (
+    plan = replace(decision.horizon, years=(Year(1, tuple(orders), {}, 0.0),))
+    assert outlook.year_table(decision, plan).rows[1][1] == (
         "month 1: commit to 1 GPU (sign); months 2 to 9: commit to 16 GPUs (sign) in 3 orders; "
         "month 3: buy 8 GPUs (buy), for month 5"
     )
@@ -173,7 +173,7 @@ def test_a_flip_is_about_the_fleet_that_is_signed(decide, demand):
     offers["sign"] = SIGN | {"price_per_gpu_hour": 0.4}
     decision = decide(demand([4, 4]), offers)
     assert "if the sign price were above $0.45 (it is $0.40)" in said(decision)
-    rows = {row[0]: row[2:] for row in outlook.flip_rows(decision)}
+    rows = {row[0]: row[2:] for row in outlook.flip_table(decision).rows}
     assert rows["Input"] == ["If it is lower", "If it is higher"]
     assert rows["sign price"] == [
         "still wins at $0.10",

@@ -289,8 +289,8 @@ def test_the_answer_names_the_rule_and_its_saving(decide, dated):
     )
     assert plain.best.renting["cloud"].rules["chat"].kind == "hpa"
     assert chosen.scenarios["representative"].monthly_cost == chosen.best.monthly_cost
-    assert "a schedule of 1 weekly window" in notes(chosen)[0]
-    assert f"that saves ${saving:,.0f} a month" in notes(chosen)[0]
+    assert "a schedule of 1 weekly window" in next(notes(chosen, chosen.best))
+    assert f"that saves ${saving:,.0f} a month" in next(notes(chosen, chosen.best))
     saved = json.loads(json.dumps(chosen.to_dict()))["best"]["renting"]["cloud"]["rules"]["chat"]
     assert saved["windows"][0] == {
         "days": [*EVERY_DAY],
@@ -308,7 +308,9 @@ def test_the_queue_rule_aims_at_what_runs_on_a_replica_at_its_target(decide, dat
     # 40 requests a second for 6 s each are 240, on the 4 × 1.2 ÷ 80% = 6 replicas of the target.
     assert decision.best.renting["cloud"].rules["chat"].target_requests == 40
     assert decision.best.monthly_cost == pytest.approx(6 * 4 * 730)
-    assert "aims for 40 requests running or waiting on each replica" in notes(decision)[0]
+    assert "aims for 40 requests running or waiting on each replica" in next(
+        notes(decision, decision.best)
+    )
 
 
 @pytest.mark.parametrize(

@@ -59,11 +59,8 @@ def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
         yield _autoscaler(problem.autoscaler)
         yield from _rules(problem.autoscaler)
     yield Notice("even_routing", "Load spreads evenly over replicas, and their goodputs add up.")
-    if any(
-        config.mixes and config.basis != "observed"
-        for pool in sizing.pools.values()
-        for config in pool.configs.values()
-    ):
+    configs = (config for pool in sizing.pools.values() for config in pool.configs.values())
+    if any(config.mixes and config.basis != "observed" for config in configs):
         yield Notice(
             "low_end", "Load tests ran on one replica. Its goodput is the highest load that passed."
         )
@@ -145,11 +142,9 @@ def _rules(terms: Autoscaler) -> Iterator[Notice]:
             "start-up delay needs. The traffic is taken to go on rising at those hours.",
         )
     if "queue" in terms.kinds:
-        time = (
-            f"{duration(terms.request_s)} at every load"
-            if terms.request_s
-            else "as long as in the nearest load tests"
-        )
+        time = "as long as in the nearest load tests"
+        if terms.request_s:
+            time = f"{duration(terms.request_s)} at every load"
         yield Notice(
             "queue_rule",
             "The queue rule watches requests running and waiting in place of the load. A request "

@@ -6,6 +6,7 @@ from typing import get_args
 from gpuplan.core.results import weakest
 from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import duration, figure, percent
+from gpuplan.decision.kept_pools import in_use
 from gpuplan.decision.result import Assurance, Level
 from gpuplan.decision.retest import retest
 from gpuplan.proof.prove import Proved
@@ -22,9 +23,8 @@ def assurance(proved: Proved, replay: bool, ranking: Ranking | None) -> Assuranc
     if proved.final.choice.best is None:
         return None
     if proved.miss:
-        return Assurance(
-            "failed", "in a simulation this fleet fell behind, so do not sign for it", None
-        )
+        statement = "in a simulation this fleet fell behind, so do not sign for it"
+        return Assurance("failed", statement, None)
     pools = proved.final.sizing.problem.pools
     found = {pool.name: _of_pool(proved, pool.name, replay) for pool in pools}
     names = sorted(found, key=lambda name: -get_args(Level).index(found[name].level))
@@ -43,12 +43,8 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
     final = proved.final
     assert final.choice.best is not None
     workload, proof = final.case.workload(name), proved.proofs.get(name)
-    used = {
-        p.config.name: p.config.basis
-        for p in final.choice.best.schedule.serving
-        if p.pool.name == name
-    }
-    bases = list(used.values())
+    used = in_use(workload, final.choice.best)
+    bases = [final.sizing.pools[name].configs[each.name].basis for each in used]
     if not bases:
         statement = "the hosted API is priced, but its speed was not measured"
         return Assurance("stated", statement, "measure its latency and check its rate limits")
@@ -56,23 +52,14 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
         statement = "the number of GPUs needed is as the plan states it"
         return Assurance("stated", statement, "give the traffic itself, with load tests")
     if weakest(bases) == "estimated":
-        return Assurance(
-            "estimated",
-            "the servers' speed is worked out from their hardware, and was not measured",
-            _LOAD_TEST,
-        )
+        statement = "the servers' speed is worked out from their hardware, and was not measured"
+        return Assurance("estimated", statement, _LOAD_TEST)
     if "stated" in bases:
         return Assurance("stated", "the servers' speed is as the plan states it", _LOAD_TEST)
     if "observed" in bases:
-        return Assurance(
-            "tested", f"the servers' speed was seen in production, {_NO_BURSTS}", _LOAD_TEST
-        )
-    untested = [
-        c.capacity.how
-        for c in workload.candidates
-        if isinstance(c.capacity, Simulated) and c.name in used
-    ]
-    if untested:
+        statement = f"the servers' speed was seen in production, {_NO_BURSTS}"
+        return Assurance("tested", statement, _LOAD_TEST)
+    if untested := [each.capacity.how for each in used if isinstance(each.capacity, Simulated)]:
         statement = (
             "the servers will be set up in a way that was not tested, so their speed is simulated"
         )
@@ -83,12 +70,11 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
         statement = "the servers' speed was measured, but work that may wait was not simulated"
         return Assurance("tested", statement, None)
     if proof is None or not proof.passed:
-        step = (
-            "see the warning on why it was not replayed" if proof is None else "remove burst_factor"
-        )
-        statement = f"the servers' speed was measured, {_NO_BURSTS}"
-        if proof is not None:
-            statement = "a simulation suggests that the plan allows too little for sudden bursts"
+        statement = "a simulation suggests that the plan allows too little for sudden bursts"
+        step = "remove burst_factor"
+        if proof is None:
+            statement = f"the servers' speed was measured, {_NO_BURSTS}"
+            step = "see the warning on why it was not replayed"
         return Assurance("tested", statement, step if replay else "run it without --no-replay")
     found = _replayed(workload.traffic, proof.burst_factor or 1.0)
     if "simulated" in bases:
@@ -96,10 +82,10 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
         found = replace(found, statement=f"{found.statement}, reusing earlier work for {hits}")
     if (doubt := final.stages[name].distrust) is None:
         return found
-    statement = (
-        f"{found.statement}; the servers' speed is a cautious guess, as tests say too little"
+    guess = "the servers' speed is a cautious guess, as tests say too little"
+    return Assurance(
+        "extrapolated", f"{found.statement}; {guess}", f"improve the load tests ({doubt})"
     )
-    return Assurance("extrapolated", statement, f"improve the load tests ({doubt})")
 
 
 def _replayed(traffic: Traffic, margin: float) -> Assurance:

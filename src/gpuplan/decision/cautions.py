@@ -11,7 +11,7 @@ from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats, Grid, Mask, round_up
 from gpuplan.core.results import Notice
 from gpuplan.core.units import HOUR_S, WEEK_S, duration, listed, moment, money, percent
-from gpuplan.decision.options import in_words
+from gpuplan.decision.options import in_words, option_of
 from gpuplan.optimise.choose import SIDE_WORK, choose
 from gpuplan.optimise.priced import Priced
 from gpuplan.optimise.sample import sample
@@ -47,9 +47,8 @@ def trace_cautions(grid: Grid, observed: Mask, problem: Problem, fix: str = "") 
 
 
 def example_prices(case: Case) -> Iterator[Notice]:
-    if examples := [
-        f"{o.name} ({o.example_price_date})" for o in case.offers if o.example_price_date
-    ]:
+    examples = [f"{o.name} ({o.example_price_date})" for o in case.offers if o.example_price_date]
+    if examples:
         yield Notice(
             "check_offer",
             f"{listed(examples)} use dated example prices; put in your quotes, and remove "
@@ -69,10 +68,7 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str, ahead: bool) -> I
         options = choose(problem, SIDE_WORK, only_best=True).options
         kept = best.schedule if best.strategy == "api" else dispatch(problem, best.fleet)
         if options and options[0].monthly_cost < bill(kept, problem.offers).cost * (1 - 1e-9):
-            fleet, rented = options[0].fleet, options[0].schedule.peak_elastic_gpus
-            words = in_words(
-                problem.offers, fleet.fixed_gpus, rented, fleet.rentals, options[0].strategy
-            )
+            words = in_words(problem.offers, option_of(problem, options[0]))
             yield Notice(
                 "choice_flips_in_bracket",
                 f"if {gpu} is as fast as its load tests allow, {answer} would be to {words}, for "
@@ -82,14 +78,10 @@ def bracket_flips(sizing: Sizing, best: Priced, currency: str, ahead: bool) -> I
 
 
 def _hopeful(sizing: Sizing, gpu: str) -> Problem:
-    pools = [
-        replace(
-            pool,
-            configs=tuple(sizing.hopeful.get(c, c) if c.gpu == gpu else c for c in pool.configs),
-        )
-        for pool in sizing.problem.pools
-    ]
-    return replace(sizing.problem, pools=tuple(pools))
+    hopeful = {config: best for config, best in sizing.hopeful.items() if config.gpu == gpu}
+    pools = sizing.problem.pools
+    changed = (replace(p, configs=tuple(hopeful.get(c, c) for c in p.configs)) for p in pools)
+    return replace(sizing.problem, pools=tuple(changed))
 
 
 def _next_peak_share(starts_s: Floats, replicas: Floats) -> float | None:

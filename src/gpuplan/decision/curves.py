@@ -8,6 +8,7 @@ from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.errors import InputError
 from gpuplan.core.fleet import Problem
+from gpuplan.core.offers import Offer
 from gpuplan.decision.options import break_even_utilization
 from gpuplan.decision.result import Curves, Decision, Holding
 from gpuplan.optimise.choose import Choice
@@ -34,11 +35,8 @@ def curves(sizing: Sizing, choice: Choice, sampled: Problem) -> Curves:
     if choice.best is None:
         return bare
     found = _of_schedule(bare, choice.best.schedule)
-    return (
-        found
-        if found.load_gpus is None
-        else replace(found, holding=_holding(sizing.problem, choice, sampled))
-    )
+    holding = None if found.load_gpus is None else _holding(sizing.problem, choice, sampled)
+    return replace(found, holding=holding)
 
 
 def variant(decision: Decision, gpus: int) -> Variant:
@@ -68,36 +66,28 @@ def _of_schedule(curves: Curves, schedule: Schedule) -> Curves:
     return replace(curves, schedule=schedule, load_gpus=np.sum(loads, axis=0) if loads else None)
 
 
+def _main_fixed_offer(problem: Problem, choice: Choice) -> Offer | None:
+    """The one that costs most, in the best option that has any."""
+    for held in (option.fleet.fixed_gpus for option in choice.options):
+        if offers := [o for o in problem.offers if problem.users(o) and held.get(o.name)]:
+            return max(offers, key=lambda offer: held[offer.name] * offer.price_per_gpu_hour)
+    return None
+
+
 def _holding(problem: Problem, choice: Choice, sampled: Problem) -> Holding | None:
-    fixed_costs = (
-        {
-            o: gpus * o.price_per_gpu_hour
-            for o in problem.offers
-            if problem.users(o) and (gpus := option.fleet.fixed_gpus.get(o.name))
-        }
-        for option in choice.options
-    )
-    if (by_offer := next(filter(None, fixed_costs), None)) is None:
+    if (offer := _main_fixed_offer(problem, choice)) is None:
         return None
-    offer = max(by_offer, key=by_offer.__getitem__)
-    best, size = choice.options[0], offer.gpus_per_node
-    held = best.fleet.fixed_gpus
-    low, top = (
-        offer.held_gpus // size,
-        max(useful_nodes(problem.with_required, offer), held.get(offer.name, 0) // size),
-    )
+    held, size = choice.options[0].fleet.fixed_gpus, offer.gpus_per_node
+    chosen, low = held.get(offer.name, 0), offer.held_gpus // size
+    top = max(useful_nodes(problem.with_required, offer), chosen // size)
     nodes = Nodes(replace(problem, signed_gpus={**held, offer.name: top * size}))
-    while top * size > held.get(offer.name, 0) and not nodes.within_limits(
-        nodes.of({**held, offer.name: top * size})
-    ):
+    while top * size > chosen:
+        if nodes.within_limits(nodes.of({**held, offer.name: top * size})):
+            break
         top -= 1
     slow = problem.long or len(problem.pools) > 8
-    counts = {
-        *(
-            np.linspace(low, top, _COST_POINTS // (3 if slow else 1)).round().astype(int) * size
-        ).tolist(),
-        held.get(offer.name, 0),
-    }
+    spaced = np.linspace(low, top, _COST_POINTS // (3 if slow else 1)).round().astype(int) * size
+    counts = {*spaced.tolist(), chosen}
     tried = {
         n: with_rentals(sampled.with_required, {**held, offer.name: n}, work=0 if slow else 1e6)
         for n in sorted(counts)
@@ -107,7 +97,7 @@ def _holding(problem: Problem, choice: Choice, sampled: Problem) -> Holding | No
     work = [(pool, config, config.mean_gpus) for pool, config in uses]
     return Holding(
         offer=offer.name,
-        chosen_gpus=held.get(offer.name, 0),
+        chosen_gpus=chosen,
         counts=range(low * size, top * size + 1, size),
         needed_gpus=np.sort(np.sum([config.whole_gpus for _, config in uses], axis=0))[::-1],
         break_even_utilization=break_even_utilization(

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from gpuplan.billing.bill import bill
+from gpuplan.billing.schedule import Schedule
 from gpuplan.core.errors import InputError, shown
-from gpuplan.core.fleet import Pool, Problem
+from gpuplan.core.fleet import Pool
 from gpuplan.core.load import Floats
 from gpuplan.core.units import HOUR_S
 from gpuplan.decision.result import BucketPart, Explanation, PoolBucket
 from gpuplan.optimise.priced import Priced
-from gpuplan.sizing.results import PoolResult
 from gpuplan.sizing.size import Sizing
 
 
@@ -35,20 +35,19 @@ def explain(sizing: Sizing, best: Priced, index: int) -> Explanation:
     return Explanation(
         start_s=float(sizing.grid.starts_s[sizing.observed][index]),
         dated=sizing.grid.dated,
-        pools={
-            pool.name: _pool(problem, pool, sizing.pools[pool.name], best, index)
-            for pool in problem.pools
-        },
+        pools={pool.name: _pool(sizing, pool, best.schedule, index) for pool in problem.pools},
         lines=billed.lines,
         cost=billed.cost,
     )
 
 
-def _pool(problem: Problem, pool: Pool, sized: PoolResult, best: Priced, index: int) -> PoolBucket:
-    def total(per_hour: Floats | None) -> float | None:
-        return None if per_hour is None else float(per_hour[index]) * problem.bucket_s / HOUR_S
+def _pool(sizing: Sizing, pool: Pool, schedule: Schedule, index: int) -> PoolBucket:
+    bucket_s, sized = sizing.problem.bucket_s, sizing.pools[pool.name]
 
-    requests, schedule, parts = total(pool.rates.requests), best.schedule, []
+    def total(per_hour: Floats | None) -> float | None:
+        return None if per_hour is None else float(per_hour[index]) * bucket_s / HOUR_S
+
+    requests, parts = total(pool.rates.requests), []
     for part in schedule.serving:
         if part.pool.name == pool.name and part.replicas[index]:
             needed = float(part.config.replicas[index])
@@ -57,33 +56,15 @@ def _pool(problem: Problem, pool: Pool, sized: PoolResult, best: Priced, index: 
             factor = peak_factor * sized.burst_factor
             # Work that has waited is not this bucket's requests, so their ratio is no goodput.
             own = math.isclose(needed, pool.config(part.config.name).replicas[index])
-            goodput_rps = None
-            if requests and own:
-                goodput_rps = requests * factor / problem.bucket_s / needed
-            parts.append(
-                BucketPart(
-                    part.offer.name,
-                    float(part.share[index]),
-                    part.config.name,
-                    goodput_rps,
-                    needed,
-                    int(part.replicas[index]),
-                    int(part.gpus[index]),
-                    peak_factor,
-                )
-            )
+            goodput_rps = requests * factor / bucket_s / needed if requests and own else None
+            what = part.offer.name, float(part.share[index]), part.config.name
+            counts = int(part.replicas[index]), int(part.gpus[index])
+            parts.append(BucketPart(*what, goodput_rps, needed, *counts, peak_factor))
     parts += [
         BucketPart(hosted.api.name, float(hosted.share[index]))
         for hosted in schedule.hosted
         if hosted.pool.name == pool.name and hosted.share[index]
     ]
-    missed = (
-        s.missed[pool.name][index] for s in schedule.scaling.values() if pool.name in s.missed
-    )
-    return PoolBucket(
-        requests,
-        total(pool.rates.prompt_tokens),
-        total(pool.rates.output_tokens),
-        tuple(parts),
-        float(sum(missed)),
-    )
+    missed = (s.missed[pool.name] for s in schedule.scaling.values() if pool.name in s.missed)
+    tokens = total(pool.rates.prompt_tokens), total(pool.rates.output_tokens)
+    return PoolBucket(requests, *tokens, tuple(parts), float(sum(each[index] for each in missed)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpuplan.capacity.kept import Kept
 from gpuplan.optimise.priced import Priced
-from gpuplan.sizing.case import Case
+from gpuplan.sizing.case import Candidate, Case, Workload
 from gpuplan.sizing.size import Sizing
 
 
@@ -19,12 +19,16 @@ class KeptPool:
     configs: Mapping[str, Kept]  # those that serve
 
 
+def in_use(workload: Workload, best: Priced) -> list[Candidate]:
+    used = {part.config.name for part in best.schedule.serving if part.pool.name == workload.name}
+    return [each for each in workload.candidates if each.name in used]
+
+
 def kept_pools(case: Case, sizing: Sizing, best: Priced) -> dict[str, KeptPool]:
     pools = {}
     for workload in case.workloads:
         name, load = workload.name, workload.traffic.load.on(sizing.grid)
-        used = {part.config.name for part in best.schedule.serving if part.pool.name == name}
-        candidates = [each for each in workload.candidates if each.name in used]
+        candidates = in_use(workload, best)
         results, load = sizing.pools[name].configs, replace(load, observed=sizing.observed)
         pools[name] = KeptPool(
             *load.mean_lengths(),

@@ -1,6 +1,6 @@
 """A priced fleet in the terms that finance asks about."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gpuplan.billing.autoscaler import described_rules, missed_share
@@ -8,11 +8,11 @@ from gpuplan.billing.bill import bill
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Config, Pool, Problem, Rental
-from gpuplan.core.offers import Offer
+from gpuplan.core.offers import Held, Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S, listed
 from gpuplan.decision.result import Commitment, Option, Renting
 from gpuplan.decision.usage import usage
-from gpuplan.optimise.priced import Priced, Strategy
+from gpuplan.optimise.priced import Priced
 
 
 def option_of(problem: Problem, priced: Priced, on_hpa: tuple[Pool, ...] = ()) -> Option:
@@ -21,11 +21,8 @@ def option_of(problem: Problem, priced: Priced, on_hpa: tuple[Pool, ...] = ()) -
     schedule = priced.schedule
     commitments = tuple(_commitments(problem, priced))
     paid_gpus = sum(schedule.fixed_gpus.values())
-    busy = [
-        (part.pool, part.config, problem.mean(part.gpus))
-        for part in schedule.serving
-        if part.offer.fixed
-    ]
+    fixed = (part for part in schedule.serving if part.offer.fixed)
+    busy = [(part.pool, part.config, problem.mean(part.gpus)) for part in fixed]
     shape = break_even = None
     if paid_gpus:
         shape = sum(gpus for _, _, gpus in busy) / paid_gpus
@@ -70,26 +67,26 @@ def _irrevocable_cost(problem: Problem, commitments: Iterable[Commitment]) -> fl
     return sum(filter(None, costs)) if costs and None not in costs else None
 
 
-def _commitment(offer: Offer, gpus: int) -> Commitment:
-    fee = offer.monthly_fee * (offer.held is None)
-    cost = gpus * offer.price_per_gpu_hour * MONTH_HOURS + fee
-    due = offer.cash_for(gpus)
-    paid = gpus * offer.running_price_per_gpu_hour * MONTH_HOURS + fee
-    total = None if offer.term_s is None else due + paid * offer.term_s / MONTH_S
-    return Commitment(offer.name, offer.kind, gpus, cost, offer.term_s, total, due, False)
-
-
 def _commitments(problem: Problem, priced: Priced) -> Iterator[Commitment]:
     for name, gpus in priced.schedule.fixed_gpus.items():
         offer = problem.offer(name)
-        fee = offer.monthly_fee
-        if (held := offer.held) is not None:
-            cost = held.gpus * held.price_per_gpu_hour * MONTH_HOURS + fee
-            owed = held.gpus * offer.held_running_price_per_gpu_hour * MONTH_HOURS + fee
-            total = None if held.remaining_s is None else owed * held.remaining_s / MONTH_S
-            yield Commitment(name, offer.kind, held.gpus, cost, held.remaining_s, total, 0.0, True)
+        if offer.held is not None:
+            yield _commitment(offer, offer.held.gpus, offer.held)
         if added := gpus - offer.held_gpus:
-            yield _commitment(offer, added)
+            yield _commitment(offer, added, None)
+
+
+def _commitment(offer: Offer, gpus: int, held: Held | None) -> Commitment:
+    price, running = offer.price_per_gpu_hour, offer.running_price_per_gpu_hour
+    term_s, due = offer.term_s, offer.cash_for(gpus)
+    if held is not None:
+        price, running = held.price_per_gpu_hour, offer.held_running_price_per_gpu_hour
+        term_s, due = held.remaining_s, 0.0
+    fee = offer.monthly_fee * (held is offer.held)  # once for each offer
+    cost, paid = (gpus * each * MONTH_HOURS + fee for each in (price, running))
+    total = None if term_s is None else due + paid * term_s / MONTH_S
+    prepaid = gpus * (price - running) * MONTH_HOURS
+    return Commitment(offer.name, offer.kind, gpus, cost, term_s, total, due, bool(held), prepaid)
 
 
 def _renting(problem: Problem, priced: Priced, name: str, on_hpa: tuple[Pool, ...]) -> Renting:
@@ -106,9 +103,7 @@ def _renting(problem: Problem, priced: Priced, name: str, on_hpa: tuple[Pool, ..
         interruptions = node_hours * (1 - spot.fallback_share) * spot.per_node_hour
     extra = sum(line.cost for line in lines) - ideal
     target, minimum_gpus = (scaling.target, scaling.minimum_gpus) if scaling else (None, None)
-    rules = (
-        scaling.rules if scaling and scaling.rules else described_rules(problem, schedule, offer)
-    )
+    rules = (scaling and scaling.rules) or described_rules(problem, schedule, offer)
     saving = None
     if on_hpa and any(rule.kind != "hpa" and not rule.foreseen for rule in rules.values()):
         saving = _saving_on_hpa(replace(problem, pools=on_hpa), priced, offer)
@@ -157,26 +152,20 @@ def break_even_utilization(
     return price_per_gpu_hour * gpus / rent if rent else None
 
 
-def in_words(
-    offers: Iterable[Offer],
-    fixed_gpus: Mapping[str, int],
-    rented: Mapping[str, int],
-    rental_order: Mapping[str, tuple[Rental, ...]],
-    strategy: Strategy | None,
-) -> str:
+def in_words(offers: Iterable[Offer], option: Option) -> str:
     """A fleet as what to do: "own 8 H100 (buy) and rent up to 4 A100 (cloud)"."""
-    parts, rentals = [], [rental for each in rental_order.values() for rental in each]
+    parts, rentals = [], [rental for each in option.rental_order.values() for rental in each]
     for offer in sorted(offers, key=lambda offer: (not offer.held, not offer.fixed)):
         what = f"{offer.gpu} ({offer.name})"
         if offer.held is not None:
             parts.append(f"keep {offer.held.gpus:,} {what}")
-        if (gpus := fixed_gpus.get(offer.name, 0) - offer.held_gpus) > 0:
+        if (gpus := option.fixed_gpus.get(offer.name, 0) - offer.held_gpus) > 0:
             verb = "own" if offer.kind == "owned" else "commit to"
             parts.append(f"{verb} {gpus:,}{' more' * bool(offer.held)} {what}")
-        elif offer.name in rented:
-            parts.append(f"rent up to {rented[offer.name]:,} {what}")
+        elif offer.name in option.peak_elastic_gpus:
+            parts.append(f"rent up to {option.peak_elastic_gpus[offer.name]:,} {what}")
         elif any(rental.offer == offer.name for rental in rentals):
             parts.append(f"fall back on {what}")
-    if apis := list(dict.fromkeys(r.offer for r in rentals if r.config is None)):
-        parts.append(f"send {'all traffic' if strategy == 'api' else 'the rest'} to {listed(apis)}")
+    traffic, apis = option.sent_to_apis
+    parts += [f"send {traffic} to {listed(apis)}"] * bool(apis)
     return listed(parts, most=len(parts))

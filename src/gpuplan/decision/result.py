@@ -12,13 +12,12 @@ from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.results import ADDED, NOT_IN_JSON, Basis, Result
 from gpuplan.core.rule import Rule
+from gpuplan.core.units import money
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.optimise.priced import Strategy
 from gpuplan.proof.results import PoolProof, Routed
-from gpuplan.sizing.results import PoolResult, Rejected
-from gpuplan.studies.results import (
-    Studies,
-)
+from gpuplan.sizing.results import ConfigResult, PoolResult, Rejected
+from gpuplan.studies.results import Studies
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,13 @@ class Commitment:
     total_cost: float | None  # cash over the term, before any resale
     due_now: float  # the purchase price, or the upfront part
     held: bool  # already signed or bought; the term is then what remains
+    # The part of its monthly cost that a purchase or an upfront payment covers.
+    monthly_prepaid: float = field(default=0.0, metadata=NOT_IN_JSON)
+
+    @property
+    def hides_its_price(self) -> bool:
+        """A price by the hour does not say what a purchase costs."""
+        return self.kind == "owned" and not self.held and not self.due_now
 
 
 @dataclass(frozen=True)
@@ -84,9 +90,7 @@ class Option:
     hosted_shares: Mapping[str, float]  # by pool: of its tokens, those sent to a hosted API
     fleet: Usage
     pools: Mapping[str, Usage]
-    rental_order: Mapping[str, tuple[Rental, ...]] = field(
-        metadata=ADDED
-    )  # by pool: all that it uses
+    rental_order: Mapping[str, tuple[Rental, ...]] = field(metadata=ADDED)  # all that a pool uses
     irrevocable_cost: float | None = field(metadata=ADDED)  # None if nothing is signed, or no term
     # A factor on today's traffic; given for the best option, if it signs and renting is possible.
     loses_to_renting_below: float | None = field(default=None, metadata=ADDED)
@@ -95,6 +99,13 @@ class Option:
     def signed(self) -> list[Commitment]:
         """What is newly bought or committed to."""
         return [each for each in self.commitments if not each.held]
+
+    @property
+    def sent_to_apis(self) -> tuple[str, list[str]]:
+        """How much goes to hosted APIs, in words, and their names."""
+        rentals = (each for order in self.rental_order.values() for each in order)
+        names = list(dict.fromkeys(each.offer for each in rentals if each.config is None))
+        return "all traffic" if self.strategy == "api" else "the rest", names
 
 
 @dataclass(frozen=True)
@@ -255,6 +266,18 @@ class Decision(Grounds, Studies, Answer, Result):
     @property
     def gpu_offers(self) -> dict[str, Offer]:
         return {name: offer for name, offer in self.offers.items() if isinstance(offer, Offer)}
+
+    @property
+    def configs(self) -> dict[str, ConfigResult]:
+        """Of all pools, each as `pool.config`."""
+        pools = self.pools.items()
+        return {f"{name}.{label}": c for name, pool in pools for label, c in pool.configs.items()}
+
+    def cash(self, amount: float) -> str:
+        return money(amount, self.currency)
+
+    def warns_of(self, code: str) -> bool:
+        return any(warning.code == code for warning in self.warnings)
 
     @property
     def fails_its_replay(self) -> bool:

@@ -8,6 +8,7 @@ from gpuplan.capacity.on_hardware import OnHardware
 from gpuplan.capacity.sweeps import Lengths, length_ratio
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.units import plural
+from gpuplan.decision.kept_pools import in_use
 from gpuplan.proof.prove import Proved
 from gpuplan.simulation.records import BOTH
 from gpuplan.simulation.untested import Simulated
@@ -21,11 +22,7 @@ def retest(proved: Proved, pool: str, config: str | None) -> tuple[str, str] | N
     final = proved.final
     assert final.choice.best is not None
     workload, stage = final.case.workload(pool), final.stages.get(pool)
-    used = {
-        part.config.name for part in final.choice.best.schedule.serving if part.pool.name == pool
-    }
-    candidates = [candidate for candidate in workload.candidates if candidate.name in used]
-    candidates = [workload.candidate(config)] if config else candidates
+    candidates = [workload.candidate(config)] if config else in_use(workload, final.choice.best)
     for candidate in sorted(candidates, key=lambda c: isinstance(_known(c), LoadTested)):
         known, usual = _known(candidate), workload.traffic.load.mean_lengths()
         if isinstance(known, GivenInGpus) or candidate.role != BOTH:  # a split is no one replica

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from gpuplan.core.units import MONTH_HOURS, MONTH_S
-from gpuplan.decision.result import Commitment, Decision, Option, Spread, Summary
+from gpuplan.core.units import MONTH_S
+from gpuplan.decision.result import Decision, Option, Spread, Summary
 from gpuplan.optimise.ledger import in_months
 
 
@@ -16,9 +16,8 @@ def summary(decision: Decision, follows_horizon: bool) -> Summary | None:
         return None
     signed, offers = best.signed, decision.gpu_offers
     totals = [each.total_cost for each in signed]
-    # A price by the hour hides what a purchase costs.
-    hidden = any(each.kind == "owned" and not each.due_now for each in signed)
-    monthly_cash = best.monthly_cost - sum(_paid_ahead(decision, each) for each in best.commitments)
+    hidden = any(each.hides_its_price for each in signed)
+    monthly_cash = best.monthly_cost - sum(each.monthly_prepaid for each in best.commitments)
     months = max((each.term_s / MONTH_S for each in signed if each.term_s), default=12.0)
     ahead = sum(each.due_now * months * MONTH_S / each.term_s for each in signed if each.term_s)
     total_cost = ahead + monthly_cash * months + _after_renewals(decision, best, months)
@@ -45,15 +44,6 @@ def summary(decision: Decision, follows_horizon: bool) -> Summary | None:
     )
 
 
-def _paid_ahead(decision: Decision, each: Commitment) -> float:
-    """The part of its monthly cost that a purchase or an upfront payment covers."""
-    offer = decision.gpu_offers[each.offer]
-    price = offer.price_per_gpu_hour - offer.running_price_per_gpu_hour
-    if each.held and offer.held is not None:
-        price = offer.held.price_per_gpu_hour - offer.held_running_price_per_gpu_hour
-    return each.gpus * price * MONTH_HOURS
-
-
 def _after_renewals(decision: Decision, best: Option, months: float) -> float:
     """What the holdings that end change in the total. Their successors are not paid for yet."""
     changes, prepaid = {}, 0.0  # holdings that end in one month share their change
@@ -62,7 +52,7 @@ def _after_renewals(decision: Decision, best: Option, months: float) -> float:
         if (after := renewal.monthly_cost_after) is not None:
             changes[month] = (after - renewal.monthly_cost_before) * left
             ended = (c for c in best.commitments if c.held and c.offer == renewal.offer)
-            prepaid += sum(_paid_ahead(decision, each) for each in ended) * left
+            prepaid += sum(each.monthly_prepaid for each in ended) * left
     return sum(changes.values()) + prepaid
 
 
@@ -91,11 +81,8 @@ def _scales_to_zero(decision: Decision, best: Option) -> Iterator[tuple[str, flo
     for pool in problem.pools:
         parts = [part for part in schedule.serving if part.pool.name == pool.name]
         kept = (
-            offer.fixed
-            or offer.warm_gpus
-            or not offer.scale_to_zero
-            or best.renting[offer.name].minimum_gpus
-            for offer in (part.offer for part in parts)
+            o.fixed or o.warm_gpus or not o.scale_to_zero or best.renting[o.name].minimum_gpus
+            for o in (part.offer for part in parts)
         )
         if parts and not any(kept):
             replicas = np.sum([part.replicas for part in parts], axis=0)

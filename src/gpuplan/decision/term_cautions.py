@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuplan.core.fleet import Headroom, Problem
 from gpuplan.core.offers import Offer, Ownership
-from gpuplan.core.results import Notice, about
+from gpuplan.core.results import Notice
 from gpuplan.core.units import figure
 from gpuplan.decision.result import Option
 
@@ -13,7 +13,7 @@ _STAFF = ("staff", "monthly_cost", "ops", "operations", "labo", "people", "perso
 
 def term_cautions(problem: Problem, options: Sequence[Option]) -> Iterator[Notice]:
     for offer in problem.offers:
-        yield from about(offer.name, _unstated(offer))
+        yield from _to_check(offer.name, _unstated(offer))
     rule = problem.autoscaler
     if rule is not None and rule.stated and not problem.autoscaled:
         message = "the autoscaler has no rented offer to scale; add one, or remove it"
@@ -25,52 +25,48 @@ def term_cautions(problem: Problem, options: Sequence[Option]) -> Iterator[Notic
             "ones, set burst_factor or warm_minimum_gpus",
         )
     for name in options[0].renting if options else ():
-        yield from about(name, _fallback(problem, problem.offer(name), options[0]))
+        yield from _to_check(name, _fallback(problem, problem.offer(name), options[0]))
 
 
-def _unstated(offer: Offer) -> Iterator[Notice]:
+def _to_check(offer: str, doubts: Iterator[str]) -> Iterator[Notice]:
+    return (Notice("check_offer", f"{offer}: {doubt}") for doubt in doubts)
+
+
+def _unstated(offer: Offer) -> Iterator[str]:
     if offer.ownership is not None:
         yield from _of_ownership(offer.ownership)
     elif offer.kind == "owned" and offer.held:
         same = offer.held.price_per_gpu_hour == offer.price_per_gpu_hour
         if same and offer.cap_gpus > offer.held.gpus:
-            yield Notice(
-                "check_offer",
+            yield (
                 "one price stands for the GPUs held and for new ones; give their running cost as "
-                "held.price_per_gpu_hour, or set max_gpus if no more can be had at it",
+                "held.price_per_gpu_hour, or set max_gpus if no more can be had at it"
             )
     if offer.kind == "spot" and offer.interruptions is None:
-        message = "priced as if it were never interrupted; set interruption_rate"
-        yield Notice("check_offer", message)
+        yield "priced as if it were never interrupted; set interruption_rate"
 
 
-def _of_ownership(owned: Ownership) -> Iterator[Notice]:
+def _of_ownership(owned: Ownership) -> Iterator[str]:
     staff = [c for c in owned.monthly_costs if any(word in c.name.lower() for word in _STAFF)]
     if not any(cost.per_month for cost in staff):
-        yield Notice(
-            "check_offer",
-            "staff costs nothing, which flatters owning; add staff to monthly_cost_per_node",
-        )
+        yield ("staff costs nothing, which flatters owning; add staff to monthly_cost_per_node")
     if not owned.node_power_kw * owned.price_per_kwh:
-        yield Notice(
-            "check_offer",
+        yield (
             "power costs nothing; unless the monthly cost covers it, give node_power_kw and "
-            "price_per_kwh",
+            "price_per_kwh"
         )
 
 
-def _fallback(problem: Problem, offer: Offer, best: Option) -> Iterator[Notice]:
+def _fallback(problem: Problem, offer: Offer, best: Option) -> Iterator[str]:
     terms, peak_gpus = best.renting[offer.name], best.peak_elastic_gpus[offer.name]
     if (spot := offer.interruptions) is None:
         return
     if spot.fallback is None:
-        yield Notice(
-            "check_offer",
+        yield (
             f"nothing serves after each of {figure(terms.monthly_interruptions or 0)} "
-            "interruptions a month until spot capacity returns; set fallback",
+            "interruptions a month until spot capacity returns; set fallback"
         )
     elif problem.offer(spot.fallback).cap_gpus < peak_gpus:
-        yield Notice(
-            "check_offer",
-            f"max_gpus of {spot.fallback} cannot replace all {peak_gpus:,} GPUs at once; raise it",
+        yield (
+            f"max_gpus of {spot.fallback} cannot replace all {peak_gpus:,} GPUs at once; raise it"
         )

@@ -45,10 +45,8 @@ def _amounts(problem: Problem, priced: Priced) -> Iterator[tuple[Floats, Mapping
     requests: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for part in schedule.serving:
         busy[part.offer.name][part.pool.name] += problem.mean(part.gpus)
-        if part.pool.rates.requests is not None:
-            requests[part.offer.name][part.pool.name] += problem.mean(
-                part.share * part.pool.rates.requests
-            )
+        if (rate := part.pool.rates.requests) is not None:
+            requests[part.offer.name][part.pool.name] += problem.mean(part.share * rate)
     for hosted in schedule.hosted:
         requests[hosted.api.name][hosted.pool.name] = cost_of_use(problem, hosted)
     for (name, per_request), cost in costs.items():
@@ -83,11 +81,8 @@ def _usage(pools: Sequence[Pool], schedule: Schedule, amounts: Floats) -> Usage:
     def per_million(counts: list[Floats | None]) -> float | None:
         """None unless every pool's count is known, since the cost covers them all."""
         known = [mean(count, schedule.weights) for count in counts if count is not None]
-        return (
-            cost / sum(known) / MONTH_HOURS * 1e6
-            if len(known) == len(counts) and any(known)
-            else None
-        )
+        complete = len(known) == len(counts) and any(known)
+        return cost / sum(known) / MONTH_HOURS * 1e6 if complete else None
 
     return Usage(
         monthly_cost=cost,

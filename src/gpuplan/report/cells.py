@@ -6,6 +6,7 @@ from gpuplan.core.units import figure
 from gpuplan.report.document import Table
 
 NONE = "-"
+HALF_CENT = 0.005  # less than this is no money to speak of
 
 
 def cell(value: float | None, show: Callable[[float], str] = figure) -> str:

@@ -17,7 +17,7 @@ class Heading(NamedTuple):
 
 class Paragraph(NamedTuple):
     text: str | None
-    style: Literal["", "note", "verdict", "assurance", "caution"] = ""
+    style: Literal["", "note", "verdict", "caution"] = ""
     lead: str = ""  # a label or an indent, which its first line starts with
     hanging: int = 0  # in a terminal, the indent of the other lines
 
@@ -78,6 +78,10 @@ class Document(NamedTuple):
     title: str = ""  # of a page
 
 
+def note(text: str | None) -> Paragraph:
+    return Paragraph(text, "note")
+
+
 def filled(blocks: Iterable[Block]) -> list[Block]:
     return [block for block in blocks if not _is_empty(block)]
 
@@ -112,4 +116,4 @@ def notice_lists(result: Result) -> list[Block]:
 def assumptions(result: Result, *codes: str) -> list[Paragraph]:
     """Those with these codes, or else all."""
     chosen = (each for each in result.assumptions if not codes or each.code in codes)
-    return [Paragraph(each.message, "note") for each in chosen]
+    return [note(each.message) for each in chosen]

@@ -23,12 +23,8 @@ def document(result: Replay) -> Document:
         body.append(Group([Paragraph(_summary(name, pool))]))
         if len(result.pools) <= 2:
             body += [_latencies(pool), _worst_windows(pool)]
-    return Document(
-        body,
-        assumptions(
-            result, "burst_factor", "engine", "untested", "ratio", "turns", "failure", "pessimism"
-        )[:4],
-    )
+    codes = "burst_factor", "engine", "untested", "ratio", "turns", "failure", "pessimism"
+    return Document(body, assumptions(result, *codes)[:4])
 
 
 def page(result: Replay) -> Document:
@@ -69,11 +65,8 @@ def _summary(name: str, pool: PoolReplay) -> str:
 
 def _latencies(pool: PoolReplay) -> Table:
     rows = [["", "Mean", "p50", "p90", "p99", "Max"]]
-    for label, latency in (
-        ("TTFT", pool.ttft_s),
-        ("TPOT", pool.tpot_s),
-        ("End to end", pool.e2e_s),
-    ):
+    latencies = {"TTFT": pool.ttft_s, "TPOT": pool.tpot_s, "End to end": pool.e2e_s}
+    for label, latency in latencies.items():
         rows.append([label, *(cell(seconds, duration) for seconds in vars(latency).values())])
     return Table(rows)
 

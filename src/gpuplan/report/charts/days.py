@@ -2,17 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpuplan.report.charts.vega import (
-    ACCENT,
-    MUTED,
-    RENTED,
-    Spec,
-    at_both_widths,
-    draw,
-    layer,
-    legend,
-    quantity,
-)
+from gpuplan.report.charts import vega
+from gpuplan.report.charts.vega import ACCENT, MUTED, RENTED, Spec, layer
 
 
 def day_chart(
@@ -29,10 +20,10 @@ def day_chart(
         ticks = list(dates[:: -(-len(dates) * 90 // width)])
         x: Spec = {"field": "x", "type": "ordinal", "title": "Day, in UTC"}
         x["axis"] = {"values": ticks, "labelAngle": 0}
-        shared = {"x": x, "y": quantity("y", f"Cost for 24 hours, {currency}")}
-        shared["color"] = legend("kind", colours)
+        shared = {"x": x, "y": vega.quantity("y", f"Cost for 24 hours, {currency}")}
+        shared["color"] = vega.legend(colours)
         marks = {"type": "line", "strokeWidth": 2.5, "point": len(dates) < 2}
-        return draw(
+        return vega.draw(
             width,
             layer(bars, {"type": "bar"}, **shared),
             # The last is dashed, so that an equal one shows through it.
@@ -40,4 +31,4 @@ def day_chart(
             *(layer(r, marks | {"strokeDash": [6, 6]}, **shared) for r in lines[-1:]),
         )
 
-    return at_both_widths(chart)
+    return vega.at_both_widths(chart)

@@ -7,52 +7,31 @@ from gpuplan.core.load import Floats, Mask, runs
 from gpuplan.core.loadtest import METRIC_LABELS, Metric
 from gpuplan.core.units import DAY_S, duration, figure, money, percent
 from gpuplan.decision.result import Curves, Holding
-from gpuplan.report.charts.vega import (
-    ACCENT,
-    ALERT,
-    FIXED,
-    HALF_WIDTH,
-    INK,
-    MOST_POINTS,
-    MUTED,
-    RENTED,
-    Spec,
-    at_both_widths,
-    draw,
-    labels,
-    layer,
-    legend,
-    marker,
-    quantity,
-    time_axis,
-)
+from gpuplan.report.charts import vega
+from gpuplan.report.charts.vega import ACCENT, ALERT, FIXED, INK, MUTED, RENTED, Spec, layer
 
 
 def demand_chart(curves: Curves) -> str:
-    return at_both_widths(lambda width: _demand_chart(curves, width))
+    return vega.at_both_widths(lambda width: _demand_chart(curves, width))
 
 
 def _demand_chart(curves: Curves, width: int) -> str:
     assert curves.schedule is not None and curves.load_gpus is not None
     grid, schedule, offer = curves.grid, curves.schedule, curves.problem.offer
     points = _peaks(curves.load_gpus, curves.observed, width)
-    x, scale = time_axis(grid.dated)
+    x, scale = vega.time_axis(grid.dated)
 
     def rows(values: Floats) -> list[Spec]:
         return [
-            {
-                "part": part,
-                "x": (grid.first + at) * grid.bucket_s * scale,
-                "y": float(values[index]),
-            }
-            for part, at, index in points
+            {"part": part, "x": (grid.first + at) * grid.bucket_s * scale, "y": float(values[i])}
+            for part, at, i in points
         ]
 
     axis: Spec = {"grid": False, "tickCount": width // 100}
     if grid.dated:
         days = grid.count * grid.bucket_s > 4 * DAY_S
         axis |= {"format": "%a %d %b" if days else "%d %b %H:%M"}
-    x, y = x | {"axis": axis}, quantity("y", "GPUs", axis={"tickMinStep": 1})
+    x, y = x | {"axis": axis}, vega.quantity("y", "GPUs", axis={"tickMinStep": 1})
     encoding = {"x": x, "y": y, "detail": {"field": "part"}}
     held: list[tuple[str, Floats | int, str]] = [
         (f"{name}: {gpus:,} {offer(name).gpu}, {offer(name).kind}", gpus, FIXED[i % 3])
@@ -76,7 +55,7 @@ def _demand_chart(curves: Curves, width: int) -> str:
     peak = max(demand, key=lambda row: row["y"])
     named.append(peak | {"label": f"Demand peaks at {figure(peak['y'])}"})
     ends = demand[0]["x"], demand[-1]["x"]
-    return draw(width, *layers, *_placed(named, ends, x, y, width))
+    return vega.draw(width, *layers, *_placed(named, ends, x, y, width))
 
 
 def _peaks(values: Floats, observed: Mask, most: int) -> list[tuple[int, int, int]]:
@@ -106,28 +85,24 @@ def _placed(
         floor = max(row["y"] + line / 2 * (row is named[-1]), floor + line)
         middle = min(max(row["x"], ends[0] + half), ends[1] - half)
         rows.append({"x": middle, "y": floor, "label": row["label"]})
-    return labels(rows, x, y, limit=width)
+    return vega.labels(rows, x, y, limit=width)
 
 
 def duration_chart(holding: Holding, gpu: str) -> str:
     needed = holding.needed_gpus
     steps = np.flatnonzero(np.diff(needed, prepend=np.inf))
-    steps = steps[:: -(-len(steps) // MOST_POINTS)]
+    steps = steps[:: -(-len(steps) // vega.MOST_POINTS)]
     rows = [{"x": int(index) / len(needed), "y": float(needed[index])} for index in steps]
     rows.append({"x": 1, "y": float(needed[-1])})
-    x = quantity(
-        "x",
-        "Share of hours that need at least this many",
-        axis={"format": "%", "tickCount": 5},
-        scale={"domain": [0, 1]},
-    )
-    y = quantity("y", f"{gpu} GPUs", axis={"tickMinStep": 1})
+    title, axis = "Share of hours that need at least this many", {"format": "%", "tickCount": 5}
+    x = vega.quantity("x", title, axis=axis, scale={"domain": [0, 1]})
+    y = vega.quantity("y", f"{gpu} GPUs", axis={"tickMinStep": 1})
     mark = {"type": "area", "interpolate": "step-after", "color": FIXED[0], "fillOpacity": 0.35}
     layers = [layer(rows, mark | {"line": {"color": ACCENT}}, x=x, y=y)]
     share = holding.break_even_utilization
     if share is not None and share <= 1:
-        layers += marker("x", x, share, f"Break-even {percent(share)}", flip=share > 0.7)
-    return draw(HALF_WIDTH, *layers)
+        layers += vega.marker("x", x, share, f"Break-even {percent(share)}", flip=share > 0.7)
+    return vega.draw(vega.HALF_WIDTH, *layers)
 
 
 def cost_chart(holding: Holding, currency: str) -> str:
@@ -137,38 +112,39 @@ def cost_chart(holding: Holding, currency: str) -> str:
         for row in rows
         if row["x"] == holding.chosen_gpus
     ]
-    x = quantity("x", "Fixed GPUs", axis={"tickMinStep": 1, "format": ",d"})
-    y = quantity("y", f"Monthly cost, {currency}")
+    x = vega.quantity("x", "Fixed GPUs", axis={"tickMinStep": 1, "format": ",d"})
+    y = vega.quantity("y", f"Monthly cost, {currency}")
     dot = {"type": "point", "filled": True, "color": ACCENT, "opacity": 1}
-    label = {"type": "text", "dy": 18, "fontWeight": "bold", "color": ALERT}
-    label["align"] = "center" if holding.chosen_gpus > rows[-1]["x"] / 8 else "left"
-    return draw(
-        HALF_WIDTH,
+    align = "center" if holding.chosen_gpus > rows[-1]["x"] / 8 else "left"
+    return vega.draw(
+        vega.HALF_WIDTH,
         layer(rows, {"type": "line", "color": ACCENT}, x=x, y=y),
         layer(rows, dot | {"size": 25}, x=x, y=y),
         layer(chosen, dot | {"size": 110, "color": ALERT}, x=x, y=y),
-        layer(chosen, label, x=x, y=y, text={"field": "label"}),
+        vega.texts(chosen, x, y, dy=18, fontWeight="bold", color=ALERT, align=align),
     )
 
 
 def goodput_chart(mixes: tuple[MixResult, ...], metric: Metric, target_s: float) -> str:
     rows = [
         {"mix": index, "order": order, "x": step.throughput_rps, "y": latency_s * 1000}
-        | {"verdict": "Step passes" if step.passed else "Step fails"}
+        | {"kind": "Step passes" if step.passed else "Step fails"}
         for index, mix in enumerate(mixes)
         for order, step in enumerate(mix.steps)
         if (latency_s := getattr(step, f"{metric}_s")) and step.throughput_rps
     ]
-    x = quantity("x", "Completed requests a second", scale={"type": "log"} if mixes[1:] else {})
-    y = quantity("y", f"{METRIC_LABELS[metric]}, ms", scale={"type": "log"}, axis={"tickCount": 5})
+    x = vega.quantity(
+        "x", "Completed requests a second", scale={"type": "log"} if mixes[1:] else {}
+    )
+    y = vega.quantity(
+        "y", f"{METRIC_LABELS[metric]}, ms", scale={"type": "log"}, axis={"tickCount": 5}
+    )
     verdicts = {"Step passes": ACCENT, "Step fails": ALERT}
-    shape = legend("verdict", dict(zip(verdicts, ("circle", "cross"), strict=True)))
     line = {"type": "line", "color": MUTED, "strokeWidth": 1}
-    dot = {"type": "point", "filled": True, "opacity": 1, "size": 25 if mixes[1:] else 60}
-    return draw(
-        HALF_WIDTH,
+    return vega.draw(
+        vega.HALF_WIDTH,
         layer(rows, line, x=x, y=y, detail={"field": "mix"}, order={"field": "order"}),
-        layer(rows, dot, x=x, y=y, color=legend("verdict", verdicts), shape=shape),
-        *marker("y", y, target_s * 1000, f"Target {duration(target_s)}"),
+        vega.dots(rows, x, y, verdicts, opacity=1, size=25 if mixes[1:] else 60),
+        *vega.marker("y", y, target_s * 1000, f"Target {duration(target_s)}"),
         height=180,
     )

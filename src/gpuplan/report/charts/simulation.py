@@ -5,21 +5,8 @@ from functools import partial
 
 from gpuplan.core.units import HOUR_S
 from gpuplan.proof.results import PoolReplay
-from gpuplan.report.charts.vega import (
-    ACCENT,
-    ALERT,
-    HALF_WIDTH,
-    MOST_POINTS,
-    MUTED,
-    Spec,
-    at_both_widths,
-    draw,
-    layer,
-    legend,
-    marker,
-    quantity,
-    time_axis,
-)
+from gpuplan.report.charts import vega
+from gpuplan.report.charts.vega import ACCENT, ALERT, MUTED, Spec, layer
 from gpuplan.simulation.calibration import Check
 
 _COLOURS = {"Typical": ACCENT, "p99": ALERT}
@@ -45,22 +32,20 @@ def _check_chart(checks: Sequence[Check]) -> str:
     values = [row[axis] for row in rows for axis in "xy"]
     ends = [min(values) / 1.2, max(values) * 1.2]
     log = {"scale": {"type": "log", "domain": ends, "nice": False}, "axis": {"tickCount": 5}}
-    x, y = quantity("x", f"Measured {title}", **log), quantity("y", f"Predicted {title}", **log)
+    x, y = (
+        vega.quantity("x", f"Measured {title}", **log),
+        vega.quantity("y", f"Predicted {title}", **log),
+    )
     drawn = {row["kind"] for row in rows}
     colours = {kind: colour for kind, colour in _COLOURS.items() if kind in drawn}
-    shapes = legend("kind", {kind: "cross" if kind == "p99" else "circle" for kind in colours})
-    exact = layer(
-        [{"x": end, "y": end} for end in ends], {"type": "line", "color": MUTED}, x=x, y=y
-    )
-    dot = {"type": "point", "filled": True}
-    points = layer(rows, dot, x=x, y=y, color=legend("kind", colours), shape=shapes)
-    return draw(HALF_WIDTH, exact, points)
+    exact = layer([{"x": at, "y": at} for at in ends], {"type": "line", "color": MUTED}, x=x, y=y)
+    return vega.draw(vega.HALF_WIDTH, exact, vega.dots(rows, x, y, colours))
 
 
 def replay_charts(pool: PoolReplay) -> list[str]:
     """Each point is the worst bucket of its stretch."""
-    grid, stride = pool.grid, -(-len(pool.buckets) // MOST_POINTS) or 1
-    x, scale = time_axis(grid.dated, in_hours=grid.count * grid.bucket_s > 3 * HOUR_S)
+    grid, stride = pool.grid, -(-len(pool.buckets) // vega.MOST_POINTS) or 1
+    x, scale = vega.time_axis(grid.dated, in_hours=grid.count * grid.bucket_s > 3 * HOUR_S)
     stretches = [pool.buckets[i : i + stride] for i in range(0, len(pool.buckets), stride)]
     charts = []
     for name, title, worst, form in (
@@ -77,14 +62,14 @@ def replay_charts(pool: PoolReplay) -> list[str]:
         axis = {"format": form, "tickCount": 4, "minExtent": 44}
         if form == "d":
             axis["tickMinStep"] = 1
-        y = quantity("y", title, axis=axis, scale={"zero": name != "slo_attainment"})
+        y = vega.quantity("y", title, axis=axis, scale={"zero": name != "slo_attainment"})
         line = {"type": "line", "interpolate": "step-after", "color": ACCENT, "strokeWidth": 1.2}
         layers = [layer(rows, line, x=x, y=y)]
         if name == "slo_attainment":
-            layers += marker("y", y, pool.slo.percentile / 100, f"p{pool.slo.percentile:g}")
-        charts.append(at_both_widths(partial(_strip, layers)))
+            layers += vega.marker("y", y, pool.slo.percentile / 100, f"p{pool.slo.percentile:g}")
+        charts.append(vega.at_both_widths(partial(_strip, layers)))
     return charts
 
 
 def _strip(layers: list[Spec], width: int) -> str:
-    return draw(width, *layers, height=110)
+    return vega.draw(width, *layers, height=110)

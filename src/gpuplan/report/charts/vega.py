@@ -1,7 +1,7 @@
 """Vega-Lite drawn to SVG offline. Users' names enter a chart only as data."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import vl_convert
@@ -32,13 +32,18 @@ def time_axis(dated: bool, in_hours: bool = True) -> tuple[Spec, float]:
     return quantity("x", title, scale={"nice": False, "zero": False}), 1 / unit_s
 
 
-def legend(name: str, values: dict[str, str]) -> Spec:
+def legend(values: Mapping[str, str]) -> Spec:
     scale = {"domain": list(values), "range": list(values.values())}
-    return {"field": name, "type": "nominal", "title": None, "scale": scale}
+    return {"field": "kind", "type": "nominal", "title": None, "scale": scale}
 
 
 def layer(rows: list[Any], mark: Spec, **encoding: object) -> Spec:
     return {"data": {"values": rows}, "mark": mark | {"aria": False}, "encoding": encoding}
+
+
+def texts(rows: list[Spec], x: Spec, y: Spec, **style: object) -> Spec:
+    """Each row's label, at its place."""
+    return layer(rows, {"type": "text", "color": INK, **style}, x=x, y=y, text={"field": "label"})
 
 
 def marker(axis: str, field: Spec, value: float, label: str, flip: bool = False) -> list[Spec]:
@@ -54,9 +59,15 @@ def marker(axis: str, field: Spec, value: float, label: str, flip: bool = False)
 
 def labels(rows: list[Spec], x: Spec, y: Spec, **style: object) -> list[Spec]:
     """Names written on the chart, over a halo in the page's colour that keeps them legible."""
-    mark = {"type": "text", "fontWeight": "bold", "color": INK, **style}
-    halo = mark | {"stroke": _PAPER, "strokeWidth": 4, "strokeJoin": "round"}
-    return [layer(rows, each, x=x, y=y, text={"field": "label"}) for each in (halo, mark)]
+    halo = {"stroke": _PAPER, "strokeWidth": 4, "strokeJoin": "round"}
+    return [texts(rows, x, y, fontWeight="bold", **style, **each) for each in (halo, {})]
+
+
+def dots(rows: list[Spec], x: Spec, y: Spec, kinds: Mapping[str, str], **style: object) -> Spec:
+    """`kinds` has the colour of each. Crosses are alerts, so that colour is not the only sign."""
+    shapes = {kind: "cross" if colour == ALERT else "circle" for kind, colour in kinds.items()}
+    mark = {"type": "point", "filled": True, **style}
+    return layer(rows, mark, x=x, y=y, color=legend(kinds), shape=legend(shapes))
 
 
 def draw(width: int, *layers: Spec, height: int = 240) -> str:
@@ -83,9 +94,8 @@ def draw(width: int, *layers: Spec, height: int = 240) -> str:
 
 def at_both_widths(chart: Callable[[int], str]) -> str:
     """A wide chart shrunk to a phone is unreadable, so the page's style shows one of two."""
-    return (
-        f'<div class="wide">{chart(FULL_WIDTH)}</div><div class="narrow">{chart(PHONE_WIDTH)}</div>'
-    )
+    wide, narrow = chart(FULL_WIDTH), chart(PHONE_WIDTH)
+    return f'<div class="wide">{wide}</div><div class="narrow">{narrow}</div>'
 
 
 def _xml_safe(value: Any) -> Any:

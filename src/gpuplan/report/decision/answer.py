@@ -1,12 +1,10 @@
 """The answer in sentences, and the strategies side by side."""
 
-from functools import partial
-
-from gpuplan.core.units import duration, figure, listed, money, percent, plural
+from gpuplan.core.units import duration, figure, listed, percent, plural
 from gpuplan.decision.options import in_words
 from gpuplan.decision.result import Decision, Level, Option
 from gpuplan.optimise.priced import Strategy
-from gpuplan.report.cells import NONE, cell, sentence, side_by_side
+from gpuplan.report.cells import HALF_CENT, NONE, cell, sentence, side_by_side
 from gpuplan.report.document import Block, Paragraph, Table, Verbatim
 from gpuplan.sizing.case import prefill_name
 
@@ -28,22 +26,16 @@ _GRADES: dict[Level, str] = {
 
 
 def recommendation(decision: Decision) -> str:
-    if (best := decision.best) is None:
-        return decision.why_no_answer or ""
-    if decision.fails_its_replay:
-        return "No fleet meets the objective. The figures here are those of the nearest."
-    fleet = best.fixed_gpus, best.peak_elastic_gpus, best.rental_order, best.strategy
-    return f"{sentence(in_words(decision.gpu_offers.values(), *fleet))}."
+    if decision.best is None or decision.summary is None:
+        return "No fleet is good enough."
+    return f"{sentence(in_words(decision.gpu_offers.values(), decision.best))}."
 
 
 def headline(decision: Decision) -> str:
-    best = decision.best
-    if best is None or decision.fails_its_replay:
+    if (best := decision.best) is None or decision.summary is None:
         return decision.why_no_answer or ""
     fleet = recommendation(decision).removesuffix(".")
-    cost = "an estimated " * (best.basis == "estimated") + money(
-        best.monthly_cost, decision.currency
-    )
+    cost = "an estimated " * (best.basis == "estimated") + decision.cash(best.monthly_cost)
     but = [f"But {decision.nearest_miss}."] * bool(decision.nearest_miss)
     return " ".join([f"{fleet} for {cost} a month at today's traffic.", *_splits(best), *but])
 
@@ -75,7 +67,7 @@ def refusal(decision: Decision) -> str:
 def _graded(decision: Decision) -> str:
     if (sure := decision.assurance) is None:
         return ""
-    if sure.level == "replayed" and any(each.code == "short_trace" for each in decision.warnings):
+    if sure.level == "replayed" and decision.warns_of("short_trace"):
         return f"{_GRADES['tested']}: {sure.statement}, but that covers under a week."
     return f"{_GRADES[sure.level]}: {sure.statement}."
 
@@ -101,24 +93,25 @@ def assurance(decision: Decision) -> str:
     return f"{_graded(decision)} {next_step(decision)}".strip()
 
 
-def load_test(decision: Decision, lead: str = "") -> list[Block]:
+def worth_testing(decision: Decision) -> str | None:
+    """The config to test first, where the answer is only an estimate."""
+    estimated = decision.assurance is not None and decision.assurance.level == "estimated"
+    return decision.ranking.worth_testing if decision.ranking and estimated else None
+
+
+def load_test(decision: Decision) -> list[Block]:
     if (sure := decision.assurance) is None or sure.loadtest_command is None:
         return []
-    commands, ranking = [sure.loadtest_command], decision.ranking
-    if (
-        ranking
-        and sure.level == "estimated"
-        and ranking.worth_testing not in (None, ranking.layouts[0].config)
-    ):
-        server = decision.pools[ranking.pool].configs[ranking.worth_testing or ""].server
+    commands, ranking, first = [sure.loadtest_command], decision.ranking, worth_testing(decision)
+    if ranking and first and first != ranking.layouts[0].config:
+        server = decision.pools[ranking.pool].configs[first].server
         commands = [server.command, *commands] if server else commands
-    return [Paragraph(f"{sure.loadtest_advice}:"), *(Verbatim(lead + each) for each in commands)]
+    return [Paragraph(f"{sure.loadtest_advice}:"), *map(Verbatim, commands)]
 
 
 def grounds(decision: Decision) -> str:
     assumed = any(pool.basis == "assumed" for pool in decision.pools.values())
-    synthetic = any(warning.code == "synthetic_data" for warning in decision.warnings)
-    kind = "assumed " * assumed + "synthetic " * synthetic
+    kind = "assumed " * assumed + "synthetic " * decision.warns_of("synthetic_data")
     text = (
         f"The answer rests on {duration(decision.observed_s)} of {kind}data, in buckets of "
         f"{duration(decision.bucket_s)}."
@@ -143,7 +136,7 @@ def why(decision: Decision, best: Option) -> str:
     fleet = best.fleet
     text = ""
     if fleet.peak_gpus:
-        spares = fleet.headroom_cost >= 0.005
+        spares = fleet.headroom_cost >= HALF_CENT
         text = (
             f"On average {figure(fleet.average_gpus)} GPUs are at work, and {fleet.peak_gpus:,} at "
             f"the peak{', not counting headroom' * spares}. "
@@ -157,8 +150,8 @@ def why(decision: Decision, best: Option) -> str:
     if decision.options[1:]:
         other = min(decision.options[1:], key=lambda option: option.monthly_cost)
         extra = other.monthly_cost - best.monthly_cost
-        name, cash = strategy_name(other), money(abs(extra), decision.currency)
-        if extra > -0.005:
+        name, cash = strategy_name(other), decision.cash(abs(extra))
+        if extra > -HALF_CENT:
             return f"{text}The next best choice ({name}) costs {cash} more a month."
         text += f"Another choice ({name}) costs {cash} less a month at today's traffic and prices"
         text += "; this one is chosen for the whole horizon." if decision.horizon else "."
@@ -183,7 +176,7 @@ def strategy_name(option: Option) -> str:
 
 
 def _column(decision: Decision, option: Option) -> dict[str, str]:
-    cash = partial(money, currency=decision.currency)
+    cash = decision.cash
     gpus = {name: f"{count:,}" for name, count in option.fixed_gpus.items()}
     gpus |= {name: f"up to {count:,}" for name, count in option.peak_elastic_gpus.items()}
     scaling_cost = sum(terms.scaling_monthly_cost for terms in option.renting.values())

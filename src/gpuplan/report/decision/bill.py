@@ -1,7 +1,6 @@
 """A bill's lines, commitments and use as tables, and one bucket worked through."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from gpuplan.billing.lines import Line
 from gpuplan.core.units import (
@@ -15,7 +14,7 @@ from gpuplan.core.units import (
     term,
     unit_price,
 )
-from gpuplan.decision.result import Commitment, Decision, Explanation, Option, PoolBucket
+from gpuplan.decision.result import Decision, Explanation, Option, PoolBucket
 from gpuplan.report.cells import cell
 from gpuplan.report.document import Block, Group, Heading, Paragraph, Table
 
@@ -54,39 +53,27 @@ def line_table(lines: Sequence[Line], currency: str) -> Table:
     return Table([["Offer", "For", "Quantity", "Price", "Cost"], *rows, total], (0, 1), total=True)
 
 
-def commitment_table(option: Option, currency: str) -> Table:
-    def is_unknown(each: Commitment) -> bool:  # a price by the hour hides what a purchase costs
-        return each.kind == "owned" and not each.held and not each.due_now
-
-    rows = [["Offer", "GPUs", "Due now", "Monthly cost", "Term", "Cash over the term"]] + [
-        [
-            each.offer,
-            f"{each.gpus:,} {'already held' if each.held else each.kind}",
-            "not stated" if is_unknown(each) else money(each.due_now, currency),
-            money(each.monthly_cost, currency),
-            "not stated" if each.term_s is None else term(each.term_s),
-            "-" if each.total_cost is None else money(each.total_cost, currency),
-        ]
-        for each in option.commitments
-    ]
+def commitment_table(decision: Decision, option: Option) -> Table:
+    rows = [["Offer", "GPUs", "Due now", "Monthly cost", "Term", "Cash over the term"]]
+    for each in option.commitments:
+        gpus = f"{each.gpus:,} {'already held' if each.held else each.kind}"
+        due = "not stated" if each.hides_its_price else decision.cash(each.due_now)
+        length = "not stated" if each.term_s is None else term(each.term_s)
+        total = cell(each.total_cost, decision.cash)
+        rows.append([each.offer, gpus, due, decision.cash(each.monthly_cost), length, total])
     return Table(rows, left=(0, 1))
 
 
-def usage_table(option: Option, currency: str) -> Table:
+def usage_table(decision: Decision, option: Option) -> Table:
     rows = [
         ["Pool", "Average over peak", "Serving", "Idle", "Headroom", "Cost", "Per million tokens"]
     ]
     fleet = [("Fleet", option.fleet)] * (len(option.pools) > 1)
     for name, used in (*option.pools.items(), *fleet):
         costs = used.serving_cost, used.idle_cost, used.headroom_cost, used.monthly_cost
-        rows.append(
-            [
-                name,
-                cell(used.shape_utilization, percent),
-                *(money(round(cost, 2) + 0.0, currency, cents=True) for cost in costs),
-                cell(used.cost_per_million_tokens, partial(money, currency=currency)),
-            ]
-        )
+        amounts = (money(round(cost, 2) + 0.0, decision.currency, cents=True) for cost in costs)
+        per_million = cell(used.cost_per_million_tokens, decision.cash)
+        rows.append([name, cell(used.shape_utilization, percent), *amounts, per_million])
     return Table(rows, total=bool(fleet))
 
 
@@ -95,7 +82,7 @@ def worked_bucket(decision: Decision, bucket: Explanation) -> list[Block]:
     working: list[Block] = [Heading(f"The {width} from {moment(bucket.start_s, bucket.dated)}", 3)]
     for name, pool in bucket.pools.items():
         first, *steps = _steps(pool, decision.pools[name].burst_factor, decision.bucket_s)
-        if any(each.name == name and each.deadline_s for each in decision.curves.problem.pools):
+        if decision.pools[name].deadline_s:
             steps.insert(0, "its work may wait, so only what is done in this bucket is counted")
         working.append(Paragraph(f"{name}: {first}", hanging=4))
         working += [Paragraph(step, lead="  ", hanging=4) for step in steps]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuplan.core.units import listed, money, plural, term
+from gpuplan.core.units import listed, plural, term
 from gpuplan.decision.result import Decision
 from gpuplan.report.cells import sentence
 from gpuplan.report.decision import answer, bill, first_page, layouts, outlook, risks, terms
@@ -63,8 +63,8 @@ def _next_test(decision: Decision) -> list[Block]:
     if (sure := decision.assurance) is None or sure.loadtest_command is None:
         return []
     advice = sure.loadtest_advice
-    if decision.ranking and sure.level == "estimated" and decision.ranking.worth_testing:
-        advice = f"Run this against one spare replica of {decision.ranking.worth_testing}"
+    if config := answer.worth_testing(decision):
+        advice = f"Run this against one spare replica of {config}"
     return [labelled("Next test", f"{advice}:"), Verbatim(f"  {sure.loadtest_command}")]
 
 
@@ -84,18 +84,21 @@ def _rows(decision: Decision) -> Iterator[tuple[int, str, str | None]]:
             yield (
                 3,
                 "Delivery",
-                (f"The GPUs from {each.offer} arrive {term(wait_s)} after the order."),
+                f"The GPUs from {each.offer} arrive {term(wait_s)} after the order.",
             )
-    yield from (
-        (1 if decision.renewals else 3, "Note", note) for note in terms.constraints(decision)
-    )
+    for note in terms.constraints(decision):
+        yield 1 if decision.renewals else 3, "Note", note
     if decision.horizon:
         yield 1, "Assumes", first_page.outlook_assumed(decision)
-        yield 4, "Ahead", None if decision.nearest_miss else outlook.horizon(decision)
+        yield (
+            4,
+            "Ahead",
+            None if decision.nearest_miss else outlook.horizon(decision, decision.horizon),
+        )
     if any(offer.market or offer.example_price_date for offer in decision.gpu_offers.values()):
         yield 2, "Assumes", first_page.prices(decision)
     others = [
-        f"{answer.strategy_name(each)} would cost {money(each.monthly_cost, decision.currency)}"
+        f"{answer.strategy_name(each)} would cost {decision.cash(each.monthly_cost)}"
         for each in decision.options[1:]
     ]
     today = " a month at today's traffic" if decision.horizon else " a month"

@@ -4,7 +4,6 @@ It is for someone who pays for GPUs and does not run them, so it uses no term of
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from gpuplan.core.loadtest import Slo
@@ -14,15 +13,14 @@ from gpuplan.core.units import (
     figure,
     listed,
     moment,
-    money,
     percent,
     plural,
     term,
     unit_price,
 )
 from gpuplan.decision.result import Commitment, Decision, Option, Summary
-from gpuplan.report.cells import at_most, span
-from gpuplan.report.decision import answer, outlook, risks
+from gpuplan.report.cells import HALF_CENT, at_most, sentence, span
+from gpuplan.report.decision import answer, layouts, outlook, risks, terms
 from gpuplan.report.document import Block, Bullets, Figure, Figures, Heading, Paragraph
 
 _WORDS = (
@@ -45,17 +43,15 @@ class Sum(NamedTuple):
 
 def blocks(decision: Decision) -> list[Block]:
     """All of it but the recommendation, which heads it."""
-    return [
+    found: list[Block] = [
         Paragraph(answer.refusal(decision), "caution"),
         Paragraph(_WORDS, "note"),
         Figures([each.figure for each in sums(decision)], "figures"),
         Paragraph(saving_parts(decision)),
-        *(
-            block
-            for title, items in lists(decision).items()
-            for block in (Heading(title), Bullets(items))
-        ),
     ]
+    for title, items in lists(decision).items():
+        found += [Heading(title), Bullets(items)]
+    return found
 
 
 def lists(decision: Decision) -> dict[str, list[str]]:
@@ -73,14 +69,16 @@ def lists(decision: Decision) -> dict[str, list[str]]:
 def sums(decision: Decision) -> list[Sum]:
     if (best := decision.best) is None or (summary := decision.summary) is None:
         return []
-    cash = partial(money, currency=decision.currency)
+    cash = decision.cash
 
     def shown(label: str, amount: float | None, note: str, unknown: str = "Not stated") -> Sum:
         value = unknown if amount is None else cash(amount) if amount else "Nothing"
         return Sum(Figure(label, value, note), amount)
 
     spread = ", with what is paid ahead spread over its term"
-    monthly = "at today's traffic" + spread * (best.monthly_cost - summary.monthly_cash >= 0.005)
+    monthly = "at today's traffic" + spread * (
+        best.monthly_cost - summary.monthly_cash >= HALF_CENT
+    )
     if estimated := best.basis == "estimated":
         monthly += "; budget this until a speed test shows that less will do"
     saving = summary.monthly_saving
@@ -103,12 +101,12 @@ def sums(decision: Decision) -> list[Sum]:
 
 def _due(decision: Decision, best: Option, summary: Summary) -> str:
     if summary.due_now is None:
-        hourly = [each.offer for each in best.signed if each.kind == "owned" and not each.due_now]
+        hourly = [each.offer for each in best.signed if each.hides_its_price]
         return f"the plan prices {listed(hourly)} by the hour; ask for the purchase price"
     if not summary.due_now:
         return "bills come month by month"
     late = any(decision.gpu_offers[each.offer].lead_time_s for each in best.signed)
-    cash = money(summary.monthly_cash, decision.currency)
+    cash = decision.cash(summary.monthly_cash)
     return f"then {cash} a month at today's traffic{', once the GPUs arrive' * late}"
 
 
@@ -117,9 +115,9 @@ def _signed(decision: Decision, best: Option, summary: Summary) -> str:
         return "no new contract or purchase"
     if summary.signed_cost is None or (sunk := best.irrevocable_cost) is None:
         return "the plan gives no term, so what cannot be taken back is not known"
-    terms = sorted({each.term_s or 0 for each in best.signed})
-    part = "it" if summary.signed_cost - sunk < 0.005 else f"{money(sunk, decision.currency)} of it"
-    return f"over {span(term(terms[0]), term(terms[-1]))}; {part} cannot be taken back"
+    terms_s = sorted({each.term_s or 0 for each in best.signed})
+    part = "it" if summary.signed_cost - sunk < HALF_CENT else f"{decision.cash(sunk)} of it"
+    return f"over {span(term(terms_s[0]), term(terms_s[-1]))}; {part} cannot be taken back"
 
 
 def _in_all(decision: Decision, best: Option, summary: Summary) -> str:
@@ -130,7 +128,7 @@ def _in_all(decision: Decision, best: Option, summary: Summary) -> str:
         return f"{text}, if traffic and prices stay as they are"
     text += ", averaged over the plan's forecasts" if plan.futures else ", as the plan forecasts"
     if plan.still_owed:
-        text += f"; {money(plan.still_owed, decision.currency)} is still owed after that"
+        text += f"; {decision.cash(plan.still_owed)} is still owed after that"
     return text
 
 
@@ -139,33 +137,26 @@ def _against(decision: Decision, summary: Summary) -> str:
         return "the plan does not say what you pay today"
     share = "on" if summary.saving_share is None else f"{percent(abs(summary.saving_share))} of"
     if summary.saving_against == "today":
-        return f"{share} today's {money(cost, decision.currency)}"
-    return (
-        f"{share} the {money(cost, decision.currency)} that renting would cost; today's bill is "
-        "not given"
-    )
+        return f"{share} today's {decision.cash(cost)}"
+    return f"{share} the {decision.cash(cost)} that renting would cost; today's bill is not given"
 
 
 def _range(decision: Decision, summary: Summary) -> Iterator[Sum]:
     if (spread := summary.monthly_range) is None:
         return
-    cash = partial(money, currency=decision.currency)
-    low, high = cash(spread.low), "no limit" if spread.high is None else cash(spread.high)
     note = "in 8 of 10 trials with the plan's uncertain inputs"
     if spread.source == "estimate" and decision.ranking:
-        likely = cash(decision.ranking.layouts[0].likely_monthly_cost)
+        likely = decision.cash(decision.ranking.layouts[0].likely_monthly_cost)
         note = f"{likely} is the likeliest; the high end allows for slow servers"
     elif spread.source == "scenarios":
         dearest = max(decision.scenarios.values(), key=lambda each: each.monthly_cost)
+        low, high, most = map(decision.cash, (spread.low, spread.high or 0, dearest.monthly_cost))
         note = f"the high end is a month in which {outlook.change(dearest)}"
-        if cash(dearest.monthly_cost) != high or (dearest.traffic_factor, dearest.failed_gpus) == (
-            1,
-            0,
-        ):
-            note = "no other case that was tried costs more than today's"
         if low == high:
             note = "the same in every case that was tried"
-    yield Sum(Figure("Monthly range", span(low, high), note))
+        elif most != high or (dearest.traffic_factor == 1 and not dearest.failed_gpus):
+            note = "no other case that was tried costs more than today's"
+    yield Sum(Figure("Monthly range", layouts.cost_range(decision, spread.low, spread.high), note))
 
 
 def saving_parts(decision: Decision) -> str:
@@ -173,13 +164,13 @@ def saving_parts(decision: Decision) -> str:
     if not (today and best and best.signed) or today.saving_from_scaling is None:
         return ""
     scaling, signing = (
-        f"{'save' if part >= 0 else 'add'} {money(abs(part), decision.currency)}"
+        f"{'save' if part >= 0 else 'add'} {decision.cash(abs(part))}"
         for part in (today.saving_from_scaling, today.saving_from_signing or 0)
     )
     way = risks.unsigned_way(decision)
     way = "renting only what is needed" if way == "renting" else way
     return (
-        f"{way[0].upper()}{way[1:]}, with nothing new signed, would {scaling} a month on "
+        f"{sentence(way)}, with nothing new signed, would {scaling} a month on "
         f"today's bill. Signing would then {signing} a month."
     )
 
@@ -199,11 +190,11 @@ def _orders(decision: Decision) -> Iterator[str]:
             f"{unit_price(offer.price_per_gpu_hour, decision.currency)} an hour each and with no "
             f"term. {quota(decision, name)}"
         )
-    rentals = (each for order in best.rental_order.values() for each in order)
-    if apis := list(dict.fromkeys(each.offer for each in rentals if each.config is None)):
+    traffic, apis = best.sent_to_apis
+    if apis:
         yield (
-            f"Send {'all traffic' if best.strategy == 'api' else 'the rest'} to a hosted API "
-            f"({listed(apis)}): a provider runs the model, and charges for each use."
+            f"Send {traffic} to a hosted API ({listed(apis)}): a provider runs the model, and "
+            "charges for each use."
         )
     if later := outlook.later_months(decision):
         yield (
@@ -226,22 +217,13 @@ def quota(decision: Decision, name: str) -> str:
 
 
 def _commitment(decision: Decision, each: Commitment) -> str:
-    offer, cash = decision.gpu_offers[each.offer], partial(money, currency=decision.currency)
+    offer = decision.gpu_offers[each.offer]
     gpus = f"{plural(each.gpus, f'{offer.gpu} GPU')} ({each.offer})"
-    cost = f"{cash(each.monthly_cost)} a month"
+    cost = f"{decision.cash(each.monthly_cost)} a month"
     if each.held:
+        ends = (terms.renewal(decision, r) for r in decision.renewals if r.offer == each.offer)
         text = f"Keep the {gpus} that you already have, at {cost}."
-        for renewal in decision.renewals:
-            if renewal.offer == each.offer:
-                after = renewal.monthly_cost_after
-                then = (
-                    "no fleet is enough" if after is None else f"a month costs {cash(after)} in all"
-                )
-                text += f" They end in {term(renewal.remaining_s)}, after which {then}."
-                if renewal.renew_gpus is not None:
-                    verb = "replace" if each.kind == "owned" else "renew"
-                    text += f" Then {verb} {renewal.renew_gpus or 'none'} of them."
-        return text
+        return text + "".join(f" They end {when}" for when in ends)
     length = "for a term not stated" if each.term_s is None else f"for {term(each.term_s)}"
     text = f"Sign a contract {length}: {gpus}, at {cost} whether they are used or not."
     if each.kind == "owned":

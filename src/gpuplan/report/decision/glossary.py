@@ -3,15 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gpuplan.report.document import (
-    Block,
-    Bullets,
-    Chart,
-    Group,
-    Paragraph,
-    Table,
-    filled,
-)
+from gpuplan.report.document import Block, Bullets, Chart, Group, Paragraph, Table, filled
 
 # The name, what finds it in a text, and its meaning.
 TERMS = (
@@ -27,11 +19,7 @@ TERMS = (
     ("Replica", "replica", "one running copy of the model, on one or more GPUs"),
     ("Node", "node", "one machine; GPUs are bought and rented in whole nodes"),
     ("Pool", "pool", "traffic that has its own replicas, such as that of one model"),
-    (
-        "Config",
-        "config",
-        "one way to run a replica: a type of GPU, their number and their settings",
-    ),
+    ("Config", "config", "one way to run a replica: a type of GPU, their number and settings"),
     ("Goodput", "goodput", "the requests a second that one replica serves within the objective"),
     ("Basis", r"basis\b", "how goodput is known; scaled is measured, then corrected for lengths"),
     ("Layout", "layout", "the GPUs of one replica, and the precision at which it runs the model"),
@@ -41,11 +29,7 @@ TERMS = (
     ("Held GPUs", "held", "fixed GPUs that you had before this decision"),
     ("Headroom", "headroom", "spare fixed GPUs, which serve only when others fail"),
     ("Break-even", "break-even", "how busy a fixed GPU must be to cost less than renting"),
-    (
-        "Autoscaler",
-        "autoscal|HPA",
-        "software, such as Kubernetes' HPA, that adds and removes replicas",
-    ),
+    ("Autoscaler", "autoscal|HPA", "software, like Kubernetes' HPA, that adds and drops replicas"),
     ("Warm minimum", "warm minimum|kept warm", "rented GPUs that stay up with no traffic"),
     ("Spot", r"spot\b", "rented at a discount, and taken back whenever the provider needs it"),
     ("Load test", "load[ -](test|step)", "a measurement of one replica under steps of rising load"),
@@ -63,11 +47,7 @@ TERMS = (
     ("Future", "future", "one of the plan's forecasts of traffic, with its weight"),
     ("Net present cost", "net present", "all payments in today's money, less what is left to use"),
     ("Regret", "regret", "what these orders cost above ones made knowing which future comes"),
-    (
-        "Backtest",
-        "backtest",
-        "choosing a fleet on the earlier traffic, and billing it on the later",
-    ),
+    ("Backtest", "backtest", "choosing a fleet on earlier traffic, and billing it on the later"),
     ("Residual", "residual", "the share of its price that hardware sells for at the end"),
     ("PUE", "PUE", "a data centre's whole power, cooling included, over that of its machines"),
 )

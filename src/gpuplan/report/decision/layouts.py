@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpuplan.core.units import listed, money, plural, unit_price
+from gpuplan.core.units import listed, plural, unit_price
 from gpuplan.decision.result import Decision
 from gpuplan.hardware.figures import NODE_GPUS
 from gpuplan.hardware.server import Server
@@ -29,15 +29,13 @@ def chosen(decision: Decision, lead: str = "") -> Iterator[Block]:
         of_pool = f" of {pool}" * (len(decision.pools) > 1)
         mixed = sum(each == pool for each, _ in configs) > 1
         text = f"{'One kind of' if mixed else 'Each'} replica{of_pool} runs {server.model}"
-        text += f" on {_replica(config)}"
-        text += f", with {server.layout}."
+        text += f" on {replica(config)}, with {server.layout}."
         if server.quantized:
             text += " That is less precise than the model as given, so check its answers' quality."
         if config.gpus_per_replica > NODE_GPUS and config.basis == "estimated":
             text += " It spans nodes, which vLLM needs joined in a Ray cluster first."
-        yield Group(
-            [Paragraph(text), *[Verbatim(lead + server.command)] * (config.basis == "estimated")]
-        )
+        command = [Verbatim(lead + server.command)] * (config.basis == "estimated")
+        yield Group([Paragraph(text), *command])
 
 
 def ranked(decision: Decision, most: int | None = None) -> list[Block]:
@@ -59,38 +57,31 @@ def ranked(decision: Decision, most: int | None = None) -> list[Block]:
     )
     if any(offer.fixed for offer in decision.gpu_offers.values()):
         note += " Each figure has the fleet that suits that speed, as if nothing were signed yet."
-    notes = (
-        f"{note} {_too_close(ranking, shown)}",
-        _market(decision, ranking),
-        _apis(decision, ranking),
-    )
+    note += f" {_too_close(ranking, shown)}"
+    notes = note, _market(decision, ranking), _apis(decision, ranking)
     smaller = (each.message for each in decision.assumptions if each.code == "four_bits")
     return [Table([header, *rows], left=(0, 1)), *map(Paragraph, (*notes, *smaller))]
 
 
-def cost_range(each: Ranked, currency: str) -> str:
-    high = "no limit" if each.high_monthly_cost is None else money(each.high_monthly_cost, currency)
-    return span(money(each.low_monthly_cost, currency), high)
+def cost_range(decision: Decision, low: float, high: float | None) -> str:
+    return span(decision.cash(low), "no limit" if high is None else decision.cash(high))
 
 
-def _replica(config: ConfigResult) -> str:
+def replica(config: ConfigResult) -> str:
     return f"{config.gpus_per_replica} x {config.gpu}"
 
 
 def _row(decision: Decision, config: ConfigResult, each: Ranked) -> list[str]:
-    cash = partial(money, currency=decision.currency)
     prices = sorted(decision.gpu_offers[name].price_per_gpu_hour for name in each.offers)
+    layout = _short(config.server) if config.server else each.config
     return [
-        _replica(config),
-        (_short(config.server) if config.server else each.config)
-        + f" ({config.basis})" * (config.basis != "estimated"),
+        replica(config),
+        layout + f" ({config.basis})" * (config.basis != "estimated"),
         f"{each.peak_gpus:,}",
-        span(*(unit_price(p, decision.currency) for p in (prices[0], prices[-1])))
-        if prices
-        else NONE,
-        cash(each.monthly_cost),
-        cash(each.likely_monthly_cost),
-        cost_range(each, decision.currency),
+        span(*(unit_price(p, decision.currency) for p in prices[:1] + prices[-1:])) or NONE,
+        decision.cash(each.monthly_cost),
+        decision.cash(each.likely_monthly_cost),
+        cost_range(decision, each.low_monthly_cost, each.high_monthly_cost),
     ]
 
 
@@ -132,7 +123,7 @@ def _apis(decision: Decision, ranking: Ranking) -> str:
     if not (apis := ranking.apis):
         return ""
     ends = dict.fromkeys((apis[0], apis[-1]))
-    costs = " to ".join(f"{money(a.monthly_cost, decision.currency)} at {a.provider}" for a in ends)
+    costs = " to ".join(f"{decision.cash(a.monthly_cost)} at {a.provider}" for a in ends)
     return (
         f"At hosted APIs' list prices of {min(api.date for api in apis)}, a month would cost "
         f"{costs}; their latency and precision may differ."

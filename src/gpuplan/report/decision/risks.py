@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 from gpuplan.core.results import Notice
-from gpuplan.core.units import duration, figure, listed, money, percent
+from gpuplan.core.units import duration, figure, listed, percent
 from gpuplan.decision.result import Decision, Option, Summary
+from gpuplan.report.cells import HALF_CENT
 from gpuplan.report.decision import layouts, outlook
 
 # The warnings that could overturn the answer, gravest first.
@@ -101,9 +102,8 @@ def _shortfall(decision: Decision) -> str:
         if each.unmet_share
     ]
     if (drawn := decision.uncertainty) is not None and drawn.short_share:
-        cases.insert(
-            1, f"some of it in {percent(drawn.short_share)} of trials with uncertain inputs"
-        )
+        share = percent(drawn.short_share)
+        cases.insert(1, f"some of it in {share} of trials with uncertain inputs")
     return f"This fleet cannot serve {', nor '.join(cases[:2])}." if cases else ""
 
 
@@ -118,10 +118,10 @@ def _ahead(decision: Decision) -> str:
             "cheaper."
         )
     worst = max(plan.futures.values(), key=lambda each: each.regret or 0, default=None)
-    if worst is not None and worst.regret and worst.regret >= 0.005:
+    if worst is not None and worst.regret and worst.regret >= HALF_CENT:
         found.append(
             f"If {outlook.yearly('traffic', worst.traffic_growth)}, these orders cost "
-            f"{money(worst.regret, decision.currency)} more than ones made for that."
+            f"{decision.cash(worst.regret)} more than ones made for that."
         )
     return " ".join(found)
 
@@ -151,7 +151,7 @@ def _hosted(decision: Decision, best: Option) -> str:
             return ""
         return (
             "A provider that runs this model for you lists it at "
-            f"{money(least, decision.currency)} a month, which is less. Its speed and quality were "
+            f"{decision.cash(least)} a month, which is less. Its speed and quality were "
             "not compared."
         )
     text = "The hosted API may give worse or slower answers, or limit your use; nobody checked."
@@ -174,16 +174,14 @@ def _less_precise(decision: Decision) -> str:
 
 
 def _nearest_flips(decision: Decision, best: Option) -> str:
-    nearest = [words for _, words in sorted(_flips(decision, best))[:2]]
-    return (
-        f"Other offers would be the better choice if {', or if '.join(nearest)}." if nearest else ""
-    )
+    nearest = ", or if ".join(words for _, words in sorted(_flips(decision, best))[:2])
+    return nearest and f"Other offers would be the better choice if {nearest}."
 
 
 def _flips(decision: Decision, best: Option) -> Iterator[tuple[float, str]]:
     """Where something is signed, a change of rentals alone is no mistake: it can be made later."""
     servers = {
-        f"pools.{pool}.configs.{name}.goodput_rps": f"{config.gpus_per_replica} x {config.gpu}"
+        f"pools.{pool}.configs.{name}.goodput_rps": layouts.replica(config)
         for pool, result in decision.pools.items()
         for name, config in result.configs.items()
     }
@@ -193,13 +191,11 @@ def _flips(decision: Decision, best: Option) -> Iterator[tuple[float, str]]:
                 continue
             ratio, label = outlook.ratio(each, flip.value), outlook.label(each)
             if each.unit == "money":
-                then, now = (money(price, decision.currency) for price in (flip.value, each.value))
+                then, now = (decision.cash(price) for price in (flip.value, each.value))
                 words = f"the {label} were {'above' if ratio > 1 else 'below'} {then} (it is {now})"
             elif each.unit == "rps":
-                words = (
-                    f"the {servers[each.name]} servers proved "
-                    f"{percent(abs(ratio - 1))} {'faster' if ratio > 1 else 'slower'}"
-                )
+                speed = f"{percent(abs(ratio - 1))} {'faster' if ratio > 1 else 'slower'}"
+                words = f"the {servers[each.name]} servers proved {speed}"
             else:
                 continue
             yield abs(math.log(ratio)), words

@@ -1,10 +1,10 @@
 """What the plan's optional terms come to: renewals, scaling, an API, payback and sharing."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
-from gpuplan.core.units import duration, figure, listed, money, percent, plural, term
-from gpuplan.decision.result import Decision, Renting
+from gpuplan.core.units import duration, figure, listed, percent, plural, term
+from gpuplan.decision.result import Decision, Option, Renting
+from gpuplan.report.cells import HALF_CENT
 from gpuplan.studies.results import ApiBreakEven, Renewal
 from gpuplan.studies.what_if import MOST_FACTOR
 
@@ -17,50 +17,46 @@ _LIMITS = {
 }
 
 
-def constraints(decision: Decision) -> list[str]:
+def constraints(decision: Decision) -> Iterator[str]:
     """What ends, and what the plan's limits cost."""
-    cash = partial(money, currency=decision.currency)
-    found = [_renewal(decision, renewal, cash) for renewal in decision.renewals]
-    if limits := [f"{_limit(b.name)}, {cash(b.monthly_cost)}" for b in decision.binding_limits]:
+    yield from (f"{each.offer} ends {renewal(decision, each)}" for each in decision.renewals)
+    limits = [f"{_limit(b.name)}, {decision.cash(b.monthly_cost)}" for b in decision.binding_limits]
+    if limits:
         spread = ", spread over the horizon" * (decision.horizon is not None)
-        found.append(f"What each limit costs a month{spread}: {'; '.join(limits)}.")
-    return found
+        yield f"What each limit costs a month{spread}: {'; '.join(limits)}."
 
 
-def notes(decision: Decision) -> list[str]:
+def notes(decision: Decision, best: Option) -> Iterator[str]:
     """One sentence for each optional part of the plan that is in use."""
-    if (best := decision.best) is None:
-        return []
-    cash, found = partial(money, currency=decision.currency), constraints(decision)
+    yield from constraints(decision)
     for pool in decision.curves.problem.pools:
         rentals = best.rental_order.get(pool.name, ())
         if len(offers := list(dict.fromkeys(r.offer for r in rentals))) > 1:
-            found.append(f"{pool.name} rents from {', then '.join(offers)}.")
+            yield f"{pool.name} rents from {', then '.join(offers)}."
         if wait_s := int(pool.deadline_s / decision.bucket_s + 1e-9) * decision.bucket_s:
-            wait = duration(wait_s)
-            found.append(f"The work of {pool.name} may wait up to {wait} for idle fixed GPUs.")
+            yield f"The work of {pool.name} may wait up to {duration(wait_s)} for idle fixed GPUs."
         elif pool.deadline_s:
-            found.append(f"The deadline of {pool.name} is under a bucket, so its work never waits.")
+            yield f"The deadline of {pool.name} is under a bucket, so its work never waits."
     for name, terms in best.renting.items():
-        if parts := list(_renting(terms, cash)):
+        if parts := list(_renting(decision, terms)):
             asked = decision.autoscaler is not None and decision.autoscaler.rule == "scheduled"
             if asked and {rule.kind for rule in terms.rules.values()} == {"hpa"}:
                 parts.append("no weekly window would pay, so there is no schedule")
-            found.append(f"{name}: {'; '.join(parts)}.")
+            yield f"{name}: {'; '.join(parts)}."
     # The table of options has what scaling adds to this fleet; ideal scaling may favour another.
     scaling = sum(terms.scaling_monthly_cost for terms in best.renting.values())
     # A horizon's fleet may be dearer this month for other reasons than scaling.
     ideal = decision.ideal_monthly_cost if decision.horizon is None else None
-    if ideal and abs(best.monthly_cost - scaling - ideal) > 0.005:
+    if ideal and abs(best.monthly_cost - scaling - ideal) > HALF_CENT:
         extra = best.monthly_cost - ideal
-        found.append(
+        verb = "adds" if extra > 0 else "misses some load, and so saves"
+        yield (
             "If rented GPUs came and went the moment that demand moved, the best fleet would cost "
-            f"{cash(ideal)}. Real scaling "
-            f"{'adds' if extra > 0 else 'misses some load, and so saves'} {cash(abs(extra))} "
+            f"{decision.cash(ideal)}. Real scaling {verb} {decision.cash(abs(extra))} "
             f"({percent(abs(extra) / ideal)})."
         )
     if any(option.strategy == "api" or option.hosted_shares for option in decision.options):
-        found.append(f"{_api(decision.api_break_even)}Model quality is not compared.")
+        yield f"{_api(decision.api_break_even)}Model quality is not compared."
     other = "Before other costs, " * any(offer.costs for offer in decision.offers.values())
     for name, hours in decision.break_even_hours.items():
         against = [
@@ -68,16 +64,18 @@ def notes(decision: Decision) -> list[str]:
             for o, h in hours.items()
         ]
         if against:
-            found.append(f"{other}{name} pays back its price {listed(against)}.")
+            yield f"{other}{name} pays back its price {listed(against)}."
     limited = any(o.held or o.max_gpus is not None for o in decision.gpu_offers.values())
-    if (sharing := decision.sharing) is not None and abs(sharing.monthly_saving) >= 0.005:
-        found.append(
+    if (sharing := decision.sharing) is not None and abs(sharing.monthly_saving) >= HALF_CENT:
+        yield (
             f"{'Apart from held GPUs and quotas, one' if limited else 'One'} shared fleet "
-            f"{'saves' if sharing.monthly_saving > 0 else 'adds'} "
-            f"{cash(abs(sharing.monthly_saving))} a month against a fleet for each pool "
-            f"({cash(sharing.separate_monthly_cost)})."
+            f"{_saves(decision, sharing.monthly_saving)} against a fleet for each pool "
+            f"({decision.cash(sharing.separate_monthly_cost)})."
         )
-    return found
+
+
+def _saves(decision: Decision, saving: float) -> str:
+    return f"{'saves' if saving >= 0 else 'adds'} {decision.cash(abs(saving))} a month"
 
 
 def _limit(key: str) -> str:
@@ -85,29 +83,25 @@ def _limit(key: str) -> str:
     return _LIMITS[name].format(owner)
 
 
-def _renewal(decision: Decision, renewal: Renewal, cash: Callable[[float], str]) -> str:
-    text = (
-        f"{renewal.offer} ends in {term(renewal.remaining_s)}: "
-        f"{cash(renewal.monthly_cost_before)} a month until then"
-    )
-    if renewal.monthly_cost_after is None:
+def renewal(decision: Decision, held: Renewal) -> str:
+    """When a holding ends and what follows, to come after "it ends"."""
+    before = decision.cash(held.monthly_cost_before)
+    text = f"in {term(held.remaining_s)}: {before} a month in all until then"
+    if held.monthly_cost_after is None:
         return f"{text}, and no fleet serves the load afterwards."
-    verb = "replace" if decision.offers[renewal.offer].kind == "owned" else "renew"
-    fleet = [f"{gpus:,} from {name}" for name, gpus in renewal.fixed_gpus_after.items()]
-    alone = renewal.fixed_gpus_after == {renewal.offer: renewal.renew_gpus}
-    return (
-        f"{text} and {cash(renewal.monthly_cost_after)} after; {verb} "
-        f"{renewal.renew_gpus or 'none'} of its {plural(renewal.held_gpus, 'GPU')}"
-        f"{f', making the fixed GPUs {listed(fleet)}' if fleet and not alone else ''}."
-    )
+    verb = "replace" if decision.offers[held.offer].kind == "owned" else "renew"
+    text += f" and {decision.cash(held.monthly_cost_after)} after; {verb} "
+    text += f"{held.renew_gpus or 'none'} of the {plural(held.held_gpus, 'GPU')}"
+    if held.fixed_gpus_after not in ({}, {held.offer: held.renew_gpus}):
+        fleet = [f"{gpus:,} from {name}" for name, gpus in held.fixed_gpus_after.items()]
+        text += f", to hold {listed(fleet)}"
+    return f"{text}."
 
 
-def _renting(terms: Renting, cash: Callable[[float], str]) -> Iterator[str]:
+def _renting(decision: Decision, terms: Renting) -> Iterator[str]:
     if terms.target is not None and terms.missed_share is not None:
-        rules, how = (
-            terms.rules.values(),
-            f"aims to load each replica to {terms.target:.0%} of goodput",
-        )
+        rules = terms.rules.values()
+        how = f"aims to load each replica to {terms.target:.0%} of goodput"
         if windows := sum(len(rule.windows) for rule in rules):
             how += f", with a schedule of {plural(windows, 'weekly window')}"
         if counts := [figure(rule.target_requests) for rule in rules if rule.target_requests]:
@@ -117,14 +111,10 @@ def _renting(terms: Renting, cash: Callable[[float], str]) -> Iterator[str]:
         late = f"too late for {percent(terms.missed_share)} of the load"
         yield f"the autoscaler {how}, and is {late if terms.missed_share else 'never too late'}"
     if (saving := terms.rule_monthly_saving) is not None:
-        verb = "saves" if saving >= 0 else "adds"
-        yield f"that {verb} {cash(abs(saving))} a month against scaling by load alone"
+        yield f"that {_saves(decision, saving)} against scaling by load alone"
     if terms.cold_start_share is not None:
-        warm = plural(terms.minimum_gpus or 0, "GPU")
-        yield (
-            f"with {warm} kept warm, {percent(terms.cold_start_share)} of the load waits for "
-            "a start"
-        )
+        warm, share = plural(terms.minimum_gpus or 0, "GPU"), percent(terms.cold_start_share)
+        yield f"with {warm} kept warm, {share} of the load waits for a start"
     if terms.monthly_interruptions is not None:
         yield f"expect {plural(terms.monthly_interruptions, 'interruption')} a month"
 

@@ -100,12 +100,11 @@ def _columns(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[str]:
 def _records(rows: Sequence[Sequence[str]]) -> list[str]:
     """For a table that is too wide: each row as a paragraph."""
     (_, *names), *body = rows
-    return [
-        _wrapped(
-            "; ".join(f"{n}: {c}" for n, c in zip(names, cells, strict=True) if c), f"{first}. ", 2
-        )
-        for first, *cells in body
-    ]
+    lines = []
+    for first, *cells in body:
+        facts = (f"{name}: {cell}" for name, cell in zip(names, cells, strict=True) if cell)
+        lines.append(_wrapped("; ".join(facts), f"{first}. ", 2))
+    return lines
 
 
 def warning_entries(warnings: Sequence[Notice]) -> list[str]:
@@ -116,13 +115,10 @@ def warning_entries(warnings: Sequence[Notice]) -> list[str]:
     lines = []
     for first, *others in by_gist.values():
         subjects = [message.partition(": ")[0] for message in others if ": " in message]
-        if len(others) == 1 and not subjects:
+        if len(others) <= 1 and not subjects:
             lines += [first, *others]
-        elif others:
-            also = (
-                ", ".join(subjects) if len(subjects) == len(others) <= 2 else f"{len(others)} more"
-            )
-            lines.append(f"{first} (likewise {also})")
         else:
-            lines.append(first)
+            named = len(subjects) == len(others) <= 2
+            also = ", ".join(subjects) if named else f"{len(others)} more"
+            lines.append(f"{first} (likewise {also})")
     return [_wrapped(line, "warning: ", 2) + "\n" for line in lines]

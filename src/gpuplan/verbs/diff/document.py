@@ -1,7 +1,7 @@
 """What changed between two decisions, and what each change costs."""
 
 from gpuplan.core.units import figure, money, percent, term, unit_price
-from gpuplan.report.cells import sentence
+from gpuplan.report.cells import HALF_CENT, sentence
 from gpuplan.report.document import Document, Heading, Table, assumptions
 from gpuplan.verbs.diff.result import Change, Diff, Value
 
@@ -22,7 +22,7 @@ def _headline(diff: Diff) -> str:
     if old is None or change is None:
         return f"There was no fleet, and now there is one for {now} a month."
     text = f"The monthly cost stays at {now}."
-    if abs(change) >= 0.005:
+    if abs(change) >= HALF_CENT:
         share = f" ({percent(abs(diff.change_share))})" if diff.change_share else ""
         text = (
             f"The monthly cost {'rises' if change > 0 else 'falls'} by "
@@ -45,7 +45,7 @@ def _effect_rows(diff: Diff) -> list[list[str]]:
             "+" * (cost > 0) + money(cost, diff.currency),
         ]
         for name, cost in effects.items()
-        if abs(cost) >= 0.005
+        if abs(cost) >= HALF_CENT
     ]
 
 
@@ -59,9 +59,8 @@ def _change_rows(diff: Diff) -> list[list[str]]:
         ]
         for change in _told(diff.changes)
     ]
-    more = [["", f"and {len(rows) - _MOST_ROWS} more in the JSON", "", "", ""]] * (
-        len(rows) > _MOST_ROWS
-    )
+    hidden = len(rows) - _MOST_ROWS
+    more = [["", f"and {hidden} more in the JSON", "", "", ""]] * (hidden > 0)
     return [["Area", "What", "Old", "New", "Change"], *rows[:_MOST_ROWS], *more]
 
 

@@ -12,6 +12,7 @@ from gpuplan.verbs.diff.saved import Option, Pool, Saved
 
 Area = Literal["traffic", "goodput", "prices", "policy", "fleet"]
 Value = float | str | None
+Values = Iterator[tuple[tuple[Area, str], Value]]
 
 _NOISE = 1e-9
 _METHOD = Notice(
@@ -107,34 +108,35 @@ def _same(old: Value, new: Value) -> bool:
     return old == new
 
 
-def _values(saved: Saved) -> Iterator[tuple[tuple[Area, str], Value]]:
-    def of(
-        area: Area, key: str, values: Mapping[str, Any]
-    ) -> Iterator[tuple[tuple[Area, str], Value]]:
-        for name, value in values.items():
-            if name == "market" and isinstance(value, list):
-                value = dict(zip(("low", "high"), value, strict=False))
-            if isinstance(value, list):  # of named costs
-                value = {str(item.get("name")): item for item in value if isinstance(item, dict)}
-            if isinstance(value, dict):
-                yield from of(area, f"{key}{name}.", value)
-            elif name != "name" and (value or value is False):  # zero is a term that is not used
-                is_number = isinstance(value, float | int) and not isinstance(value, bool)
-                yield (area, key + name), value if is_number and abs(value) < 1e30 else str(value)
+def _flat(area: Area, key: str, values: Mapping[str, Any]) -> Values:
+    for name, value in values.items():
+        if name == "market" and isinstance(value, list):
+            value = dict(zip(("low", "high"), value, strict=False))
+        if isinstance(value, list):  # of named costs
+            value = {str(item.get("name")): item for item in value if isinstance(item, dict)}
+        if isinstance(value, dict):
+            yield from _flat(area, f"{key}{name}.", value)
+        elif name != "name" and (value or value is False):  # zero is a term that is not used
+            is_number = isinstance(value, float | int) and not isinstance(value, bool)
+            yield (area, key + name), value if is_number and abs(value) < 1e30 else str(value)
 
+
+def _values(saved: Saved) -> Values:
     for name, pool in saved.pools.items():
-        yield from of("traffic", f"pools.{name}.", pool.model_dump(exclude={"slo", "configs"}))
-        yield from of("goodput", f"pools.{name}.", pool.model_dump(include={"slo"}))
+        yield from _flat("traffic", f"pools.{name}.", pool.model_dump(exclude={"slo", "configs"}))
+        yield from _flat("goodput", f"pools.{name}.", pool.model_dump(include={"slo"}))
         for label, config in pool.configs.items():
             key = f"pools.{name}.configs.{label}."
-            yield from of("goodput", key, config.model_dump(exclude={"average_gpus", "peak_gpus"}))
-            yield from of("fleet", key, {"peak_gpus": config.peak_gpus})
-    yield from of("prices", "offers.", saved.offers)
-    yield from of("policy", "", saved.model_dump(include={"bucket_s", "headroom", "autoscaler"}))
-    yield from of("policy", "", saved.model_dump(include={"limits", "horizon"}))
+            yield from _flat(
+                "goodput", key, config.model_dump(exclude={"average_gpus", "peak_gpus"})
+            )
+            yield from _flat("fleet", key, {"peak_gpus": config.peak_gpus})
+    yield from _flat("prices", "offers.", saved.offers)
+    policy = {"bucket_s", "headroom", "autoscaler", "limits", "horizon"}
+    yield from _flat("policy", "", saved.model_dump(include=policy))
     if saved.best is not None:
         kept = {"strategy", "fixed_gpus", "elastic_gpu_hours"}
-        yield from of("fleet", "best.", saved.best.model_dump(include=kept))
+        yield from _flat("fleet", "best.", saved.best.model_dump(include=kept))
 
 
 def _effects(old: Saved, new: Saved, before: Option, after: Option) -> Effects:
@@ -148,9 +150,8 @@ def _effects(old: Saved, new: Saved, before: Option, after: Option) -> Effects:
         price = prices.get((line.offer, line.item, line.unit))
         if price is None and line.unit == "gpu_hour" and line.item != "held":
             price = line.unit_price * _price_ratio(old, new, line.offer)  # no option uses it now
-        repriced += line.quantity * (
-            (line.unit_price if price is None else price) - line.unit_price
-        )
+        if price is not None:
+            repriced += line.quantity * (price - line.unit_price)
     scale = 1 + repriced / before.monthly_cost if before.monthly_cost else 1.0
     added = {pool.fingerprint: name for name, pool in new.pools.items() if name not in old.pools}
     now = {  # a pool with the same traffic under another name was renamed
