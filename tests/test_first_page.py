@@ -10,7 +10,7 @@ from helpers import BUY, CLOUD, DEFAULT_CLOUD, codes, series, table
 from python_calamine import CalamineWorkbook
 
 import gpuplan
-from gpuplan.report.decision import first_page, page
+from gpuplan.report.decision import first_page, page, sums
 from gpuplan.report.decision.glossary import TERMS
 from gpuplan.report.document import Document
 from gpuplan.report.formats.html import as_page, fragment
@@ -176,7 +176,7 @@ def test_every_format_has_the_same_figures(answers, write):
         book = CalamineWorkbook.from_path(write("plan.xlsx", render(decision, "xlsx")))
         rows = book.get_sheet_by_name("Summary", load_merged_cells=False).to_python()
         text, markdown = (" ".join(render(decision, f).split()) for f in ("text", "markdown"))
-        for (label, value, note, _), amount in first_page.sums(decision):
+        for (label, value, note, _), amount in sums.known(decision):
             assert [label, value if amount is None else pytest.approx(amount), note] in rows
             assert f"{label} {value} ({note})" in text
             assert f"| {label} | {value} | {note} |" in markdown
@@ -264,6 +264,17 @@ def test_every_answer_fits_a_screen(answers):
         assert ((decision.assurance and decision.assurance.loadtest_command) or "") in before
         assert (f"{hidden} more warning" in after) == bool(hidden)
         assert decision.summary is None or ("Cost in all" in before and "How sure" in before)
+
+
+def test_the_screen_picks_its_figures_whatever_they_are_called(answers, monkeypatch):
+    def relabelled(*given, of=sums.of):
+        found = of(*given)._asdict().items()
+        return sums.Sums(*(s._replace(figure=s.figure._replace(label=f"<{k}>")) for k, s in found))
+
+    monkeypatch.setattr(sums, "of", relabelled)
+    own, rent = (re.findall(r"<(\w+)>", screen(answers[n], True)[0]) for n in ("own", "rent"))
+    assert own == ["due_now", "signed", "in_all", "saving", "monthly_range"]
+    assert rent == ["signed", "in_all", "monthly_range"]
 
 
 def test_the_first_page_prints_as_one(answers, program, tmp_path):

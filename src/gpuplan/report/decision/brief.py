@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuplan.core.units import listed, plural, term
-from gpuplan.decision.result import Decision
+from gpuplan.decision.result import Decision, Option, Summary
 from gpuplan.report.cells import sentence
-from gpuplan.report.decision import answer, bill, first_page, layouts, outlook, risks, terms
+from gpuplan.report.decision import answer, bill, first_page, layouts, outlook, risks, sums, terms
 from gpuplan.report.document import Block, Paragraph, Verbatim
 from gpuplan.report.formats.text import as_text, height, labelled, warning_entries
 
 SCREEN_LINES = 24
+_Row = tuple[int, str, str | None]  # a rank, a label and a text
 
 
 class _Part(NamedTuple):
@@ -44,14 +45,6 @@ def _parts(decision: Decision) -> Iterator[_Part]:
         return
     yield _Part(3 - 2 * bool(decision.ranking), as_text(layouts.chosen(decision, "  ")))
     yield _Part(0, "\n")
-    signs = decision.best and decision.best.signed
-    in_the_table = ("You sign for", "Monthly range") if decision.ranking and not signs else ()
-    for (label, value, note, _), _ in first_page.sums(decision):
-        said = label.lower().endswith("monthly cost") or (label == "Due now" and not signs)
-        if not said and value != "Not known":
-            yield _Part(
-                4 * (label in in_the_table), as_text([labelled(label, f"{value} ({note})")])
-            )
     for rank, label, text in _rows(decision):
         yield _Part(rank, as_text([labelled(label, text)]))
     yield _Part(1, as_text(_next_test(decision)), "the next test")
@@ -68,8 +61,24 @@ def _next_test(decision: Decision) -> list[Block]:
     return [labelled("Next test", f"{advice}:"), Verbatim(f"  {sure.loadtest_command}")]
 
 
-def _rows(decision: Decision) -> Iterator[tuple[int, str, str | None]]:
+def _sums(decision: Decision, best: Option, summary: Summary) -> Iterator[_Row]:
+    """The headline has the monthly cost, and a table of layouts has its range."""
+    found = sums.of(decision, best, summary)
+    beside_layouts = 4 * bool(decision.ranking and not best.signed)
+    for rank, each in (
+        (0, found.due_now if best.signed else None),
+        (beside_layouts, found.signed),
+        (0, found.in_all),
+        (0, None if found.saving.amount is None else found.saving),
+        (beside_layouts, found.monthly_range),
+    ):
+        if each is not None:
+            yield rank, each.figure.label, f"{each.figure.value} ({each.figure.note})"
+
+
+def _rows(decision: Decision) -> Iterator[_Row]:
     best, summary = decision.best, decision.summary
+    yield from _sums(decision, best, summary) if best and summary else ()
     yield 0, "How sure", answer.assurance(decision)
     if best is None or summary is None:
         yield from ((3, "Rejected", f"{each.name}: {each.reason}") for each in decision.rejected)
@@ -103,7 +112,7 @@ def _rows(decision: Decision) -> Iterator[tuple[int, str, str | None]]:
     ]
     today = " a month at today's traffic" if decision.horizon else " a month"
     yield 4, "Otherwise", " ".join(f"{each}{today}." for each in others)
-    yield 6, "The saving", first_page.saving_parts(decision)
+    yield 6, "The saving", sums.saving_parts(decision)
 
 
 def first_answer(decision: Decision) -> list[Block]:

@@ -7,7 +7,7 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats
 from gpuplan.core.units import DAY_S
 from gpuplan.decision.result import Decision, Option
-from gpuplan.report.decision import answer, first_page
+from gpuplan.report.decision import answer, first_page, sums
 from gpuplan.report.decision.bill import item_name, unit_name
 from gpuplan.report.workbook.prices import Prices
 from gpuplan.report.workbook.xlsx import Cell, Sheet, xlsx
@@ -40,10 +40,10 @@ def _summary(decision: Decision) -> Sheet:
             [Cell(_GUIDE)],
             [],
         ]
-    for (label, value, note, _), amount in first_page.sums(decision):
+    for (label, value, note, _), amount in sums.known(decision):
         shown = Cell(value, "figure") if amount is None else Cell(amount, "money")
         rows.append([Cell(label), shown, Cell(note, "remark")])
-    rows.append([Cell(first_page.saving_parts(decision))])
+    rows.append([Cell(sums.saving_parts(decision))])
     for title, items in first_page.lists(decision).items():
         rows += [[Cell(title, "title")], *([Cell(item)] for item in items)]
     return Sheet("Summary", (40, 22, 52), rows)
