@@ -10,7 +10,7 @@ from helpers import BUY, CLOUD, DEFAULT_CLOUD, codes, series, table
 from python_calamine import CalamineWorkbook
 
 import gpuplan
-from gpuplan.report.decision import first_page, page, sums
+from gpuplan.report.decision import first_page, page, risks, sums
 from gpuplan.report.decision.glossary import TERMS
 from gpuplan.report.document import Document
 from gpuplan.report.formats.html import as_page, fragment
@@ -264,6 +264,24 @@ def test_every_answer_fits_a_screen(answers):
         assert ((decision.assurance and decision.assurance.loadtest_command) or "") in before
         assert (f"{hidden} more warning" in after) == bool(hidden)
         assert decision.summary is None or ("Cost in all" in before and "How sure" in before)
+
+
+@pytest.mark.parametrize("lengths", [[1], [1] * 5, [1] * 7, [1, 400, 1], [400, 1]])
+def test_the_screen_and_the_page_take_the_weightiest_risks(answers, monkeypatch, write, lengths):
+    listed = [f"peril{n}" + " word" * length for n, length in enumerate(lengths)]
+    monkeypatch.setattr(risks, "mistakes", lambda _: listed)
+    before, _, last = screen(decision := answers["own"], brief=True)
+    fit = min([*lengths, 400].index(400), 3)  # none that follows one which is too long
+    assert re.findall(r"peril(\d)", before) == list("012"[:fit])
+    assert re.findall(r"(\d) more risk", last) == [str(len(listed) - fit)] * (fit < len(listed))
+    on_page = "0123456"[: len(listed) if len(listed) <= 5 else 4]
+    assert re.findall(r"peril(\d)", front(decision)) == list(on_page)
+    assert ("The evidence has 3 lesser risks." in front(decision)) == (len(listed) == 7)
+    book = CalamineWorkbook.from_path(write("plan.xlsx", render(decision, "xlsx")))
+    sheets = (book.get_sheet_by_name(n, load_merged_cells=False) for n in ("Summary", "Notes"))
+    cells = str([sheet.to_python() for sheet in sheets])
+    for whole in (render(decision, "text"), cells):
+        assert re.findall(r"peril(\d)", whole) == list("0123456"[: len(listed)])
 
 
 def test_the_screen_picks_its_figures_whatever_they_are_called(answers, monkeypatch):

@@ -11,13 +11,18 @@ from gpuplan.report.document import Block, Paragraph, Verbatim
 from gpuplan.report.formats.text import as_text, height, labelled, warning_entries
 
 SCREEN_LINES = 24
-_Row = tuple[int, str, str | None]  # a rank, a label and a text
+_MOST_RISKS = 3
 
 
 class _Part(NamedTuple):
     rank: int  # those of the lowest get their room first, and those of 0 always do
     text: str
     name: str = ""  # by which the last line says that it was left out
+    is_risk: bool = False
+
+
+def _row(rank: int, label: str, text: str | None) -> _Part:
+    return _Part(rank, as_text([labelled(label, text)]))
 
 
 def one_screen(decision: Decision) -> tuple[str, str, str]:
@@ -25,17 +30,24 @@ def one_screen(decision: Decision) -> tuple[str, str, str]:
     body = list(_parts(decision))
     entries = warning_entries(risks.gravest_first(decision))
     warnings = [_Part(2 if index < 2 else 5, text) for index, text in enumerate(entries)]
-    room, shown = SCREEN_LINES - 1, set[int]()
+    room, shown, risk_left_out = SCREEN_LINES - 1, set[int](), False
     for part in sorted([*body, *warnings], key=lambda part: part.rank):
-        if not part.rank or height(part.text) <= room or decision.explanation:
+        fits = not part.rank or height(part.text) <= room or decision.explanation
+        if part.is_risk and (risk_left_out or not fits):
+            risk_left_out = True  # a lesser one must not take its place
+        elif fits:
             room -= height(part.text)
             shown.add(id(part))
-    before, during = ([p.text for p in parts if id(p) in shown] for parts in (body, warnings))
-    hidden = len(warnings) - len(during)
-    rest = [plural(hidden, "more warning")] * bool(hidden)
+    before, during = ([p for p in parts if id(p) in shown] for parts in (body, warnings))
+    counts = {
+        "more warning": len(warnings) - len(during),
+        "more risk": len(risks.mistakes(decision)) - sum(part.is_risk for part in before),
+    }
+    rest = [plural(count, noun) for noun, count in counts.items() if count]
     rest += [part.name for part in body if part.name and part.text and id(part) not in shown]
-    last = f"Add --full for {listed([*rest, 'the evidence'])}, or -o report.html for a page.\n"
-    return "".join(before), "".join(during), last
+    named = listed([*rest, "the evidence"][:3])  # as many as fit one line
+    last = f"Add --full for {named}, or -o report.html for a page.\n"
+    return "".join(part.text for part in before), "".join(part.text for part in during), last
 
 
 def _parts(decision: Decision) -> Iterator[_Part]:
@@ -45,8 +57,7 @@ def _parts(decision: Decision) -> Iterator[_Part]:
         return
     yield _Part(3 - 2 * bool(decision.ranking), as_text(layouts.chosen(decision, "  ")))
     yield _Part(0, "\n")
-    for rank, label, text in _rows(decision):
-        yield _Part(rank, as_text([labelled(label, text)]))
+    yield from _rows(decision)
     yield _Part(1, as_text(_next_test(decision)), "the next test")
     table = layouts.ranked(decision, 3)[:1]
     yield _Part(2, "\n" * bool(table) + as_text(table), "the layouts")
@@ -61,7 +72,7 @@ def _next_test(decision: Decision) -> list[Block]:
     return [labelled("Next test", f"{advice}:"), Verbatim(f"  {sure.loadtest_command}")]
 
 
-def _sums(decision: Decision, best: Option, summary: Summary) -> Iterator[_Row]:
+def _sums(decision: Decision, best: Option, summary: Summary) -> Iterator[_Part]:
     """The headline has the monthly cost, and a table of layouts has its range."""
     found = sums.of(decision, best, summary)
     beside_layouts = 4 * bool(decision.ranking and not best.signed)
@@ -73,46 +84,41 @@ def _sums(decision: Decision, best: Option, summary: Summary) -> Iterator[_Row]:
         (beside_layouts, found.monthly_range),
     ):
         if each is not None:
-            yield rank, each.figure.label, f"{each.figure.value} ({each.figure.note})"
+            yield _row(rank, each.figure.label, f"{each.figure.value} ({each.figure.note})")
 
 
-def _rows(decision: Decision) -> Iterator[_Row]:
+def _rows(decision: Decision) -> Iterator[_Part]:
     best, summary = decision.best, decision.summary
     yield from _sums(decision, best, summary) if best and summary else ()
-    yield 0, "How sure", answer.assurance(decision)
+    yield _row(0, "How sure", answer.assurance(decision))
     if best is None or summary is None:
-        yield from ((3, "Rejected", f"{each.name}: {each.reason}") for each in decision.rejected)
+        yield from (_row(3, "Rejected", f"{r.name}: {r.reason}") for r in decision.rejected)
         return
-    for index, mistake in enumerate(risks.mistakes(decision)[:3]):
-        yield 6 if index else 1 if best.signed else 4, "Risk", mistake
+    for index, mistake in enumerate(risks.mistakes(decision)[:_MOST_RISKS]):
+        rank = 6 if index else 1 if best.signed else 4
+        yield _row(rank, "Risk", mistake)._replace(is_risk=True)
     for name, most in summary.most_rented_gpus.items():
         if most > best.peak_elastic_gpus.get(name, 0):
-            yield 3, "Quota", f"{name}: {first_page.quota(decision, name)}"
+            yield _row(3, "Quota", f"{name}: {first_page.quota(decision, name)}")
     for each in best.signed:
         if wait_s := decision.gpu_offers[each.offer].lead_time_s:
-            yield (
-                3,
-                "Delivery",
-                f"The GPUs from {each.offer} arrive {term(wait_s)} after the order.",
-            )
+            text = f"The GPUs from {each.offer} arrive {term(wait_s)} after the order."
+            yield _row(3, "Delivery", text)
     for note in terms.constraints(decision):
-        yield 1 if decision.renewals else 3, "Note", note
+        yield _row(1 if decision.renewals else 3, "Note", note)
     if decision.horizon:
-        yield 1, "Assumes", first_page.outlook_assumed(decision)
-        yield (
-            4,
-            "Ahead",
-            None if decision.nearest_miss else outlook.horizon(decision, decision.horizon),
-        )
+        yield _row(1, "Assumes", first_page.outlook_assumed(decision))
+        if not decision.nearest_miss:
+            yield _row(4, "Ahead", outlook.horizon(decision, decision.horizon))
     if any(offer.market or offer.example_price_date for offer in decision.gpu_offers.values()):
-        yield 2, "Assumes", first_page.prices(decision)
+        yield _row(2, "Assumes", first_page.prices(decision))
     others = [
         f"{answer.strategy_name(each)} would cost {decision.cash(each.monthly_cost)}"
         for each in decision.options[1:]
     ]
     today = " a month at today's traffic" if decision.horizon else " a month"
-    yield 4, "Otherwise", " ".join(f"{each}{today}." for each in others)
-    yield 6, "The saving", sums.saving_parts(decision)
+    yield _row(4, "Otherwise", " ".join(f"{each}{today}." for each in others))
+    yield _row(6, "The saving", sums.saving_parts(decision))
 
 
 def first_answer(decision: Decision) -> list[Block]:

@@ -53,7 +53,7 @@ def lists(decision: Decision) -> dict[str, list[str]]:
     found = {
         "What to sign": at_most(list(_orders(decision)), 5, "The monthly bill lists {} more."),
         "How sure it is": list(filter(None, sure)),
-        "What would make it a mistake": risks.mistakes(decision)[:5],
+        "What would make it a mistake": risks.for_first_page(decision),
         "What it assumes": list(assumed(decision)),
     }
     return {title: items for title, items in found.items() if items}

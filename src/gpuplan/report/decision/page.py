@@ -80,6 +80,8 @@ def _evidence(
     if warnings and decision.warnings:
         yield Heading("Warnings", 3, "warnings")
         yield Bullets([each.message for each in risks.gravest_first(decision)])
+    if lesser := risks.lesser(decision):
+        yield from (Heading("Lesser risks", 3), Bullets(lesser))
     if best:
         yield from _why(decision, best, controls)
     if best or decision.rejected:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from gpuplan.core.results import Notice
 from gpuplan.core.units import duration, figure, listed, percent
 from gpuplan.decision.result import Decision, Option, Summary
-from gpuplan.report.cells import HALF_CENT
+from gpuplan.report.cells import HALF_CENT, at_most
 from gpuplan.report.decision import layouts, outlook
 
+_ON_FIRST_PAGE = 5
 # The warnings that could overturn the answer, gravest first.
 _GRAVE = {
     "synthetic_data": "the data is synthetic, so this is only an example",
@@ -54,7 +55,18 @@ def unproved(decision: Decision) -> str:
     )
 
 
+def for_first_page(decision: Decision) -> list[str]:
+    return at_most(mistakes(decision), _ON_FIRST_PAGE, "The evidence has {} lesser risks.")
+
+
+def lesser(decision: Decision) -> list[str]:
+    """Those for which the first page has no room."""
+    shown = for_first_page(decision)
+    return [each for each in mistakes(decision) if each not in shown]
+
+
 def mistakes(decision: Decision) -> list[str]:
+    """The weightiest first. Wherever only some fit, they are taken from the top."""
     if (best := decision.best) is None or (summary := decision.summary) is None:
         return []
     found = (

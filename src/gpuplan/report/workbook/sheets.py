@@ -7,7 +7,7 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats
 from gpuplan.core.units import DAY_S
 from gpuplan.decision.result import Decision, Option
-from gpuplan.report.decision import answer, first_page, sums
+from gpuplan.report.decision import answer, first_page, risks, sums
 from gpuplan.report.decision.bill import item_name, unit_name
 from gpuplan.report.workbook.prices import Prices
 from gpuplan.report.workbook.xlsx import Cell, Sheet, xlsx
@@ -108,6 +108,7 @@ def _columns(decision: Decision, schedule: Schedule) -> Iterator[tuple[str, Floa
 
 def _notes(decision: Decision) -> Sheet:
     rows = [("Basis", f"{answer.grounds(decision)} {answer.next_step(decision)}".strip())]
+    rows += [("Lesser risk", risk) for risk in risks.lesser(decision)]
     rows += [("Warning", notice.message) for notice in decision.warnings]
     rows += [("Assumption", notice.message) for notice in decision.assumptions]
     return Sheet("Notes", (14, 130), [[Cell(kind), Cell(text)] for kind, text in rows])
