@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from gpuplan.hardware.catalog import load_catalog
 from gpuplan.hardware.estimate import lightest_latencies_s
 from gpuplan.hardware.quantization import stored_as
 from gpuplan.hardware.replica import Replica
+from gpuplan.report.formats.text import height
 from gpuplan.studies.ranking import _cost_once_tested
 from gpuplan.studies.results import Ranked
-from gpuplan.verbs.render import render
+from gpuplan.verbs.render import render, screen
 
 LENGTHS = {"prompt_tokens": 1500, "output_tokens": 300}
 SLO = {"ttft": "1s", "tpot": "50ms"}
@@ -185,6 +187,20 @@ def test_a_hosted_apis_month_is_its_prices_times_the_tokens():
         each = 1500 * api.price_per_million_input_tokens + 300 * api.price_per_million_output_tokens
         assert api.monthly_cost == pytest.approx(each * 2 * 730 / 24)
     assert "Prices are the middle of the market on 20" in " ".join(render(decision, "text").split())
+
+
+def test_one_screen_says_when_a_hosted_api_is_cheaper():
+    decision = gpuplan.advise("Llama-3.3-70B", **ASKED | {"requests_per_day": 20_000}, gpu="B200")
+    least = min(
+        (1500 * api.price_per_million_input_tokens + 300 * api.price_per_million_output_tokens)
+        * (0.02 * 730 / 24)
+        for api in decision.ranking.apis
+    )
+    before, warnings, last = screen(decision, brief=True)
+    said = f"Risk A hosted API would be cheaper: a provider runs this model for ${least:,.2f} a"
+    assert said in " ".join(before.split()) and height(before + warnings + last) <= 24
+    cheap = replace(decision, best=replace(decision.best, monthly_cost=least - 1))
+    assert "hosted API" not in screen(cheap, brief=True)[0]
 
 
 @pytest.mark.parametrize(

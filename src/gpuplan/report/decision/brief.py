@@ -94,8 +94,9 @@ def _rows(decision: Decision) -> Iterator[_Part]:
     if best is None or summary is None:
         yield from (_row(3, "Rejected", f"{r.name}: {r.reason}") for r in decision.rejected)
         return
-    for index, mistake in enumerate(risks.mistakes(decision)[:_MOST_RISKS]):
-        rank = 6 if index else 1 if best.signed else 4
+    # A cheaper API is always said, and what signing risks nearly always.
+    ranks = [0] * bool(risks.cheaper_api(decision, best)) + [1 if best.signed else 4, 6, 6]
+    for rank, mistake in zip(ranks[:_MOST_RISKS], risks.mistakes(decision), strict=False):
         yield _row(rank, "Risk", mistake)._replace(is_risk=True)
     for name, most in summary.most_rented_gpus.items():
         if most > best.peak_elastic_gpus.get(name, 0):

@@ -70,6 +70,7 @@ def mistakes(decision: Decision) -> list[str]:
     if (best := decision.best) is None or (summary := decision.summary) is None:
         return []
     found = (
+        cheaper_api(decision, best),
         _lower_traffic(decision, best),
         _shortfall(decision),
         _ahead(decision),
@@ -154,18 +155,20 @@ def _cold_start(decision: Decision, best: Option, summary: Summary) -> str:
     )
 
 
+def cheaper_api(decision: Decision, best: Option) -> str:
+    """The weightiest risk of all, since no GPUs may be needed."""
+    apis = decision.ranking.apis if decision.ranking else ()
+    if (least := min((api.monthly_cost for api in apis), default=math.inf)) >= best.monthly_cost:
+        return ""
+    return (
+        f"A hosted API would be cheaper: a provider runs this model for {decision.cash(least)} a "
+        "month at its list price. Its speed and quality were not compared."
+    )
+
+
 def _hosted(decision: Decision, best: Option) -> str:
     if best.strategy != "api" and not best.hosted_shares:
-        apis = decision.ranking.apis if decision.ranking else ()
-        if (
-            least := min((api.monthly_cost for api in apis), default=math.inf)
-        ) >= best.monthly_cost:
-            return ""
-        return (
-            "A provider that runs this model for you lists it at "
-            f"{decision.cash(least)} a month, which is less. Its speed and quality were "
-            "not compared."
-        )
+        return ""
     text = "The hosted API may give worse or slower answers, or limit your use; nobody checked."
     even = decision.api_break_even
     if even and even.traffic_factor and not even.self_hosting_wins:
