@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from helpers import BUY, CLOUD, refusal
+from helpers import BUY, CLOUD, refusal, table
 from ruamel.yaml import YAML
 
 import gpuplan
@@ -190,3 +190,27 @@ def test_a_new_limit_and_deadline_are_named(decide, demand):
     changes = {each.name: (each.old, each.new) for each in gpuplan.diff(old, new).changes}
     assert changes["limits.max_capital"] == (None, 90)
     assert changes["pools.chat.deadline_s"] == (None, 3600)
+
+
+def test_another_objective_is_not_other_data(decide, pool, write):
+    def decided(ttft, slow_ms=900):
+        steps = [(10, 10, 100), (20, 20, slow_ms)]
+        write("tests.csv", table("offered_rps,throughput_rps,ttft_p99_ms", steps))
+        chat = pool([40, 40], configs={"h": {"gpu": "H100", "load_tests": "tests.csv"}})
+        return decide({"chat": chat}, {"cloud": CLOUD}, slo={"ttft": ttft})
+
+    old = decided("1s")
+    tighter, retested = (gpuplan.diff(old, new) for new in (decided("0.5s"), decided("1s", 800)))
+    inputs = {each.name for each in tighter.changes if each.area != "fleet"}
+    assert inputs == {"pools.chat.slo.ttft_s", "pools.chat.configs.h.goodput_rps"}
+    assert (tighter.effects.traffic, tighter.effects.goodput) == (0, pytest.approx(730 * 2 * 4))
+    assert [each.name for each in retested.changes] == ["pools.chat.configs.h.fingerprint"]
+
+
+@pytest.mark.parametrize(("found", "cause"), [(1.5, "goodput"), (None, "traffic")])
+def test_only_a_stated_burst_factor_is_blamed_on_the_same_traffic(saved, write, found, cause):
+    new = json.loads((old := saved("old.json")).read_text())
+    new["pools"]["chat"]["burst_factor"], new["replay"] = 1.5, {"chat": {"burst_factor": found}}
+    diff = gpuplan.diff(old, write("new.json", json.dumps(new)))
+    assert [each.area for each in diff.changes] == [cause]
+    assert getattr(diff.effects, cause) == pytest.approx(730 * 3 * 4 / 2)

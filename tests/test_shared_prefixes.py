@@ -150,6 +150,11 @@ def test_the_decision_says_what_the_better_router_saves(chats):
     assert better.best.monthly_cost < plain.best.monthly_cost
     assert plain.routers["cache_aware"].monthly_cost == better.best.monthly_cost
     assert "less; try --set replay.router=cache_aware" in " ".join(render(plain, "text").split())
+    diff = gpuplan.diff(plain, better)
+    changes = {each.name: (each.old, each.new) for each in diff.changes}
+    assert changes["router"] == ("least_loaded", "cache_aware")
+    assert diff.effects.traffic == 0 > diff.effects.goodput
+    assert "traffic" not in {each.area for each in diff.changes}
     assert better.best.basis == "simulated" and "reusing earlier work" in better.assurance.statement
     assert gpuplan.replay(chats, overrides={"replay.router": "cache_aware"}).passed
 

@@ -109,6 +109,11 @@ def test_a_split_wins_where_prompts_stall_answers(plan):
     )
     assert all(render(decision, format) for format in ("text", "html", "markdown", "xlsx", "csv"))
     assert "Split chat: up to" in " ".join(render(decision, "text").split())
+    whole = gpuplan.decide(plan, overrides={"pools.chat.splits": None}, replay=False)
+    for diff in (gpuplan.diff(whole, decision), gpuplan.diff(decision, whole)):
+        (split,) = (each for each in diff.changes if each.area in ("traffic", "policy"))
+        assert (split.name, {split.old, split.new}) == ("pools.chat.split", {None, "apart"})
+        assert diff.effects.traffic == 0
     replayed = gpuplan.replay(plan)
     assert replayed.passed and list(replayed.pools) == ["chat"] and replayed.requests == 1500
 

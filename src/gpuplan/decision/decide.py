@@ -122,6 +122,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         ),
         headroom=case.headroom,
         autoscaler=problem.autoscaler,
+        router=case.rules.router,
         limits={key: most if most < math.inf else None for key, most in vars(case.limits).items()},
         pools=sizing.pools,
         offers={o.name: o for o in case.offers} | {api.name: api for api in case.apis},

@@ -16,6 +16,7 @@ from gpuplan.core.units import money
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.optimise.priced import Strategy
 from gpuplan.proof.results import PoolProof, Routed
+from gpuplan.simulation.cluster import Router
 from gpuplan.sizing.results import ConfigResult, PoolResult, Rejected
 from gpuplan.studies.results import Studies
 
@@ -249,6 +250,7 @@ class Grounds:
     observed_s: float
     headroom: Headroom
     autoscaler: Autoscaler | None
+    router: Router = field(metadata=ADDED)
     limits: Mapping[str, float | None] = field(metadata=ADDED)
     pools: Mapping[str, PoolResult]
     offers: Mapping[str, Offer | HostedApi]

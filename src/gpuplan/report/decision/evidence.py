@@ -162,7 +162,7 @@ def sources(decision: Decision) -> Iterator[Block]:
     made = f"Made with gpuplan {metadata.version('gpuplan')}."
     yield Heading("Sources")
     yield Table([*rows, ["Prices", "the plan", ""]], left=(0, 1, 2))
-    yield note(f"{files}A fingerprint changes only when the data does. {made}")
+    yield note(f"{files}A fingerprint follows the data, and goodput's the objective too. {made}")
 
 
 def _source(config: ConfigResult) -> str:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, get_args
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice, Result, about
 from gpuplan.core.units import percent
+from gpuplan.sizing.case import prefill_name
 from gpuplan.verbs.diff.saved import Option, Pool, Saved
 
 Area = Literal["traffic", "goodput", "prices", "policy", "fleet"]
@@ -19,14 +20,14 @@ _METHOD = Notice(
     "effects",
     "The effect of prices is exact: the old bill's quantities at the new prices. Those of traffic "
     "and goodput are estimates, which scale each pool's cost with its mean need. The fleet's is "
-    "the rest: whole nodes, peaks, policy and another choice of offers.",
+    "the rest: whole nodes, peaks, policy, and another choice of offers or of a split.",
 )
 
 
 @dataclass(frozen=True)
 class Change:
     area: Area
-    name: str  # its key in a decision's JSON
+    name: str  # its key in a decision's JSON, or `pools.NAME.split`
     old: Value  # None where it is absent
     new: Value
 
@@ -80,12 +81,7 @@ def diff(old: Saved, new: Saved, max_increase: float | None) -> Diff:
     warnings = about("new", (warning for warning in now if warning.gist not in gists))
     if before is None:
         warnings.append(Notice("no_old_fleet", "The old decision has no fleet to compare with."))
-    old_values, new_values = dict(_values(old)), dict(_values(new))
-    changes = [
-        Change(*key, old_values.get(key), new_values.get(key))
-        for key in old_values | new_values
-        if not _same(old_values.get(key), new_values.get(key))
-    ]
+    changes = sorted(_changes(old, new), key=lambda change: get_args(Area).index(change.area))
     return Diff(
         currency=new.currency,
         old_monthly_cost=before,
@@ -96,10 +92,39 @@ def diff(old: Saved, new: Saved, max_increase: float | None) -> Diff:
         passed=after is not None and not too_much,
         nearest_miss=new.nearest_miss,
         effects=_effects(old, new, old.best, new.best) if old.best and new.best else None,
-        changes=tuple(sorted(changes, key=lambda change: get_args(Area).index(change.area))),
+        changes=tuple(changes),
         assumptions=(_METHOD,),
         warnings=tuple(warnings),
     )
+
+
+def _changes(old: Saved, new: Saved) -> Iterator[Change]:
+    unknown = set[str]() if old.router and new.router else {"router"}  # an older one lacks it
+    margins = set()
+    for name in old.pools.keys() & new.pools.keys():
+        was, now = old.pools[name], new.pools[name]
+        if was.slo != now.slo:  # their fingerprints cover how the objective judged the data
+            both = was.configs.keys() & now.configs.keys()
+            unknown |= {f"pools.{name}.configs.{label}.fingerprint" for label in both}
+        if _found_margin(old, new, name, name) and not _only_traffic_moved(old, new, was, now):
+            margins.add(f"pools.{name}.burst_factor")
+    before, after = dict(_values(old)), dict(_values(new))
+    for area, key in before | after:
+        values = before.get((area, key)), after.get((area, key))
+        if key not in unknown and not _same(*values):
+            yield Change("goodput" if key in margins else area, key, *values)
+
+
+def _found_margin(old: Saved, new: Saved, old_name: str, new_name: str) -> bool:
+    """Whether a pool's burst factor is a replay's finding, in either decision."""
+    proofs = old.replay.get(old.whole(old_name)), new.replay.get(new.whole(new_name))
+    return any(proof and proof.burst_factor for proof in proofs)
+
+
+def _only_traffic_moved(old: Saved, new: Saved, was: Pool, now: Pool) -> bool:
+    """Whether other traffic is served in the same way, and so explains what a replica can take."""
+    rerouted = old.router and new.router and old.router != new.router
+    return was.fingerprint != now.fingerprint and was.slo == now.slo and not rerouted
 
 
 def _same(old: Value, new: Value) -> bool:
@@ -123,8 +148,12 @@ def _flat(area: Area, key: str, values: Mapping[str, Any]) -> Values:
 
 def _values(saved: Saved) -> Values:
     for name, pool in saved.pools.items():
-        yield from _flat("traffic", f"pools.{name}.", pool.model_dump(exclude={"slo", "configs"}))
-        yield from _flat("goodput", f"pools.{name}.", pool.model_dump(include={"slo"}))
+        if (whole := saved.whole(name)) != name:  # its traffic and objective are that pool's
+            yield ("policy", f"pools.{whole}.split"), next(iter(pool.configs), None)
+        else:
+            own = pool.model_dump(exclude={"slo", "configs"})
+            yield from _flat("traffic", f"pools.{name}.", own)
+            yield from _flat("goodput", f"pools.{name}.", pool.model_dump(include={"slo"}))
         for label, config in pool.configs.items():
             key = f"pools.{name}.configs.{label}."
             yield from _flat(
@@ -132,7 +161,7 @@ def _values(saved: Saved) -> Values:
             )
             yield from _flat("fleet", key, {"peak_gpus": config.peak_gpus})
     yield from _flat("prices", "offers.", saved.offers)
-    policy = {"bucket_s", "headroom", "autoscaler", "limits", "horizon"}
+    policy = {"bucket_s", "headroom", "autoscaler", "router", "limits", "horizon"}
     yield from _flat("policy", "", saved.model_dump(include=policy))
     if saved.best is not None:
         kept = {"strategy", "fixed_gpus", "elastic_gpu_hours"}
@@ -153,23 +182,27 @@ def _effects(old: Saved, new: Saved, before: Option, after: Option) -> Effects:
         if price is not None:
             repriced += line.quantity * (price - line.unit_price)
     scale = 1 + repriced / before.monthly_cost if before.monthly_cost else 1.0
-    added = {pool.fingerprint: name for name, pool in new.pools.items() if name not in old.pools}
-    now = {  # a pool with the same traffic under another name was renamed
-        name: name if name in new.pools else added.pop(pool.fingerprint, name)
-        for name, pool in old.pools.items()
-    }
-    traffic = sum(use.monthly_cost for name, use in after.pools.items() if name not in now.values())
-    goodput = 0.0
+    now = _successors(old, new)
+    added = (use for name, use in after.pools.items() if new.whole(name) not in now.values())
+    traffic, goodput = sum(use.monthly_cost for use in added), 0.0
     for name, use in before.pools.items():
-        more, slower = _growth(
-            old.pools.get(name), new.pools.get(now.get(name, name)), _serving(old, before, name)
-        )
+        successor = now.get(whole := old.whole(name), name)
+        if name != whole and prefill_name(successor) in new.pools:
+            successor = prefill_name(successor)
+        more, slower = _growth(old, new, name, successor, _serving(old, before, name))
         traffic += use.monthly_cost * scale * (more - 1)
         goodput += use.monthly_cost * scale * more * (slower - 1)
     rest = after.monthly_cost - before.monthly_cost - traffic - goodput - repriced
     return Effects(
         traffic, goodput, repriced, 0.0 if abs(rest) < _NOISE * after.monthly_cost else rest
     )
+
+
+def _successors(old: Saved, new: Saved) -> dict[str, str]:
+    """Each whole pool's new name. One with the same traffic under another name was renamed."""
+    was, now = ({n: p for n, p in d.pools.items() if d.whole(n) == n} for d in (old, new))
+    added = {pool.fingerprint: name for name, pool in now.items() if name not in was}
+    return {n: n if n in now else added.pop(pool.fingerprint, n) for n, pool in was.items()}
 
 
 def _price_ratio(old: Saved, new: Saved, offer: str) -> float:
@@ -187,27 +220,29 @@ def _serving(saved: Saved, option: Option, pool: str) -> str | None:
     return next((name for name, c in configs.items() if c.gpu in fixed and c.peak_gpus), rented)
 
 
-def _growth(old: Pool | None, new: Pool | None, config: str | None) -> tuple[float, float]:
+def _growth(
+    old: Saved, new: Saved, name: str, successor: str, config: str | None
+) -> tuple[float, float]:
     """By how much a pool's need grew for its traffic, and for its goodput."""
-    if old is None or new is None:
+    before, after = old.pools.get(name), new.pools.get(successor)
+    if before is None or after is None:
         return 0.0, 1.0
 
     def ratio(was: float | None, now: float | None) -> float:
         return now / was if was and was > 1e-30 and now is not None else 1.0
 
-    more = ratio(old.monthly_requests, new.monthly_requests)
-    was, now = old.configs.get(config or ""), new.configs.get(config or "")
+    more = ratio(before.monthly_requests, after.monthly_requests)
+    was, now = before.configs.get(config or ""), after.configs.get(config or "")
     if was is None or now is None:
         return more, 1.0
-    if old.monthly_requests is None:  # demand in GPUs
+    if before.monthly_requests is None:  # demand in GPUs
         return ratio(was.average_gpus, now.average_gpus), 1.0
-    more *= ratio(old.burst_factor, new.burst_factor)
-    slower = ratio(now.goodput_rps, was.goodput_rps) * ratio(
-        was.gpus_per_replica, now.gpus_per_replica
-    )
+    margin = ratio(before.burst_factor, after.burst_factor)
+    size = ratio(was.gpus_per_replica, now.gpus_per_replica)
+    slower = ratio(now.goodput_rps, was.goodput_rps) * size
+    if not _only_traffic_moved(old, new, before, after):
+        found = _found_margin(old, new, name, successor)
+        return (more, slower * margin) if found else (more * margin, slower)
     # With the same tests, goodput moves only because the requests' lengths did.
-    return (
-        (more * slower, 1.0)
-        if was.fingerprint == now.fingerprint and was.gpus_per_replica == now.gpus_per_replica
-        else (more, slower)
-    )
+    same_tests = was.fingerprint == now.fingerprint and size == 1
+    return (more * margin * slower, 1.0) if same_tests else (more * margin, slower)

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gpuplan.sizing.case import prefill_name
+
 Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
@@ -79,6 +81,10 @@ class Warning(_Part):
     message: str
 
 
+class Proof(_Part):
+    burst_factor: Amount | None  # that the replay found, where the plan states none
+
+
 class Saved(_Part):
     currency: str
     best: Option | None
@@ -89,6 +95,12 @@ class Saved(_Part):
     autoscaler: dict[str, Any] | None
     limits: dict[str, Amount | None] | None = None
     horizon: Horizon | None
+    router: str | None = None
+    replay: dict[str, Proof] = {}
     pools: dict[str, Pool]
     offers: dict[str, dict[str, Any]]
     warnings: list[Warning]
+
+    def whole(self, pool: str) -> str:
+        """The pool that this one reads the prompts of, where it is split; or else itself."""
+        return next((name for name in self.pools if prefill_name(name) == pool), pool)
