@@ -197,8 +197,9 @@ def test_one_screen_says_when_a_hosted_api_is_cheaper():
         for api in decision.ranking.apis
     )
     before, warnings, last = screen(decision, brief=True)
-    said = f"Risk A hosted API would be cheaper: a provider runs this model for ${least:,.2f} a"
+    said = f"Risk A hosted API, of unchecked speed and quality, would be cheaper at ${least:,.2f} a"
     assert said in " ".join(before.split()) and height(before + warnings + last) <= 24
+    assert "warning:" in warnings and "Likely" in before
     cheap = replace(decision, best=replace(decision.best, monthly_cost=least - 1))
     assert "hosted API" not in screen(cheap, brief=True)[0]
 

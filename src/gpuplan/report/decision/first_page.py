@@ -26,6 +26,7 @@ _WORDS = (
     "for. Traffic is the requests that your users send. A name in brackets is an offer in the "
     "plan, the file of inputs that this report answers."
 )
+_API_WORDS = " A hosted API is a provider that runs the model for you, here at its list price."
 _PROMISES = {
     "ttft": "start within {}",
     "tpot": "take at most {} for each further word or part of one",
@@ -36,9 +37,10 @@ _PROMISES = {
 
 def blocks(decision: Decision) -> list[Block]:
     """All of it but the recommendation, which heads it."""
+    listed_api = bool(decision.best and risks.cheaper_api(decision, decision.best))
     found: list[Block] = [
         Paragraph(answer.refusal(decision), "caution"),
-        Paragraph(_WORDS, "note"),
+        Paragraph(_WORDS + _API_WORDS * listed_api, "note"),
         Figures([each.figure for each in sums.known(decision)], "figures"),
         Paragraph(sums.saving_parts(decision)),
     ]

@@ -160,10 +160,8 @@ def cheaper_api(decision: Decision, best: Option) -> str:
     apis = decision.ranking.apis if decision.ranking else ()
     if (least := min((api.monthly_cost for api in apis), default=math.inf)) >= best.monthly_cost:
         return ""
-    return (
-        f"A hosted API would be cheaper: a provider runs this model for {decision.cash(least)} a "
-        "month at its list price. Its speed and quality were not compared."
-    )
+    cost = decision.cash(least)
+    return f"A hosted API, of unchecked speed and quality, would be cheaper at {cost} a month."
 
 
 def _hosted(decision: Decision, best: Option) -> str:
