@@ -189,8 +189,10 @@ def test_a_hosted_apis_month_is_its_prices_times_the_tokens():
     assert "Prices are the middle of the market on 20" in " ".join(render(decision, "text").split())
 
 
-def test_one_screen_says_when_a_hosted_api_is_cheaper():
-    decision = gpuplan.advise("Llama-3.3-70B", **ASKED | {"requests_per_day": 20_000}, gpu="B200")
+@pytest.mark.parametrize("quote", [{}, {"price": "B200=5"}])
+def test_one_screen_says_when_a_hosted_api_is_cheaper(quote):
+    asked = ASKED | {"requests_per_day": 20_000} | quote
+    decision = gpuplan.advise("Llama-3.3-70B", **asked, gpu="B200")
     least = min(
         (1500 * api.price_per_million_input_tokens + 300 * api.price_per_million_output_tokens)
         * (0.02 * 730 / 24)
@@ -199,7 +201,7 @@ def test_one_screen_says_when_a_hosted_api_is_cheaper():
     before, warnings, last = screen(decision, brief=True)
     said = f"Risk A hosted API, of unchecked speed and quality, would be cheaper at ${least:,.2f} a"
     assert said in " ".join(before.split()) and height(before + warnings + last) <= 24
-    assert "warning:" in warnings and "Likely" in before
+    assert "Likely" in before and "warning" not in last
     cheap = replace(decision, best=replace(decision.best, monthly_cost=least - 1))
     assert "hosted API" not in screen(cheap, brief=True)[0]
 

@@ -17,7 +17,7 @@ from gpuplan.studies.results import ListedApi, Ranked, Ranking
 _WEIGHTS = (0.3, 0.4, 0.3)
 
 
-def ranking(sizing: Sizing, best: Priced) -> Ranking | None:
+def ranking(sizing: Sizing, best: Priced, currency: str) -> Ranking | None:
     problem = sizing.problem
     if len(problem.pools) != 1 or all(c.basis != "estimated" for c in problem.pools[0].configs):
         return None
@@ -42,7 +42,7 @@ def ranking(sizing: Sizing, best: Priced) -> Ranking | None:
         ),
         worth_testing=tested.config if tested else None,
         apis=tuple(sorted(_apis(problem, server.model), key=lambda api: api.monthly_cost))
-        if server and any(offer.market for offer in problem.offers) and not problem.apis
+        if server and currency == "USD" and not problem.apis
         else (),
     )
 

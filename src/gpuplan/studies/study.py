@@ -60,7 +60,7 @@ def study(
         sharing=None if any(w.split for w in case.workloads) else what_if.sharing(sampled),
         api_break_even=what_if.api_break_even(sampled),
         break_even_hours=break_even_hours(sizing.problem),
-        ranking=ranking(sizing, best),
+        ranking=ranking(sizing, best, case.currency),
     )
     return Studied(studies, miss, (*_assumptions(case, tested), *notices))
 
