@@ -104,8 +104,9 @@ def _delayed(problem: Problem, pool: Pool, room: _FixedGpus) -> Pool:
 
 
 def _all_of(pool: Pool) -> Floats:
-    load = pool.configs[0].replicas if pool.configs else pool.rates.requests
-    return np.asarray(load).astype(np.bool_).astype(np.float64)
+    rates = [each for each in vars(pool.rates).values() if each is not None]
+    busy = pool.configs[0].replicas > 0 if pool.configs else np.any(rates, axis=0)
+    return np.asarray(busy, dtype=np.float64)
 
 
 def _take(

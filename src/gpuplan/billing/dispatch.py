@@ -46,7 +46,8 @@ def _cost_per_hour(problem: Problem, way: Schedule) -> Floats:
     for name, gpus in way.elastic_gpus.items():  # its warm minimum is paid in any order
         cost += (gpus - problem.offer(name).warm_gpus) * problem.offer(name).rate_per_gpu_hour
     for name, share in way.unmet.items():
-        cost += _UNMET_COST * share * min(config.mean_gpus for config in problem.pool(name).configs)
+        needs = (config.mean_gpus for config in problem.pool(name).configs)
+        cost += _UNMET_COST * share * min(needs, default=0)
     parts: list[Serving | Hosted] = [*way.serving, *way.hosted]
     for part in parts:
         cost += use_cost_per_hour(part)

@@ -54,7 +54,11 @@ def precedences(problem: Problem, fleet: Fleet) -> list[Precedence]:
         return [Precedence(tuple(claims), tuple(pools))]
     most = orders_tried(problem)
     quotas = [r.offer for each in fleet.rentals.values() for r in each if _capped(problem, r.offer)]
-    renters = _orders(pools, most // 2) if len(set(quotas)) < len(quotas) else [tuple(pools)]
+    renters = [tuple(pools)]
+    if len(set(quotas)) < len(quotas):
+        rivals = list(filter(problem.has_gpus_for, pools))
+        hosted = [pool for pool in pools if not problem.has_gpus_for(pool)]
+        renters = [(*order, *hosted) for order in _orders(rivals, most // 2)]
     prompt = [claim for claim in claims if not claim[0].deadline_s]
     scarce = len({config.gpu for _, config in prompt}) < len(prompt)
     orders = _orders(prompt, most // len(renters)) if scarce else [tuple(prompt)]

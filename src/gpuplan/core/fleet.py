@@ -258,6 +258,10 @@ class Problem:
     def users(self, offer: Offer) -> frozenset[str]:
         return frozenset(pool.name for pool in self.pools if pool.configs_on(offer))
 
+    def has_gpus_for(self, pool: Pool) -> bool:
+        """If not, the pool can only go to a hosted API."""
+        return any(map(pool.configs_on, self.offers))
+
     def apis_for(self, pool: Pool) -> list[HostedApi]:
         return [api for api in self.apis if pool.allows(api) and pool.rates.tokens is not None]
 

@@ -13,7 +13,7 @@ from gpuplan.billing.precedence import contended
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Ints
 from gpuplan.optimise.blocks import Blocks, blocks_of, measure
-from gpuplan.optimise.hosted import all_hosted
+from gpuplan.optimise.hosted import all_hosted, set_apart
 from gpuplan.optimise.month import Nodes, month_model
 from gpuplan.optimise.priced import Priced, Strategy
 from gpuplan.optimise.programme import Programme
@@ -47,19 +47,23 @@ def choose(problem: Problem, work: float = WORK, only_best: bool = False) -> Cho
     if problem.overdrawn:
         return Choice((), 0.0)
     found, floor = [], math.inf
-    if all(pool.configs for pool in problem.pools):
-        search = _Search(problem.with_required, work, only_best)
-        floor, found = search.run(), list(search.best.values())
-    if problem.required:  # billed again, without the scenarios' buckets
-        found = [
-            replace(Priced.of(problem, o.fleet, dispatch(problem, o.fleet)), strategy=o.strategy)
-            for o in found
-        ]
+    on_gpus, apart = set_apart(problem)
+    if on_gpus.pools and (hosted := all_hosted(apart)) is not None:
+        search = _Search(on_gpus.with_required, work, only_best)
+        floor, found = search.run() + hosted.monthly_cost, list(search.best.values())
+        if problem.required or apart.pools:
+            found = [_billed_whole(problem, option, hosted) for option in found]
     signed = problem.signed_gpus not in (None, problem.least_gpus)
     if not (options := _by_cost([None if signed else all_hosted(problem), *found])):
         return Choice((), 0.0 if floor == math.inf else 1.0)
     gap = 1 - max(floor, 0) / options[0].monthly_cost if options[0].monthly_cost else 0.0
     return Choice(options, gap if gap > 10 * _TIE else 0.0)
+
+
+def _billed_whole(problem: Problem, option: Priced, hosted: Priced) -> Priced:
+    """With the pools that were set apart, and without the required scenarios' buckets."""
+    fleet = replace(option.fleet, rentals={**option.fleet.rentals, **hosted.fleet.rentals})
+    return replace(Priced.of(problem, fleet, dispatch(problem, fleet)), strategy=option.strategy)
 
 
 def _by_cost(options: Iterable[Priced | None]) -> tuple[Priced, ...]:

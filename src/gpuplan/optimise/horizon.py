@@ -13,6 +13,7 @@ from gpuplan.core.load import Floats, Ints
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.optimise.blocks import Blocks, blocks_of
 from gpuplan.optimise.choose import CLOSE_GAP
+from gpuplan.optimise.hosted import set_apart
 from gpuplan.optimise.ledger import Account, Ledger, Order, Terms, in_month, in_months, level
 from gpuplan.optimise.programme import Programme
 from gpuplan.optimise.rentals import all_choices
@@ -83,7 +84,10 @@ def best_course(ledger: Ledger, first_month: int = 0) -> Course:
 
     That of a quick ledger gets a fraction of the work.
     """
-    outlook, problem = ledger.outlook, ledger.problem.with_required
+    on_gpus, apart = set_apart(ledger.problem)
+    if not on_gpus.pools:
+        return billed(ledger, {})
+    outlook, problem = ledger.outlook, on_gpus.with_required
     count = min(
         max(_BLOCK_MONTHS // (outlook.months * len(outlook.futures) * (1 + 2 * ledger.quick)), 6),
         48,
@@ -125,6 +129,8 @@ def best_course(ledger: Ledger, first_month: int = 0) -> Course:
         best = course if course.beats(best) else best
     if best.short_month is not None:
         return best
+    if apart.pools:
+        bound += billed(Ledger(apart, outlook), {}).net_present_cost
     if bound < best.net_present_cost * (1 - close):
         best = _descend(ledger, best, first_month, 1 / 6 if ledger.quick else 1)
     gap = 1 - bound / best.net_present_cost if best.net_present_cost > 0 else 0.0

@@ -1,6 +1,7 @@
-"""Sending all traffic to hosted APIs."""
+"""Sending whole pools to hosted APIs."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +29,23 @@ def all_hosted(problem: Problem) -> Priced | None:
     rentals = {part.pool.name: (Rental(part.api.name, None),) for part in hosted}
     schedule = Schedule(problem.least_gpus, hosted=hosted, weights=problem.weights)
     return Priced.of(problem, Fleet(problem.least_gpus, rentals), schedule)
+
+
+def set_apart(problem: Problem) -> tuple[Problem, Problem]:
+    """The problem of the pools that GPUs can serve, and that of the others. Their costs add up."""
+    others = tuple(pool for pool in problem.pools if not problem.has_gpus_for(pool))
+    apart = replace(problem, pools=others, offers=())
+    if not others:
+        return problem, apart
+    paid = hosted.offers if (hosted := all_hosted(apart)) else ()
+    apis = tuple(  # a monthly fee is paid once
+        replace(api, costs=tuple(replace(cost, per_month=0.0) for cost in api.costs))
+        if api.name in paid
+        else api
+        for api in problem.apis
+    )
+    pools = tuple(filter(problem.has_gpus_for, problem.pools))
+    return replace(problem, pools=pools, apis=apis), apart
 
 
 def cost_of_use(problem: Problem, part: Hosted) -> float:

@@ -39,11 +39,13 @@ class Priced:
 def _strategy(problem: Problem, schedule: Schedule) -> Strategy | None:
     if schedule.unmet:
         return None
-    if not schedule.elastic_gpus and not schedule.hosted:
+    # Beside GPUs, a pool that none can serve is on an API under every strategy.
+    hosted = any(problem.has_gpus_for(p.pool) or not schedule.serving for p in schedule.hosted)
+    if not schedule.elastic_gpus and not hosted:
         return "fixed"
     if schedule.fixed_gpus != problem.least_gpus:
         return "hybrid" if any(part.offer.fixed for part in schedule.serving) else None
-    if not schedule.hosted:
+    if not hosted:
         return "elastic"
     return "hybrid" if schedule.serving else "api"
 
@@ -52,7 +54,7 @@ def unmet_share(problem: Problem, schedule: Schedule) -> float:
     """Of all pools' load, each counted in the GPUs of its leanest config."""
     if not schedule.unmet:
         return 0.0
-    pools = map(schedule.as_served, problem.pools)
+    pools = (schedule.as_served(pool) for pool in problem.pools if pool.configs)
     loads = {p.name: min(p.configs, key=lambda c: c.mean_gpus).gpus for p in pools}
     unmet = sum(problem.mean(share * loads[name]) for name, share in schedule.unmet.items())
     return unmet / sum(map(problem.mean, loads.values()))

@@ -37,7 +37,10 @@ def all_choices(problem: Problem, overflow: bool = True, later: bool = False) ->
         rentals = [
             Rental(o.name, c.name) for o in elastic if o.cap_gpus for c in pool.configs_on(o)
         ]
-        rentals += [Rental(a.name, None) for a in problem.apis_for(pool) if a.overflow and overflow]
+        apis = problem.apis_for(pool)
+        if problem.has_gpus_for(pool):
+            apis = [api for api in apis if api.overflow and overflow]
+        rentals += [Rental(api.name, None) for api in apis]
         choices[pool.name] = _by_price(problem, pool, rentals)
     return choices
 
@@ -196,7 +199,8 @@ def _least_rent(problem: Problem, fixed: Schedule, name: str, rentals: tuple[Ren
     """A month's, for a pool that had each quota to itself. Infinite if even that is too little."""
     pool = fixed.as_served(problem.pool(name))
     left, rent = fixed.unmet[name], 0.0
-    if not (pool.one_shape and all(r.config for r in rentals)):  # the cheapest differs by bucket
+    if not (pool.configs and pool.one_shape and all(r.config for r in rentals)):
+        # The cheapest differs by bucket.
         rents = [
             pool.config(r.config).gpus * problem.offer(r.offer).rate_per_gpu_hour
             if r.config

@@ -16,12 +16,13 @@ def sample(problem: Problem) -> Problem:
 
     A stretch is one bucket, or a day where the order of the buckets is billed.
     """
-    if (count := problem.buckets) <= LONG_BUCKETS or not all(p.configs for p in problem.pools):
+    pools = sorted((pool for pool in problem.pools if pool.configs), key=lambda pool: pool.name)
+    if (count := problem.buckets) <= LONG_BUCKETS or not pools:
         return problem
     ordered = problem.autoscaled or any(o.timed for o in problem.offers)
     ordered |= any(pool.deadline_s for pool in problem.pools)
     length = min(max(round(DAY_S / problem.bucket_s), 1), 2000) if ordered else 1
-    loads = [measure(pool).gpus for pool in sorted(problem.pools, key=lambda pool: pool.name)]
+    loads = [measure(pool).gpus for pool in pools]
     total, starts = np.sum(loads, axis=0), np.arange(0, count, length)
     shares = np.full(count, 1 / count) if problem.weights is None else problem.weights
     by_load = np.argsort(

@@ -28,14 +28,15 @@ def backtest(sizing: Sizing) -> Backtest:
     split = max(round(max(round(observed_s / 2 / cycle_s), 1) * cycle_s / bucket_s), 1)
     earlier, later = problem.part(slice(split)), problem.part(slice(split, None))
     earlier, later = sample(earlier), sample(later)
-    if not all(p.configs[0].replicas.any() for part in (earlier, later) for p in part.pools):
+    if not all(c.replicas.any() for p in (*earlier.pools, *later.pools) for c in p.configs):
         return Backtest("a pool has no traffic in one half of the trace")
     then, hindsight = choose(earlier, SIDE_WORK), choose(later, SIDE_WORK, only_best=True).best
     if then.best is None or hindsight is None:
         return Backtest("no fleet was found for one half of the trace")
-    flat = tuple(pool.map(lambda v: np.array([earlier.mean(v)])) for pool in earlier.pools)
+    pools = filter(earlier.has_gpus_for, earlier.pools)
+    flat = tuple(pool.map(lambda v: np.array([earlier.mean(v)])) for pool in pools)
     fixed = tuple(offer for offer in problem.offers if offer.fixed)
-    level = replace(earlier, pools=flat, offers=fixed, weights=None, required=())
+    level = replace(earlier, pools=flat, offers=fixed, apis=(), weights=None, required=())
     by_average = choose(level, SIDE_WORK)
     fleets = [then.best, _all_fixed(by_average.options), _all_fixed(then.options)]
     billed = [None if fleet is None else rerun(later, fleet, any_rental=True) for fleet in fleets]

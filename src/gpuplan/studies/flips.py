@@ -164,7 +164,7 @@ def _inputs(case: Case, sizing: Sizing, best: Priced) -> Iterator[_Input]:
     yield from (each for each in prices if each.key[1] in best.offers)
     for pool in problem.pools:
         stated = sizing.pools[pool.name]
-        if max(config.gpus.max() for config in pool.configs) * 5 > MAX_GPUS:
+        if any(config.gpus.max() * 5 > MAX_GPUS for config in pool.configs):
             continue
         for config in pool.configs:
             if goodput_rps := stated.configs[config.name].goodput_rps:

@@ -68,7 +68,8 @@ def rejections(
             continue
         # What is held is in every option, and at most that much is fixed in an all-rented one.
         kept = [replace(o, max_gpus=o.held_gpus) for o in problem.offers if o.held and not fixed]
-        only = replace(problem, offers=(*kept, *offers), apis=())
+        pools = tuple(filter(problem.has_gpus_for, problem.pools)) or problem.pools
+        only = replace(problem, pools=pools, offers=(*kept, *offers), apis=())
         if kept and not dispatch(only, Fleet(only.least_gpus)).unmet:
             yield Rejected(name, "what is held already serves all the load")
         else:
@@ -84,7 +85,7 @@ def nearest_miss(problem: Problem) -> str:
                     return f"in required scenario {scenario.name}, {nearest_miss(changed)}"
         return "no one fleet serves all the required scenarios; raise max_gpus, or add an offer"
     for pool in problem.pools:
-        if not any(map(pool.configs_on, problem.offers)):
+        if not (problem.has_gpus_for(pool) or problem.apis_for(pool)):
             return f"no offer can serve pool {pool.name}"
     if problem.overdrawn:
         held_kw = problem.least_power_kw
@@ -173,15 +174,22 @@ def _with(problem: Problem, choice: Choice, offer: Offer, work: float) -> Priced
     names = {offer.name, *(name for option in choice.options for name in option.offers)}
     offers = tuple(o for o in problem.offers if o.name in names)
     barred = {o.name for o in offers if o.fixed == offer.fixed and not o.held} - {offer.name}
+    # Narrowing must open no hosted API to a pool that GPUs could serve.
+    shut = {api.name for api in problem.apis if not (api.overflow and offer.fixed)}
     pools = [
         replace(
             pool,
-            offers=frozenset(pool.offers or names) - (barred if pool.name in users else set()),
+            offers=frozenset(pool.offers or names)
+            - shut
+            - (barred if pool.name in users else set()),
             configs=tuple(c for c in pool.configs if any(o.gpu == c.gpu for o in offers)),
         )
+        if problem.has_gpus_for(pool)
+        else pool
         for pool in problem.pools
     ]
-    narrowed = replace(problem, pools=tuple(pools), offers=offers, apis=problem.apis * offer.fixed)
+    apis = problem.apis * (offer.fixed or not all(map(problem.has_gpus_for, problem.pools)))
+    narrowed = replace(problem, pools=tuple(pools), offers=offers, apis=apis)
     options = choose(narrowed, work, only_best=not offer.fixed and len(problem.offers) > 8).options
     if with_it := next((option for option in options if offer.name in option.offers), None):
         return with_it

@@ -29,7 +29,7 @@ def ideal_monthly_cost(problem: Problem) -> float | None:
 def sharing(problem: Problem) -> Sharing | None:
     """One fleet against a fleet for each pool. Caps and holdings cannot be split, so neither
     side has them."""
-    if len(problem.pools) < 2:
+    if sum(bool(pool.configs) for pool in problem.pools) < 2:
         return None
     offers = tuple(replace(offer, held=None, max_gpus=None) for offer in problem.offers)
     free = replace(problem, offers=offers, limits=Limits())
