@@ -317,3 +317,40 @@ def test_an_api_is_still_priced_where_no_config_meets_the_objective(decide, toke
     assert decision.summary.monthly_saving == pytest.approx(1000 - 2 * 730)
     assert (hourly(decision), decision.horizon) == ({"api": 2}, None)
     assert "api_only" in codes(decision)
+
+
+@pytest.fixture
+def one_too_slow(tokens, write):
+    """GPUs can serve chat, which needs 2 and then 4. The other pool costs $2 an hour on the API."""
+    write("tests.csv", table("offered_rps,throughput_rps,ttft_p99_ms", [(1, 1, 900)]))
+    slow = {"configs": {"h100": {"gpu": "H100", "load_tests": "tests.csv"}}}
+    pools = tokens([7200, 7200, 7200, 14400]) | tokens([1000] * 4, "slow")
+    pools["slow"] |= slow | {"slo": {"ttft": "100ms"}}
+    return pools
+
+
+def test_only_the_pool_with_no_usable_config_goes_to_the_api(decide, one_too_slow):
+    decision = decide(one_too_slow, {"cloud": CLOUD, "buy": BUY, "api": API}, horizon="1y")
+    costs = {"hybrid": 2 * 1.5 + 2 + 2, "fixed": 4 * 1.5 + 2, "elastic": 10 + 2, "api": 18 + 2}
+    assert hourly(decision) == costs
+    assert (decision.best.fixed_gpus, decision.best.hosted_shares) == ({"buy": 2}, {"slow": 1})
+    assert decision.best.pools["slow"].monthly_cost == pytest.approx(2 * 730)
+    assert decision.horizon.net_present_cost == pytest.approx(7 * 8760)
+    # At 1.25 times the load, chat needs 3, 3, 3 and 5 GPUs, of which two are owned.
+    assert decision.scenarios["high_peak"].monthly_cost == pytest.approx((3 + 6 + 2.5) * 730)
+    assert warned(decision, "api_only").startswith("no config can serve slow,")
+
+
+def test_a_pool_that_may_use_only_the_api_pays_its_fee_for_all(decide, tokens):
+    pools = tokens([3600, 3600, 3600, 4000]) | tokens([1000] * 4, "other", offers=["api"])
+    api = API | {"overflow": True, "costs": {"support": {"per_month": 730 * 5}}}
+    decision = decide(pools, {"buy": BUY, "api": api})
+    # The 400 requests that one GPU leaves cost less than a second GPU, as the fee is paid anyway.
+    assert hourly(decision) == {"hybrid": 1.5 + 0.2 + 7, "fixed": 3 + 7, "api": 7.4 + 7}
+    assert decision.optimality_gap == 0
+
+
+def test_the_pool_on_the_api_is_not_blamed_for_anothers_quota(decide, one_too_slow):
+    one_too_slow["chat"]["offers"] = ["cloud"]
+    decision = decide(one_too_slow, {"cloud": CLOUD | {"max_gpus": 3}, "api": API})
+    assert decision.nearest_miss.startswith("pool chat is short of H100")

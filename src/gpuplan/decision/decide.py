@@ -36,9 +36,10 @@ from gpuplan.studies.risk import loses_to_renting_below, renting_cost
 from gpuplan.studies.study import study, unstudied
 
 _API_ONLY = (
-    "no config can serve {}, so only a hosted API is priced; scenarios, the horizon and ranges are "
-    "not worked out; see why each config is rejected, or plan that pool apart from any others"
+    "no config can serve {}, so only a hosted API is priced for that traffic{}; see why each "
+    "config is rejected"
 )
+_UNSTUDIED = "; scenarios, the horizon and ranges are not worked out"
 _SIGNS_UNTESTED = "this signs for GPUs whose speed is only estimated; load-test before you sign"
 _SAMPLED = (
     "The options and the horizon are billed on every bucket. Everything that asks what would "
@@ -68,12 +69,15 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
     notices += trace_cautions(
         sizing.grid, sizing.observed, problem, "; if it is a one-off, list it under spikes"
     )
-    unserved = next((pool.name for pool in problem.pools if not pool.configs), None)
+    unserved = [pool.name for pool in problem.pools if not pool.configs]
+    no_gpus = len(unserved) == len(problem.pools)
+    if unserved and chosen:
+        message = _API_ONLY.format(listed(unserved), _UNSTUDIED * no_gpus)
+        notices.append(Notice("api_only", message))
     rejected, current = [*other_layouts, *sizing.rejected], None
     announce("Trying scenarios and alternatives")
-    if chosen is None or unserved or proved.miss:
+    if chosen is None or no_gpus or proved.miss:
         studied = unstudied(problem, None if proved.miss else chosen)
-        notices += [Notice("api_only", _API_ONLY.format(unserved))] * bool(unserved and chosen)
     else:
         others = rivals(sampled, choice)
         rejected += _rejected(proved, sampled, choice, others, course)
@@ -92,10 +96,10 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         whole = unsplit[-1 if case.today.elastic else 0][0] if unsplit else problem
         whole = whole if course is None else replace(whole, offers=course.problem.offers)
         cost = options[0].monthly_cost if options and not proved.miss else None
-        renting = None if unserved else renting_cost(proved.scaling.sizing.problem)
+        renting = None if no_gpus else renting_cost(proved.scaling.sizing.problem)
         current, more = compare_today(whole, case.today, cost, renting)
         notices += more
-    miss = None if options else _why_none(case, sizing, unserved)
+    miss = None if options else _why_none(case, sizing)
     answer = Answer(
         title=case.title,
         currency=case.currency,
@@ -154,10 +158,11 @@ def _api_hits(case: Case) -> Iterator[Notice]:
             )
 
 
-def _why_none(case: Case, sizing: Sizing, unserved_pool: str | None) -> str:
-    if unserved_pool is not None:
-        first = next(r for r in sizing.rejected if r.name.startswith(f"{unserved_pool}."))
-        return f"{first.name}: {first.reason}"
+def _why_none(case: Case, sizing: Sizing) -> str:
+    for pool in sizing.problem.pools:
+        if not (pool.configs or sizing.problem.apis_for(pool)):
+            first = next(r for r in sizing.rejected if r.name.startswith(f"{pool.name}."))
+            return f"{first.name}: {first.reason}"
     return "capacity runs out in month 1, when " * bool(case.outlook) + nearest_miss(sizing.problem)
 
 

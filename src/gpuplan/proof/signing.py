@@ -22,7 +22,7 @@ def proved_orders(case: Case) -> tuple[Proved, tuple[Ledger, Course] | None]:
         case.outlook is None
         or monthly.miss
         or not monthly.options
-        or not all(p.configs for p in sizing.problem.pools)
+        or not any(p.configs for p in sizing.problem.pools)
     ):
         return monthly, None
     proved, planned = _orders(monthly, monthly.scaling, case.outlook)
