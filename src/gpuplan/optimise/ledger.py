@@ -10,7 +10,7 @@ from gpuplan.core.fleet import Outlook, Problem
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S
 from gpuplan.optimise.hosted import all_hosted
-from gpuplan.optimise.rentals import FEW_BUCKETS, Choices, all_choices, with_rentals
+from gpuplan.optimise.rentals import FEW_BUCKETS, Choices, all_choices, one_way, with_rentals
 
 _RENTAL_WORK = 2e6  # for each month
 
@@ -136,6 +136,14 @@ class Ledger:
     @property
     def runs(self) -> int:
         return len(self._runs)
+
+    def varied(self, problem: Problem, outlook: Outlook) -> "Ledger":
+        """For other prices or loads. It shares this ledger's runs if they would be the same."""
+        other = Ledger(problem, outlook, self._step, self.quick)
+        same_load = problem.pools == self.problem.pools and outlook.futures == self.outlook.futures
+        if same_load and not problem.apis and one_way(problem, all_choices(problem, later=True)):
+            other._runs = self._runs
+        return other
 
     def account(
         self,

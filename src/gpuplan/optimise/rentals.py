@@ -74,6 +74,11 @@ def missable_rent(problem: Problem, choices: Choices) -> float:
     return rent * problem.autoscaler.max_missed_share * MONTH_HOURS
 
 
+def one_way(problem: Problem, choices: Choices) -> bool:
+    """Whether the fixed GPUs settle what serves, so that prices change only the bill."""
+    return len(choices) == 1 and max(map(len, choices.values())) <= 1 and not contended(problem)
+
+
 def with_rentals(
     problem: Problem,
     fixed_gpus: Mapping[str, int],
@@ -82,7 +87,8 @@ def with_rentals(
 ) -> Priced:
     """These fixed GPUs with the cheapest of these rentals; or if none serves, with them all."""
     choices = all_choices(problem) if choices is None else choices
-    found = cheapest_rentals(problem, fixed_gpus, choices, work).priced if work else None
+    seek = work and not one_way(problem, choices)
+    found = cheapest_rentals(problem, fixed_gpus, choices, work).priced if seek else None
     return found or _priced(problem, fixed_gpus, choices)
 
 

@@ -78,27 +78,29 @@ def _with_horizon(
     """The same purchases, on the same dates, in each draw."""
     assert case.outlook is not None
     costs, short, wins = [], 0, 0
-    rentable = billed(Ledger(sizing.problem, case.outlook), {}).short_month is None
+    usual = Ledger(sizing.problem, case.outlook)
+    compared = any(course.orders.values()) and billed(usual, {}).short_month is None
     # Each future takes its share of the draws.
     edges = np.cumsum([future.weight for future in case.outlook.futures]) * len(draws)
     for index, values in enumerate(draws):
-        ledger = Ledger(varied(sizing, case.doubts, values), varied_outlook(case.outlook, values))
+        ledger = usual.varied(
+            varied(sizing, case.doubts, values), varied_outlook(case.outlook, values)
+        )
         future = ledger.outlook.futures[int(np.searchsorted(edges, index + 0.5))]
-        planned, renting = (
-            ledger.account(orders, future.traffic_growth, whatever_unmet=True)
-            for orders in (course.orders[future.name], ())
+        planned = ledger.account(
+            course.orders[future.name], future.traffic_growth, whatever_unmet=True
         )
         costs.append(planned.net_present_cost)
         short += planned.short_month is not None
-        wins += planned.short_month is None and (
-            renting.short_month is not None or planned.net_present_cost < renting.net_present_cost
-        )
+        if compared and planned.short_month is None:
+            renting = ledger.account((), future.traffic_growth)
+            wins += renting.short_month is not None or costs[-1] < renting.net_present_cost
     return replace(
         result,
         horizon_draws=len(draws),
         net_present_cost=_percentiles(costs),
         horizon_short_share=short / len(draws),
-        beats_renting_share=wins / len(draws) if any(course.orders.values()) and rentable else None,
+        beats_renting_share=wins / len(draws) if compared else None,
     )
 
 
