@@ -308,3 +308,15 @@ def test_bad_input(decide, demand, more, message):
     offers = {"buy": BUY | {"gpus_per_node": 2}}
     (problem,) = refusal(decide, demand([1, 1]), offers, **more).splitlines()
     assert message in problem
+
+
+def test_a_drawn_prompt_keeps_its_share_of_cached_tokens(decide):
+    lengths = {"prompt_tokens": {"low": 100, "mid": 1000, "high": 1000}, "output_tokens": 1}
+    traffic = {"requests_per_day": 24000, "shape": "flat", "cache_hit_rate": "90%"} | lengths
+    pools = {"chat": {"traffic": traffic, "configs": {"a": {"gpu": "H100", "goodput_rps": 10}}}}
+    prices = {"input": 1, "cached": 0.1, "output": 4}
+    api = {f"price_per_million_{kind}_tokens": price for kind, price in prices.items()}
+    drawn = decide(pools, {"api": api | {"kind": "api"}}, bucket="1h").uncertainty
+    # A thousand requests an hour, at $0.19 for a million prompt tokens.
+    median_tokens = 100 + 900 * 0.5**0.5
+    assert drawn.monthly_cost.p50 == pytest.approx(0.73 * (0.19 * median_tokens + 4), rel=0.02)

@@ -50,6 +50,10 @@ def _pool(sizing: Sizing, pool: Pool, values: Mapping[Key, float]) -> Pool:
             config = replace(config, replicas=config.replicas * by_length.at(prompt, output))
         configs.append(config)
     rates = pool.rates
+    if prompt and rates.cached_tokens is not None:  # the same share of a prompt is cached
+        assert rates.requests is not None and rates.prompt_tokens is not None
+        hit_rate = rates.cached_tokens.sum() / rates.prompt_tokens.sum()
+        rates = replace(rates, cached_tokens=rates.requests * prompt * hit_rate)
     for name, tokens in (("prompt_tokens", prompt), ("output_tokens", output)):
         if tokens and rates.requests is not None:  # as a hosted API would bill them
             rates = replace(rates, **{name: rates.requests * tokens})
