@@ -145,3 +145,12 @@ def test_foresight_and_coarse_traffic_start_nodes_five_minutes_early(decide, dem
     seen = decide(demand([0, 0, 4, 0]), offers, policy={"autoscaler": "foresight"})
     assert hourly(seen) == {"elastic": 16 * 2 / 4}
     assert hourly(decide(demand([0, 4], step_s=3600), offers)) == {"elastic": 16 * 65 / 120}
+
+
+def test_a_required_scenario_does_not_raise_the_minimum_that_is_billed(decide, demand):
+    # Four GPUs are kept up for the jump. Twice the load would keep eight, and cost more than owning.
+    offers = {"cloud": DEFAULT_CLOUD, "buy": BUY | {"price_per_gpu_hour": 3, "gpus_per_node": 8}}
+    scenarios = {"doubled": {"traffic_factor": 2, "required": True}}
+    decision = decide(demand([0, 4, 0]), offers, scenarios=scenarios, horizon="1y")
+    assert (decision.best.strategy, hourly(decision)["elastic"]) == ("elastic", 16)
+    assert decision.horizon.net_present_cost == pytest.approx(16 * 8760)

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -180,7 +181,19 @@ def _priced(problem: Problem, fixed_gpus: Mapping[str, int], way: Choices) -> Pr
     used |= {(p.pool.name, Rental(p.api.name, None)) for p in schedule.hosted}
     rentals = {pool: tuple(r for r in each if (pool, r) in used) for pool, each in way.items()}
     fleet = Fleet(schedule.fixed_gpus, {pool: each for pool, each in rentals.items() if each})
-    return Priced.of(problem, fleet, schedule)
+    priced = Priced.of(problem, fleet, schedule)
+    return _without_required(problem, priced) if problem.autoscaled else priced
+
+
+def _without_required(problem: Problem, priced: Priced) -> Priced:
+    """Billed under rules that are tuned to the traffic itself. A minimum that only a required
+    scenario needs is not paid for in the ordinary buckets."""
+    again = () if problem.places is None else np.flatnonzero(np.diff(problem.places) <= 0)
+    if not len(again) or priced.schedule.unmet:
+        return priced
+    ordinary = replace(problem.part(slice(again[0] + 1)), failed_gpus={})
+    own = Priced.of(ordinary, priced.fleet, dispatch(ordinary, priced.fleet))
+    return priced if own.schedule.unmet else replace(own, strategy=priced.strategy)
 
 
 def _is_endless(problem: Problem, rental: Rental) -> bool:
