@@ -148,7 +148,7 @@ def test_foresight_and_coarse_traffic_start_nodes_five_minutes_early(decide, dem
 
 
 def test_a_required_scenario_does_not_raise_the_minimum_that_is_billed(decide, demand):
-    # Four GPUs are kept up for the jump. Twice the load would keep eight, and cost more than owning.
+    # Four GPUs are kept up for the jump. Twice the load would keep eight, dearer than owning.
     offers = {"cloud": DEFAULT_CLOUD, "buy": BUY | {"price_per_gpu_hour": 3, "gpus_per_node": 8}}
     scenarios = {"doubled": {"traffic_factor": 2, "required": True}}
     decision = decide(demand([0, 4, 0]), offers, scenarios=scenarios, horizon="1y")

@@ -1,10 +1,11 @@
 """Handing out GPUs in one order of precedence."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from gpuplan.billing.precedence import Precedence
+from gpuplan.billing.precedence import Precedence, leanest_first
 from gpuplan.billing.schedule import Hosted, Schedule, Serving
 from gpuplan.core.fleet import Config, Fleet, Pool, Problem
 from gpuplan.core.load import Floats, round_up
@@ -35,20 +36,16 @@ def allot(problem: Problem, fleet: Fleet, precedence: Precedence) -> Schedule:
                 left[pool.name] = 0 * share
                 continue
             offer, taken_gpus = problem.offer(rental.offer), rented_gpus.get(rental.offer, 0.0)
-            part = _take(
-                pool, pool.config(rental.config), offer, share, offer.cap_gpus - taken_gpus
-            )
+            room_gpus = offer.cap_gpus - taken_gpus
+            part = _take(pool, pool.config(rental.config), offer, share, room_gpus)
             if part.replicas.any():
                 serving.append(part)
-                left[pool.name], rented_gpus[offer.name] = (
-                    share - part.share,
-                    taken_gpus + part.gpus,
-                )
+                left[pool.name] = share - part.share
+                rented_gpus[offer.name] = taken_gpus + part.gpus
     unmet = {name: share for name, share in left.items() if share.any()}
     paid_gpus = {o.name: gpus for o in problem.offers if (gpus := fleet.fixed_gpus.get(o.name))}
-    return Schedule(
-        paid_gpus, {}, tuple(serving), unmet, tuple(hosted), weights=problem.weights
-    ).with_nodes()
+    found = Schedule(paid_gpus, {}, tuple(serving), unmet, tuple(hosted), weights=problem.weights)
+    return found.with_nodes()
 
 
 class _FixedGpus:
@@ -61,13 +58,11 @@ class _FixedGpus:
             key=lambda o: (sum(c.per_request for c in o.costs), len(problem.users(o)), o.name),
         )
         self._free: dict[str, Floats | float] = dict(fleet.fixed_gpus)
+        paid = Counter[str]()
+        for offer in self._offers:
+            paid[offer.gpu] += fleet.fixed_gpus[offer.name]
         # Headroom limits a type, not an offer, so GPUs too few for a replica can stand as spares.
-        self._usable = {
-            gpu: problem.usable_gpus(
-                gpu, sum(fleet.fixed_gpus[o.name] for o in self._offers if o.gpu == gpu)
-            )
-            for gpu in {offer.gpu for offer in self._offers}
-        }
+        self._usable = {gpu: problem.usable_gpus(gpu, gpus) for gpu, gpus in paid.items()}
 
     def serve(self, pool: Pool, config: Config, left: Floats) -> Iterator[Serving]:
         gpu = config.gpu
@@ -93,7 +88,7 @@ def _delayed(problem: Problem, pool: Pool, room: _FixedGpus) -> Pool:
     """With its work moved to when fixed GPUs are idle. What they cannot do in time stays put."""
     from gpuplan.billing.kernels import after_waiting
 
-    by_need = sorted(pool.configs, key=lambda config: (config.mean_gpus, config.name))
+    by_need = leanest_first(pool)
     work = by_need[0].replicas
     idle = np.zeros_like(work)
     for config in {config.gpu: config for config in reversed(by_need)}.values():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuplan.billing import weekly
-from gpuplan.billing.scaled import Scaled
+from gpuplan.billing.scaled import Scaled, capacity_before
 from gpuplan.billing.schedule import Scaling, Schedule, Serving, held_gpus
 from gpuplan.billing.timeline import Timeline
 from gpuplan.billing.uptime import foreseen, rounding_gpus
@@ -129,18 +129,19 @@ def missed_share(schedule: Schedule, offer: str) -> float | None:
     """Of the pool that its rule was too late for most. None where no rule was run."""
     if (scaling := schedule.scaling.get(offer)) is None or not scaling.missed:
         return None
-    parts = (part for part in schedule.serving if part.offer.name == offer)
-    return max(load_share(part, scaling.missed[part.pool.name]) for part in parts)
+    return max(load_share(part, scaling.missed[part.pool.name]) for part in schedule.on(offer))
 
 
 def _pools(problem: Problem, schedule: Schedule, offer: Offer) -> list[Scaled]:
     rented = [part for part in schedule.serving if not part.offer.fixed]
-    parts = sorted((p for p in rented if p.offer.name == offer.name), key=lambda p: p.pool.name)
+    parts = sorted(schedule.on(offer.name), key=lambda part: part.pool.name)
     # A pool's offers share its allowance.
     offers = max(sum(other.pool is part.pool for other in rented) for part in parts)
     terms = problem.autoscaler or Autoscaler()
     terms = replace(terms, max_missed_share=terms.max_missed_share / offers)
-    return [Scaled.of(problem, schedule, part, terms) for part in parts]
+    return [
+        Scaled(p, terms, problem, capacity_before(problem, schedule, p), len(parts)) for p in parts
+    ]
 
 
 def _run(

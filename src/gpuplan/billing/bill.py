@@ -29,7 +29,19 @@ def bill(
     schedule: Schedule, offers: Iterable[Offer], hours: float = MONTH_HOURS, buckets: slice = _ALL
 ) -> Bill:
     """The cost of so many hours, a month's by default, at the mean hourly cost of the buckets."""
-    period = _Period(hours, buckets, schedule.weights if buckets is _ALL else None)
+    weights = schedule.weights if buckets is _ALL else None
+
+    def total(per_hour: Floats) -> float:
+        return mean(per_hour[buckets], weights) * hours
+
+    def other_costs(offer: Offer | HostedApi, parts: Sequence[Serving | Hosted]) -> Iterator[Line]:
+        for cost in offer.costs:
+            if cost.per_month:
+                yield line_of(offer, cost.name, hours / MONTH_HOURS, "month", cost.per_month)
+            if cost.per_request:
+                requests = sum(total(_part_of(part, part.pool.rates.requests)) for part in parts)
+                yield line_of(offer, cost.name, requests, "request", cost.per_request)
+
     lines: list[Line] = []
     for offer in offers:
         if offer.name in schedule.fixed_gpus:
@@ -42,18 +54,16 @@ def bill(
         elif offer.name in schedule.elastic_gpus:
             scaling = schedule.scaling.get(offer.name)
             extra = {} if scaling is None else scaling.extra_gpus
-            extra_hours = {item: period.total(gpus) for item, gpus in extra.items()}
-            lines += for_gpus(offer, period.total(schedule.elastic_gpus[offer.name]), extra_hours)
+            extra_hours = {item: total(gpus) for item, gpus in extra.items()}
+            lines += for_gpus(offer, total(schedule.elastic_gpus[offer.name]), extra_hours)
         else:
             continue
-        if offer.costs:
-            parts = [part for part in schedule.serving if part.offer.name == offer.name]
-            lines += _other_costs(offer, parts, period)
+        lines += other_costs(offer, schedule.on(offer.name))
     for api in dict.fromkeys(part.api for part in schedule.hosted):
         hosted = [part for part in schedule.hosted if part.api == api]
         for item, price, tokens in _token_charges(api, hosted):
-            lines.append(line_of(api, item, period.total(tokens) / 1e6, "million_tokens", price))
-        lines += _other_costs(api, hosted, period)
+            lines.append(line_of(api, item, total(tokens) / 1e6, "million_tokens", price))
+        lines += other_costs(api, hosted)
     return Bill(tuple(line for line in lines if line.quantity))
 
 
@@ -72,34 +82,20 @@ def use_cost_per_hour(part: Serving | Hosted) -> Floats | float:
     return sum((price * tokens / 1e6 for _, price, tokens in charges), cost)
 
 
+def whole_use_cost_per_hour(problem: Problem, pool: Pool, rental: Rental) -> Floats | float:
+    """What all of a pool's load would pay by the request and by the token."""
+    if rental.config is None:
+        return use_cost_per_hour(Hosted(pool, problem.api(rental.offer), _WHOLE))
+    offer, config = problem.offer(rental.offer), pool.config(rental.config)
+    return use_cost_per_hour(Serving(pool, config, offer, _WHOLE, _WHOLE))
+
+
 def whole_rent_per_hour(problem: Problem, pool: Pool, rental: Rental) -> float:
     """What all of a pool's load would cost on a rental, before any rounding or quota."""
-    if rental.config is None:
-        return float(np.mean(use_cost_per_hour(Hosted(pool, problem.api(rental.offer), _WHOLE))))
-    offer, config = problem.offer(rental.offer), pool.config(rental.config)
-    by_use = use_cost_per_hour(Serving(pool, config, offer, _WHOLE, _WHOLE))
-    return config.mean_gpus * offer.rate_per_gpu_hour + float(np.mean(by_use))
-
-
-@dataclass(frozen=True)
-class _Period:
-    hours: float
-    buckets: slice
-    weights: Floats | None
-
-    def total(self, per_hour: Floats) -> float:
-        return mean(per_hour[self.buckets], self.weights) * self.hours
-
-
-def _other_costs(
-    offer: Offer | HostedApi, parts: Sequence[Serving | Hosted], period: _Period
-) -> Iterator[Line]:
-    for cost in offer.costs:
-        if cost.per_month:
-            yield line_of(offer, cost.name, period.hours / MONTH_HOURS, "month", cost.per_month)
-        if cost.per_request:
-            requests = sum(period.total(_part_of(p, p.pool.rates.requests)) for p in parts)
-            yield line_of(offer, cost.name, requests, "request", cost.per_request)
+    rent = float(np.mean(whole_use_cost_per_hour(problem, pool, rental)))
+    if rental.config is not None:
+        rent += pool.config(rental.config).mean_gpus * problem.offer(rental.offer).rate_per_gpu_hour
+    return rent
 
 
 def _token_charges(api: HostedApi, parts: Sequence[Hosted]) -> list[tuple[str, float, Floats]]:

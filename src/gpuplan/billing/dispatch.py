@@ -31,12 +31,9 @@ def shared_out(problem: Problem, fleet: Fleet) -> Schedule:
     rented = [problem.offer(name) for name in offers]
     costs = np.array([_cost_per_hour(problem, way) for way in ways])
     # An order that changed from bucket to bucket would start nodes, or move work that waits.
-    if any(o.timed or problem.autoscales(o) or not o.scale_to_zero for o in rented) or any(
-        pool.deadline_s for pool in problem.pools
-    ):
-        totals = [
-            (bool(w.unmet), round(problem.mean(c), 9)) for w, c in zip(ways, costs, strict=True)
-        ]
+    lingers = any(o.timed or problem.autoscales(o) or not o.scale_to_zero for o in rented)
+    if lingers or any(pool.deadline_s for pool in problem.pools):
+        totals = [(bool(w.unmet), round(problem.mean(costs[i]), 9)) for i, w in enumerate(ways)]
         return ways[totals.index(min(totals))]
     return _merged(ways, costs.round(9).argmin(axis=0))
 

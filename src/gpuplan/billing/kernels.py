@@ -20,6 +20,12 @@ def _proposal(needed: float, now: float, fixed: float, tolerance: float) -> floa
 
 
 @compiled
+def _step_up(wanted: float, now: float, fixed: float) -> float:
+    """Kubernetes adds at most four replicas in a turn, or as many as there are."""
+    return min(wanted, now + max(4, int(now + fixed)))
+
+
+@compiled
 def hpa_replicas(
     load: Floats,
     fixed: Floats,
@@ -62,9 +68,7 @@ def hpa_replicas(
         last += 1
         while made[first] <= turn - window:
             first += 1
-        new = min(now, highs[first])
-        if wanted > now:
-            new = min(wanted, now + max(4, int(now + fixed[seen])))
+        new = _step_up(wanted, now, fixed[seen]) if wanted > now else min(now, highs[first])
         new = min(max(new, least), most[bucket])
         if new != now:
             times_s[changes], replicas[changes], now = turn * loop_s, new, new
@@ -124,7 +128,7 @@ def queue_replicas(
             moved = turn
         needed = requests[max(turn - lag, 1)] / target_requests
         wanted[turn] = _proposal(needed, now, fixed[past], tolerance)
-        new = min(wanted[turn], now + max(4, int(now + fixed[past])))
+        new = _step_up(wanted[turn], now, fixed[past])
         if wanted[turn] < now:
             new = min(now, wanted[max(turn - window + 1, 0) : turn + 1].max())
         new = asked[turn] = min(max(new, least), most[bucket])

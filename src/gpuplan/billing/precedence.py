@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple, TypeVar
 
 from gpuplan.billing.bill import whole_rent_per_hour
-from gpuplan.core.fleet import Config, Fleet, Pool, Problem
+from gpuplan.core.fleet import Config, Fleet, Pool, Problem, Rental
 
 T = TypeVar("T")
 
@@ -18,6 +18,15 @@ class Precedence(NamedTuple):
     renters: tuple[Pool, ...]  # on quotas
 
 
+def leanest_first(pool: Pool) -> list[Config]:
+    return sorted(pool.configs, key=lambda config: (config.mean_gpus, config.name))
+
+
+def is_endless(problem: Problem, rental: Rental) -> bool:
+    """Whether it has no quota, and so leaves nothing to a dearer one."""
+    return rental.config is None or problem.offer(rental.offer).max_gpus is None
+
+
 def precedences(problem: Problem, fleet: Fleet) -> list[Precedence]:
     """All that can differ, where they are few. The likeliest to be cheapest comes first."""
     held = [offer for offer in problem.offers if fleet.fixed_gpus.get(offer.name)]
@@ -25,11 +34,10 @@ def precedences(problem: Problem, fleet: Fleet) -> list[Precedence]:
     claims = [
         (pool, config)
         for pool in pools
-        for config in sorted(pool.configs, key=lambda config: (config.mean_gpus, config.name))
+        for config in leanest_first(pool)
         if any(config in pool.configs_on(offer) for offer in held)
     ]
     rents = {pool.name: _last_rent(problem, fleet, pool) for pool in pools}
-
     leanest = {pool.name: min((c.mean_gpus for c in pool.configs), default=1) for pool in pools}
     worth = {c: (rents[pool.name] or leanest[pool.name]) / (c.mean_gpus or 1) for pool, c in claims}
     best_use = {config.gpu: worth[config] for config in sorted(worth, key=worth.__getitem__)}
@@ -38,22 +46,17 @@ def precedences(problem: Problem, fleet: Fleet) -> list[Precedence]:
         """Work that can wait is last. First is a pool with no other way, or with most to save
         by this GPU type, beside what others would."""
         pool, config = claim
-        rent, others = rents[pool.name], sum(other is pool for other, _ in claims)
-        ways = others if rent is None else 0
-        return (
-            pool.deadline_s,
-            rent is not None,
-            ways,
-            -worth[config] / (best_use[config.gpu] or 1),
-        )
+        rents_it = rents[pool.name] is not None
+        ways = 0 if rents_it else sum(other is pool for other, _ in claims)
+        return pool.deadline_s, rents_it, ways, -worth[config] / (best_use[config.gpu] or 1)
 
     claims.sort(key=urgency)
     # One with no offer to fall back on is first at a quota.
     pools.sort(key=lambda pool: rents[pool.name] is not None)
-    if orders_tried(problem) == 1:
+    if (most := orders_tried(problem)) == 1:
         return [Precedence(tuple(claims), tuple(pools))]
-    most = orders_tried(problem)
-    quotas = [r.offer for each in fleet.rentals.values() for r in each if _capped(problem, r.offer)]
+    rentals = (rental for each in fleet.rentals.values() for rental in each)
+    quotas = [rental.offer for rental in rentals if not is_endless(problem, rental)]
     renters = [tuple(pools)]
     if len(set(quotas)) < len(quotas):
         rivals = list(filter(problem.has_gpus_for, pools))
@@ -108,13 +111,9 @@ def _orders(items: list[T], most: int) -> list[tuple[T, ...]]:
     return [tuple(items), *firsts][: max(min(most, 6), 1)]
 
 
-def _capped(problem: Problem, name: str) -> bool:
-    return any(offer.name == name and offer.max_gpus is not None for offer in problem.offers)
-
-
 def _last_rent(problem: Problem, fleet: Fleet, pool: Pool) -> float | None:
     """What the whole pool would cost an hour on its last rental; None if that has a quota."""
     rentals = fleet.rentals.get(pool.name, ())
-    if not rentals or _capped(problem, rentals[-1].offer):
+    if not rentals or not is_endless(problem, rentals[-1]):
         return None
     return whole_rent_per_hour(problem, pool, rentals[-1])

@@ -7,7 +7,6 @@ import numpy as np
 from gpuplan.billing.schedule import Schedule, Serving
 from gpuplan.billing.timeline import Timeline
 from gpuplan.core.fleet import Problem
-from gpuplan.core.load import Floats
 
 
 def running_replicas(problem: Problem, schedule: Schedule) -> dict[tuple[str, str], Timeline]:
@@ -20,14 +19,10 @@ def running_replicas(problem: Problem, schedule: Schedule) -> dict[tuple[str, st
 
 
 def _by_part(problem: Problem, schedule: Schedule) -> Iterator[tuple[Serving, Timeline]]:
-    usable: dict[str, Floats | float] = {}  # by type: fixed GPUs that neither serve nor stand by
-    for gpu in {problem.offer(name).gpu for name in schedule.fixed_gpus}:
-        paid = sum(n for name, n in schedule.fixed_gpus.items() if problem.offer(name).gpu == gpu)
-        busy = sum(p.gpus for p in schedule.serving if p.offer.fixed and p.offer.gpu == gpu)
-        usable[gpu] = problem.usable_gpus(gpu, paid) - busy
+    types = {problem.offer(name).gpu for name in schedule.fixed_gpus}
+    usable = {gpu: schedule.idle_gpus(problem, gpu) for gpu in types}
     for offer in problem.offers:
-        parts = [part for part in schedule.serving if part.offer.name == offer.name]
-        if not parts:
+        if not (parts := schedule.on(offer.name)):
             continue
         if (scaling := schedule.scaling.get(offer.name)) is not None and scaling.ready:
             yield from ((part, scaling.ready[part.pool.name]) for part in parts)

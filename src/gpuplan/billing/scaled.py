@@ -14,7 +14,7 @@ from gpuplan.billing.timeline import Timeline
 from gpuplan.core.errors import InputError
 from gpuplan.core.fleet import Autoscaler, Config, Problem
 from gpuplan.core.load import Floats, round_up
-from gpuplan.core.rule import Pace, Rule, RuleKind
+from gpuplan.core.rule import Pace, Rule, RuleKind, Window
 from gpuplan.core.units import DAY_S, HOUR_S, MAX_GPUS, WEEK_S
 
 LOOP_S = 15.0  # how often Kubernetes runs the rule
@@ -40,11 +40,6 @@ class Scaled:
     buckets: slice = field(default_factory=lambda: slice(None))  # of the problem's
     _trials: dict[Rule, Trial] = field(default_factory=dict, init=False)
     _ends: dict[int, "Scaled"] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def of(cls, problem: Problem, schedule: Schedule, part: Serving, terms: Autoscaler) -> "Scaled":
-        pools = sum(each.offer.name == part.offer.name for each in schedule.serving)
-        return cls(part, terms, problem, _fixed_replicas(problem, schedule, part), pools)
 
     @property
     def least(self) -> int:
@@ -113,23 +108,21 @@ class Scaled:
             return self._on_queue(rule)
         if kind == "hpa" or (clock := self.problem.clock) is None:
             return rule
-        if (recent := self.for_learning) is not self:
-            windows = recent.rule(kind, target).windows
-            timed = replace(rule, kind=kind, windows=windows, time_zone=clock.time_zone)
-            return _from(timed, rule.min_replicas)
-        part = self.part
-        wanted = round_up(part.config.replicas / target - self.fixed_replicas)
-        missed = self.trial(rule).ready.shortfall(part.share * part.config.replicas)
-        windows = weekly.learned(
-            self._local_s(clock.time_zone),
-            np.clip(wanted, 0, min(rule.max_replicas, self._quota)),
-            missed,
-            self._allowed,
-            part.offer.startup_delay_s + weekly.RAMP_S,
-        )
-        timed = replace(rule, kind=kind, windows=windows, time_zone=clock.time_zone)
+        recent, zone = self.for_learning, clock.time_zone
+        windows = self._learned(rule, zone) if recent is self else recent.rule(kind, target).windows
+        timed = _from(replace(rule, kind=kind, windows=windows, time_zone=zone), rule.min_replicas)
+        if recent is not self:
+            return timed
         # Where the load never falls far, a higher minimum does the same for less.
-        return min(rule, _from(timed, rule.min_replicas), key=lambda r: self.trial(r).raised_gpus)
+        return min(rule, timed, key=lambda each: self.trial(each).raised_gpus)
+
+    def _learned(self, rule: Rule, time_zone: str) -> tuple[Window, ...]:
+        offer, config = self.part.offer, self.part.config
+        most = min(rule.max_replicas, np.floor(offer.cap_gpus / config.gpus_per_replica))
+        wanted = np.clip(round_up(config.replicas / rule.target - self.fixed_replicas), 0, most)
+        missed = self.trial(rule).ready.shortfall(self.part.share * config.replicas)
+        lead_s = offer.startup_delay_s + weekly.RAMP_S
+        return weekly.learned(self._local_s(time_zone), wanted, missed, self._allowed, lead_s)
 
     def trial(self, rule: Rule) -> Trial:
         if rule not in self._trials:
@@ -150,13 +143,8 @@ class Scaled:
             return needed.highest(part.offer.idle_timeout_s)
         load, fixed = part.config.replicas, self.fixed_replicas
         most = np.minimum(most, rule.max_replicas)
-        timing = (
-            float(rule.tolerance),
-            float(rule.scale_down_window_s),
-            float(rule.metric_delay_s),
-            bucket_s,
-            LOOP_S,
-        )
+        delays_s = float(rule.scale_down_window_s), float(rule.metric_delay_s)
+        timing = float(rule.tolerance), *delays_s, bucket_s, LOOP_S
         if rule.pace is None or rule.target_requests is None:
             floor = Timeline(np.zeros(1), np.zeros(1), bucket_s, len(load))
             if rule.windows:
@@ -206,10 +194,6 @@ class Scaled:
         most = max(asked.values.max(), self.part.replicas.max(), rule.min_replicas)
         return replace(rule, max_replicas=int(most)), asked
 
-    @property
-    def _quota(self) -> float:
-        return float(np.floor(self.part.offer.cap_gpus / self.part.config.gpus_per_replica))
-
     @cached_property
     def _allowed(self) -> float:
         return self.terms.max_missed_share * float(self.part.config.replicas.sum())
@@ -224,9 +208,7 @@ class Scaled:
         pace = self.part.config.pace
         assert pace is not None
         goodput_rps, request_s = self._serving(pace)
-        usual = float(
-            np.average(goodput_rps * request_s, weights=self.part.config.replicas + 1e-12)
-        )
+        usual = np.average(goodput_rps * request_s, weights=self.part.config.replicas + 1e-12)
         utilization = rule.target / pace.margin
         requests = float(f"{usual * utilization * pace.at(utilization):.3g}")
         rule = replace(rule, kind="queue", target_requests=requests, pace=pace)
@@ -257,28 +239,29 @@ def _from(rule: Rule, least: int) -> Rule:
 
 def _each(totals: Floats, counts: Floats) -> Floats:
     """Their ratio, or the usual one in a bucket that lacks either."""
-    usual = np.full_like(
-        totals, totals.sum() / counts.sum() if totals.any() and counts.any() else 1
-    )
-    return np.divide(totals, counts, out=usual, where=(totals > 0) & (counts > 0))
+    usual = totals.sum() / counts.sum() if totals.any() and counts.any() else 1
+    known = (totals > 0) & (counts > 0)
+    return np.divide(totals, counts, out=np.full_like(totals, usual), where=known)
 
 
-def _fixed_replicas(problem: Problem, schedule: Schedule, part: Serving) -> Floats:
+def capacity_before(problem: Problem, schedule: Schedule, part: Serving) -> Floats:
     """The capacity that serves the pool before this part, in its replicas: fixed GPUs, idle ones
     too, and the quotas of cheaper offers."""
     needed = part.config.replicas
     parts = [each for each in schedule.serving if each.pool is part.pool]
     own = [each for each in parts if each.offer.fixed]
+    rented = (each for each in parts if not each.offer.fixed)
     capacity = sum((each.replicas * _ratio(needed, each.config) for each in own), 0 * needed)
-    for each in itertools.takewhile(lambda each: each is not part, parts[len(own) :]):
+    for each in itertools.takewhile(lambda each: each is not part, rented):
         replicas = np.where(part.share > 0, each.replicas, each.replicas.max())
         capacity = capacity + replicas * _ratio(needed, each.config)
     for gpu, config in {each.config.gpu: each.config for each in reversed(own)}.items():
-        paid = {n: gpus for n, gpus in schedule.fixed_gpus.items() if problem.offer(n).gpu == gpu}
-        usable = problem.usable_gpus(gpu, sum(paid.values()))
-        busy = {n: sum(s.gpus for s in schedule.serving if s.offer.name == n) for n in paid}
-        idle = sum(paid[n] - busy[n] for n in paid if part.pool.allows(problem.offer(n)))
-        idle_replicas = np.minimum(idle, usable - sum(busy.values())) // config.gpus_per_replica
+        offers = map(problem.offer, schedule.fixed_gpus)
+        names = [offer.name for offer in offers if offer.gpu == gpu and part.pool.allows(offer)]
+        free = sum(schedule.fixed_gpus[n] - sum(p.gpus for p in schedule.on(n)) for n in names)
+        idle_replicas = (
+            np.minimum(free, schedule.idle_gpus(problem, gpu)) // config.gpus_per_replica
+        )
         capacity = capacity + (part.share == 0) * idle_replicas * _ratio(needed, config)
     return capacity
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuplan.billing.timeline import Timeline
-from gpuplan.core.fleet import Config, Pool, Rates
+from gpuplan.core.fleet import Config, Pool, Problem, Rates
 from gpuplan.core.load import Floats, mean
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.rule import Rule
@@ -78,6 +78,15 @@ class Schedule:
                 needed[part.offer] = part.gpus + needed.get(part.offer, 0)
         return replace(self, elastic_gpus={o.name: held_gpus(o, n) for o, n in needed.items()})
 
+    def on(self, offer: str) -> list[Serving]:
+        return [part for part in self.serving if part.offer.name == offer]
+
+    def idle_gpus(self, problem: Problem, gpu: str) -> Floats | float:
+        """The fixed GPUs of a type that neither serve nor stand by."""
+        paid = {name: n for name, n in self.fixed_gpus.items() if problem.offer(name).gpu == gpu}
+        busy = sum(part.gpus for name in paid for part in self.on(name))
+        return problem.usable_gpus(gpu, sum(paid.values())) - busy
+
     def as_served(self, pool: Pool) -> Pool:
         """With any work that waited moved to when it was done. Shares are of this load."""
         return next((part.pool for part in self.serving if part.pool.name == pool.name), pool)
@@ -106,20 +115,16 @@ def summed(schedule: Schedule) -> Schedule:
         return Pool(part.pool.name, (), None, Rates(*rates))
 
     whole, nothing = np.ones(1), Config("", "", 1, np.zeros(1))
+    charged = (part for part in schedule.serving if part.offer.costs)
+    scaling = {
+        name: Scaling({item: one(gpus) for item, gpus in each.extra_gpus.items()}, each.peak_gpus)
+        for name, each in schedule.scaling.items()
+    }
     return Schedule(
         schedule.fixed_gpus,
         {name: one(gpus) for name, gpus in schedule.elastic_gpus.items()},
-        tuple(
-            Serving(served(p), nothing, p.offer, whole, whole)
-            for p in schedule.serving
-            if p.offer.costs
-        ),
+        tuple(Serving(served(part), nothing, part.offer, whole, whole) for part in charged),
         dict.fromkeys(schedule.unmet, whole),
         tuple(Hosted(served(part), part.api, whole) for part in schedule.hosted),
-        {
-            name: Scaling(
-                {item: one(gpus) for item, gpus in each.extra_gpus.items()}, each.peak_gpus
-            )
-            for name, each in schedule.scaling.items()
-        },
+        scaling,
     )

@@ -8,6 +8,12 @@ import numpy as np
 from gpuplan.core.load import Floats, Ints
 
 
+def ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """So many whole numbers from each first, end to end: whose each one is, and the numbers."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + (firsts - np.cumsum(counts) + counts)[owners]
+
+
 @dataclass(frozen=True)
 class Timeline:
     times_s: Floats  # rising from zero: when each value begins
@@ -61,18 +67,16 @@ class Timeline:
         """In each bucket, the mean amount by which the count is below what is wanted."""
         buckets, values, shares = self._pieces()
         short = wanted[buckets] - values
-        return np.bincount(buckets, short * (short > 1e-9) * shares, self.buckets).astype(
-            np.float64
-        )
+        short *= short > 1e-9
+        return np.bincount(buckets, short * shares, self.buckets).astype(np.float64)
 
     def _over(self, extreme: np.ufunc, before_s: float, after_s: float) -> "Timeline":
         enters_s, leaves_s = self.times_s - after_s, self.times_s[1:] + before_s
         times_s = self._within([enters_s, leaves_s])
-        ranges = np.empty(2 * len(times_s), dtype=np.int64)
-        ranges[::2] = leaves_s.searchsorted(times_s, "right")
-        ranges[1::2] = enters_s.searchsorted(times_s, "right")
-        padded = np.concatenate([self.values, [0]])
-        return self.having(times_s, extreme.reduceat(padded, ranges)[::2])
+        spans = np.empty(2 * len(times_s), dtype=np.int64)
+        spans[::2] = leaves_s.searchsorted(times_s, "right")
+        spans[1::2] = enters_s.searchsorted(times_s, "right")
+        return self.having(times_s, extreme.reduceat(np.append(self.values, 0), spans)[::2])
 
     def _pieces(self) -> tuple[Ints, Floats, Floats]:
         """Cut at the buckets' edges: each piece's bucket, value, and share of that bucket."""

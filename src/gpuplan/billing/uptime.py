@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuplan.billing.schedule import Scaling
-from gpuplan.billing.timeline import Timeline
+from gpuplan.billing.timeline import Timeline, ranges
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.offers import Offer
 
@@ -44,8 +44,6 @@ def rounding_gpus(offer: Offer, up: Timeline) -> float:
 
 def _crossings(low: Ints, high: Ints) -> tuple[Floats, Ints]:
     """Each node that lies between two counts, and the step, in order of node and then of time."""
-    counts = np.maximum(high - low, 0)
-    steps = np.repeat(np.arange(len(counts)), counts)
-    nodes = low[steps] + np.arange(len(steps)) - (np.cumsum(counts) - counts)[steps]
+    steps, nodes = ranges(low, np.maximum(high - low, 0))
     order = np.argsort(nodes, kind="stable")
     return nodes[order].astype(np.float64), steps[order]

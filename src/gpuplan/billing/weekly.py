@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from gpuplan.billing.timeline import Timeline
+from gpuplan.billing.timeline import Timeline, ranges
 from gpuplan.core.load import Floats
 from gpuplan.core.rule import Window
 from gpuplan.core.units import DAY_S, HOUR_S, WEEK_S
@@ -63,9 +63,7 @@ def floor(windows: Sequence[Window], starts_s: Floats, bucket_s: float) -> Timel
     edges_s, starts_s = np.add.outer(weeks * WEEK_S, edges_s).ravel(), starts_s % WEEK_S
     # Each bucket has the level at its start, and then one for each edge within it.
     first = np.searchsorted(edges_s, starts_s, "right") - 1
-    counts = np.searchsorted(edges_s, starts_s + bucket_s) - first
-    bucket = np.repeat(np.arange(len(starts_s)), counts)
-    edge = np.arange(len(bucket)) + (first - np.cumsum(counts) + counts)[bucket]
+    bucket, edge = ranges(first, np.searchsorted(edges_s, starts_s + bucket_s) - first)
     times_s = bucket * bucket_s + np.maximum(edges_s[edge] - starts_s[bucket], 0)
     values = levels[edge % len(levels)]
     return Timeline(times_s, values, bucket_s, len(starts_s)).having(times_s, values)

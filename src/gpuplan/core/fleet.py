@@ -226,6 +226,12 @@ class Problem:
         series = pool.configs[0].replicas if pool.configs else pool.rates.requests
         return 0 if series is None else len(series)
 
+    @property
+    def shares(self) -> Floats:
+        """Each bucket's share of the time."""
+        shares = 1 / self.buckets if self.weights is None else self.weights
+        return np.broadcast_to(shares, self.buckets)
+
     def mean(self, values: Floats) -> float:
         return mean(values, self.weights)
 
@@ -341,7 +347,6 @@ class Problem:
     def in_turn(self, turns: Sequence[tuple[Scenario, float]]) -> "Problem":
         """The buckets once under each scenario, for its share of the time."""
         count, shares = self.buckets, np.array([share for _, share in turns])
-        weights = np.full(count, 1 / count) if self.weights is None else self.weights
         failed = {
             gpu: np.repeat([s.failed_gpus * (s.gpu == gpu) for s, _ in turns], count).astype(float)
             for gpu in {s.gpu for s, _ in turns if s.failed_gpus}
@@ -350,7 +355,7 @@ class Problem:
         return replace(
             self,
             pools=tuple(pool.times([s.factor(pool) for s, _ in turns]) for pool in self.pools),
-            weights=np.multiply.outer(shares / shares.sum(), weights).ravel(),
+            weights=np.multiply.outer(shares / shares.sum(), self.shares).ravel(),
             failed_gpus=failed,
             places=np.tile(self._places, len(turns)),
         )

@@ -27,17 +27,13 @@ class Blocks:
 
     @cached_property
     def weights(self) -> Floats:
-        return np.append(np.bincount(self.labels, self._shares), np.zeros(len(self.peaks)))
+        return np.append(np.bincount(self.labels, self.problem.shares), np.zeros(len(self.peaks)))
 
     def means(self, values: Floats) -> Floats:
-        sums, shares = (
-            np.bincount(self.labels, values * self._shares),
-            self.weights[: -len(self.peaks) or None],
-        )
+        sums = np.bincount(self.labels, values * self.problem.shares)
+        shares = self.weights[: len(sums)]
         # A block of no weight is in a required scenario, and any of its buckets must be served.
-        means = np.divide(
-            sums, shares, out=values[self._firsts].astype(np.float64), where=shares > 0
-        )
+        means = np.divide(sums, shares, out=values[self._firsts].astype(float), where=shares > 0)
         return np.append(means, values[list(self.peaks)])
 
     def least(self, values: Floats | int) -> Floats:
@@ -65,11 +61,6 @@ class Blocks:
         return np.nan_to_num(self.least(ratios), posinf=1.0)
 
     @cached_property
-    def _shares(self) -> Floats:
-        weights = self.problem.weights
-        return np.full(len(self.labels), 1 / len(self.labels)) if weights is None else weights
-
-    @cached_property
     def _firsts(self) -> Ints:
         firsts = np.zeros(self.labels.max() + 1, dtype=np.int64)
         firsts[self.labels] = np.arange(len(self.labels))
@@ -85,17 +76,13 @@ def blocks_of(problem: Problem, count: int, peaks: Sequence[int] = ()) -> Blocks
     """Halve the block that varies most, until there are enough or none varies."""
     pools = sorted(problem.pools, key=lambda pool: pool.name)
     loads = [measure(pool).gpus for pool in pools]
-    series = [
-        *loads,
-        *(failed * np.ones(problem.buckets) for _, failed in sorted(problem.failed_gpus.items())),
-    ]
-    if len(pools) > 1:  # pools that share GPUs need the most when their sum is highest
-        series.append(np.sum([measure(pool).whole_gpus for pool in pools], axis=0))
+    failed = [gpus * np.ones(problem.buckets) for _, gpus in sorted(problem.failed_gpus.items())]
+    # Pools that share GPUs need the most when their sum is highest.
+    together = [np.sum([measure(pool).whole_gpus for pool in pools], axis=0)] if pools[1:] else []
+    series = [*loads, *failed, *together]
     highest = [int(values.argmax()) for values in series[-1:] + loads[:8]]
-    if len(series) > len(loads) + (len(pools) > 1):
-        highest += [
-            int((np.sum(loads, axis=0) * (each > 0)).argmax()) for each in series[len(loads) :]
-        ]
+    for each in (*failed, *together) if failed else ():
+        highest.append(int((np.sum(loads, axis=0) * (each > 0)).argmax()))
     for pool in pools:
         others = [] if pool.one_shape else sorted(pool.configs, key=lambda config: config.name)[1:]
         series += [config.gpus for config in others]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.precedence import contended
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Ints
@@ -16,7 +15,6 @@ from gpuplan.optimise.blocks import Blocks, blocks_of, measure
 from gpuplan.optimise.hosted import all_hosted, set_apart
 from gpuplan.optimise.month import Nodes, month_model
 from gpuplan.optimise.priced import Priced, Strategy
-from gpuplan.optimise.programme import Programme
 from gpuplan.optimise.rentals import Choices, all_choices, cheapest_rentals, with_rentals
 
 # A search's budget is counted in buckets handled, not in seconds, so that its answer is repeatable.
@@ -25,6 +23,7 @@ SIDE_WORK = 2e7  # for the searches that only explain the answer
 CLOSE_GAP = 0.012  # over a long series, a search ends once it is proved this close
 _BLOCKS, _FEW_FLEETS, _MOST_NODES, _MOST_PROPOSALS = 48, 400, 200, 6
 _MOST_BRANCHED = 3000  # variables
+_REPAIRS = (1.01, 1.03, 1.1, 1.3, 2.0)  # on nodes, as the model packs replicas too well
 _TIE = 1e-7  # costs this close are equal, as far as the solver can tell
 # Once it has freed a block this large, glibc reuses the memory of long series, and stops handing it
 # back to the system after every array operation.
@@ -60,19 +59,23 @@ def choose(problem: Problem, work: float = WORK, only_best: bool = False) -> Cho
     return Choice(options, gap if gap > 10 * _TIE else 0.0)
 
 
+def best_fleet(problem: Problem, work: float = SIDE_WORK) -> Priced | None:
+    """For a question that only explains the answer."""
+    return choose(problem, work, only_best=True).best
+
+
 def _billed_whole(problem: Problem, option: Priced, hosted: Priced) -> Priced:
     """With the pools that were set apart, and without the required scenarios' buckets."""
     fleet = replace(option.fleet, rentals={**option.fleet.rentals, **hosted.fleet.rentals})
-    return replace(Priced.of(problem, fleet, dispatch(problem, fleet)), strategy=option.strategy)
+    return replace(Priced.of(problem, fleet), strategy=option.strategy)
 
 
 def _by_cost(options: Iterable[Priced | None]) -> tuple[Priced, ...]:
     """A tie goes to the strategy that commits less."""
     order = ("api", "elastic", "hybrid", "fixed").index
     found = filter(None, options)
-    return tuple(
-        sorted(found, key=lambda o: (float(f"{o.monthly_cost:.11g}"), order(str(o.strategy))))
-    )
+    ranked = sorted(found, key=lambda o: (float(f"{o.monthly_cost:.11g}"), order(str(o.strategy))))
+    return tuple(ranked)
 
 
 class _Search:
@@ -84,103 +87,85 @@ class _Search:
         self._budget = self._work = work
         self.best: dict[Strategy, Priced] = {}
         self._floors: dict[object, float] = {}  # of the fleets that were billed
+        self._aim({}, "fixed")
 
     def run(self) -> float:
         """Gives a cost that no fleet is below."""
         problem, nodes = self._problem, self._nodes
-        choices, gpus_only = all_choices(problem), all_choices(problem, overflow=False)
         if not nodes.within_limits(nodes.low):
             return math.inf
-        if gpus_only != choices:
-            self._price(nodes.low, gpus_only, "elastic")
-        self._price(nodes.low, choices, "elastic")
+        choices = all_choices(problem)
+        for each in (all_choices(problem, overflow=False), choices):
+            self._aim(each, "elastic")
+            self._price(nodes.low)
         if (nodes.low == nodes.high).all() and not (contended(problem) or self._unsettled()):
             return self._cheapest()
-        blocks = blocks_of(
-            problem,
-            max(
-                _BLOCKS // (1 if self._budget > SIDE_WORK else 3) // (1 + len(problem.pools) // 8),
-                8,
-            ),
-        )
-        if not self._only_best and any(choices.values()):
-            self._seek(blocks, dict.fromkeys(choices, ()), "fixed")
-        return self._seek(blocks, choices, "hybrid" if any(choices.values()) else "fixed")
+        count = _BLOCKS // (1 if self._budget > SIDE_WORK else 3) // (1 + len(problem.pools) // 8)
+        blocks, rents = blocks_of(problem, max(count, 8)), self._rents
+        if rents and not self._only_best:
+            self._aim(dict.fromkeys(choices, ()), "fixed")
+            self._seek(blocks)
+        self._aim(choices, "hybrid" if rents else "fixed")
+        return self._seek(blocks)
 
-    def _seek(self, blocks: Blocks, choices: Choices, strategy: Strategy) -> float:
+    def _aim(self, choices: Choices, strategy: Strategy) -> None:
+        """From here on, seek fleets of this strategy with these rentals."""
+        self._choices, self._strategy, self._rents = choices, strategy, any(choices.values())
+
+    def _seek(self, blocks: Blocks) -> float:
         nodes, bound = self._nodes, 0.0
-        self._work = self._budget / (1 if any(choices.values()) or self._only_best else 3)
+        self._work = self._budget / (1 if self._rents or self._only_best else 3)
         many = np.prod(nodes.high - nodes.low + 1.0) > _FEW_FLEETS
         if many or contended(self._problem):
-            bound = self._propose(blocks, choices, strategy)
+            bound = self._propose(blocks)
         if bound == math.inf:
             return bound
-        enough = self._to_beat(strategy) * (1 - CLOSE_GAP) <= bound
-        enough |= strategy == "fixed" and "elastic" in self.best  # the next search covers it too
+        enough = self._to_beat() * (1 - CLOSE_GAP) <= bound
+        enough |= self._strategy == "fixed" and "elastic" in self.best  # the next search covers it
         if many and enough and self._problem.long:
             return bound
         if many:
-            self._descend(choices, strategy, widely=True)
-        programme, held, _ = month_model(nodes, blocks, choices)
-        least_open = self._enumerate(programme, held, choices, strategy, bound)
-        self._descend(choices, strategy, widely=False)
+            self._descend(widely=True)
+        least_open = self._enumerate(blocks, bound)
+        self._descend(widely=False)
         # Among pools that compete, dispatch tries some ways of sharing, and the model allows all.
         if contended(self._problem):
             return bound
         return max(bound, min(least_open, *self._floors.values(), self._cheapest()))
 
-    def _propose(self, blocks: Blocks, choices: Choices, strategy: Strategy) -> float:
+    def _propose(self, blocks: Blocks) -> float:
         """Bill the model's answer, and tell the model what its blocks hid. Gives its bound."""
-        bound, rent = 0.0, 1.0
+        bound, rent, fixed = 0.0, 1.0, self._strategy == "fixed"
         for _ in range(_MOST_PROPOSALS if self._budget >= SIDE_WORK else 2):
-            programme, held, cover = month_model(self._nodes, blocks, choices, rent)
-            branches = blocks.exact or (
-                self._budget > SIDE_WORK and programme.size < _MOST_BRANCHED
-            )
-            values, least, _ = programme.solve(_MOST_NODES if branches else None)
+            programme, held, cover = month_model(self._nodes, blocks, self._choices, rent)
+            affordable = self._budget > SIDE_WORK and programme.size < _MOST_BRANCHED
+            values, least, _ = programme.solve(_MOST_NODES if blocks.exact or affordable else None)
             bound = max(bound, least) if rent == 1 else bound
             if values is None:
-                break
-            rounded = np.ceil(values[held] - 1e-6) if strategy == "fixed" else values[held].round()
+                return bound
+            rounded = np.ceil(values[held] - 1e-6) if fixed else values[held].round()
             nodes = rounded.astype(np.int64)
-            if (priced := self._price(nodes, choices, strategy, whatever_it_costs=True)) is None:
+            if (priced := self._price(nodes, whatever_it_costs=True)) is None:
                 break
-            billed = sum(
-                x.cost for x in priced.bill.lines if x.offer in priced.schedule.elastic_gpus
-            )
-            if priced.schedule.unmet and not blocks.exact:  # a peak
-                short = sum(
-                    share * measure(self._problem.pool(name)).gpus
-                    for name, share in priced.schedule.unmet.items()
-                )
+            if (unmet := priced.schedule.unmet) and not blocks.exact:  # a peak
+                short = sum(unmet[name] * measure(self._problem.pool(name)).gpus for name in unmet)
                 blocks = replace(blocks, peaks=(*blocks.peaks, int(np.argmax(short))))
-            elif billed > 1.1 * (modelled := cover.rent(values)) > 0:  # start-up and scaling
-                rent *= min(billed / modelled, 3.0)
+            elif priced.rent > 1.1 * (modelled := cover.rent(values)) > 0:  # start-up and scaling
+                rent *= min(priced.rent / modelled, 3.0)
             else:
                 break
-        for more in (
-            1.01,
-            1.03,
-            1.1,
-            1.3,
-            2.0,
-        ):  # the model packs replicas better than dispatch may
-            if values is None or strategy in self.best or (self.best and strategy != "fixed"):
+        for more in _REPAIRS:
+            if self._strategy in self.best or (self.best and not fixed):
                 break
-            self._price(
-                np.minimum(np.ceil(nodes * more).astype(np.int64), self._nodes.high),
-                choices,
-                strategy,
-            )
+            self._price(np.minimum(np.ceil(nodes * more).astype(np.int64), self._nodes.high))
         return bound
 
-    def _enumerate(
-        self, programme: Programme, held: Ints, choices: Choices, strategy: Strategy, bound: float
-    ) -> float:
+    def _enumerate(self, blocks: Blocks, bound: float) -> float:
         """Bill fleets by rising bound. Gives the lowest bound of those that are left."""
         order, nodes = itertools.count(), self._nodes
+        programme, held, _ = month_model(nodes, blocks, self._choices)
         heap = [(bound, next(order), nodes.low, nodes.high)]
-        while heap and heap[0][0] < self._to_beat(strategy) * (1 - _TIE) and self._work > 0:
+        while heap and heap[0][0] < self._to_beat() * (1 - _TIE) and self._work > 0:
             least, _, low, high = heapq.heappop(heap)
             if least >= self._cheapest() * (1 - _TIE):  # only a runner-up is still sought
                 self._work = min(self._work, self._budget / 8)
@@ -188,22 +173,21 @@ class _Search:
             values, value, reduced = programme.solve()
             self._work -= 100_000 + 600 * programme.size
             least = max(least, value)
-            if least >= self._to_beat(strategy) * (1 - _TIE):
+            if least >= self._to_beat() * (1 - _TIE):
                 continue
             if values is None:
                 return least
             point = values[held].round().astype(np.int64)
             off = np.abs(values[held] - point)
             if off.max(initial=0) > 1e-6:
-                if strategy not in self.best:
-                    self._price(np.ceil(values[held] - 1e-6).astype(np.int64), choices, strategy)
-                axis = int((off * nodes.costs + off * 1e-9).argmax())
-                below = np.where(np.arange(len(low)) == axis, np.floor(values[held]), high)
-                above = np.where(np.arange(len(low)) == axis, np.ceil(values[held]), low)
-                for box in ((low, below.astype(np.int64)), (above.astype(np.int64), high)):
-                    heapq.heappush(heap, (least, next(order), *box))
+                if self._strategy not in self.best:
+                    self._price(np.ceil(values[held] - 1e-6).astype(np.int64))
+                at = np.arange(len(point)) == (off * nodes.costs + off * 1e-9).argmax()
+                below = np.floor(values[held]).astype(np.int64)
+                heapq.heappush(heap, (least, next(order), low, np.where(at, below, high)))
+                heapq.heappush(heap, (least, next(order), np.where(at, below + 1, low), high))
                 continue
-            self._price(point, choices, strategy)
+            self._price(point)
             for axis in range(len(point)):  # the rest of the box, without this fleet
                 rise = max(least, value + abs(reduced[held[axis]]))
                 at = np.arange(len(point)) == axis
@@ -214,50 +198,41 @@ class _Search:
                 low, high = np.where(at, point, low), np.where(at, point, high)
         return heap[0][0] if heap else math.inf
 
-    def _descend(self, choices: Choices, strategy: Strategy, widely: bool) -> None:
+    def _descend(self, widely: bool) -> None:
         """Shed nodes that save nothing; or `widely`, walk downhill on the bill."""
-        nodes, best, spent = self._nodes, None, self._work - self._budget / (2 if widely else 8)
+        nodes, strategy = self._nodes, self._strategy
+        if strategy not in self.best:
+            return
         units = np.eye(len(nodes.offers), dtype=np.int64)
-        stride = 1
-        while (now := self.best.get(strategy)) is not None and stride and self._work > spent:
+        spent = self._work - self._budget / (2 if widely else 8)
+        largest = nodes.of(self.best[strategy].fleet.fixed_gpus).max(initial=0)
+        stride = max(int(largest) // 16, 1) if widely else 1
+        while stride and self._work > spent:
+            now = self.best[strategy]
             start = nodes.of(now.fleet.fixed_gpus)
-            if best is None and widely:
-                stride = max(int(start.max(initial=0)) // 16, 1)
             used = units[start > nodes.low]
             moves = [*-used, *used, *(a - b for a in units for b in used)] if widely else [*-used]
             for move in moves:
                 if self._work > spent and self.best[strategy] is now:
-                    self._price(
-                        np.clip(start + stride * move, nodes.low, nodes.high), choices, strategy
-                    )
-            best, stride = now, stride * 2 if self.best[strategy] is not now else stride // 2
+                    self._price(np.clip(start + stride * move, nodes.low, nodes.high))
+            stride = stride // 2 if self.best[strategy] is now else stride * 2
 
-    def _price(
-        self, nodes: Ints, choices: Choices, strategy: Strategy, whatever_it_costs: bool = False
-    ) -> Priced | None:
+    def _price(self, nodes: Ints, whatever_it_costs: bool = False) -> Priced | None:
         """Bill a fleet with its cheapest rentals, and keep it if it leads its strategy."""
+        problem, choices, gpus = self._problem, self._choices, self._nodes.gpus(nodes)
         key = nodes.tobytes(), sum(map(len, choices.values()))
         if key in self._floors or not self._nodes.within_limits(nodes):
             return None
-        ceiling = (
-            self._to_beat(strategy) * (1 + 10 * _TIE)
-            if any(choices.values()) and not whatever_it_costs
-            else math.inf
-        )
-        found = cheapest_rentals(
-            self._problem, self._nodes.gpus(nodes), choices, self._budget / 40, ceiling
-        )
-        self._floors[key], self._work = found.floor, self._work - found.work
-        priced = found.priced
-        if priced is not None and priced.strategy not in (None, "api"):
-            assert priced.strategy is not None
-            if _leads(priced, self.best.get(priced.strategy)):
-                self.best[priced.strategy] = priced
-        return priced or (
-            with_rentals(self._problem, self._nodes.gpus(nodes), choices, 0)
-            if whatever_it_costs
-            else None
-        )
+        capped = self._rents and not whatever_it_costs
+        ceiling = self._to_beat() * (1 + 10 * _TIE) if capped else math.inf
+        priced, floor, work = cheapest_rentals(problem, gpus, choices, self._budget / 40, ceiling)
+        self._floors[key], self._work = floor, self._work - work
+        if priced is None:
+            return with_rentals(problem, gpus, choices, 0) if whatever_it_costs else None
+        strategy = priced.strategy
+        if strategy and strategy != "api" and _leads(priced, self.best.get(strategy)):
+            self.best[strategy] = priced
+        return priced
 
     def _unsettled(self) -> bool:
         return min(self._floors.values()) < self._cheapest() * (1 - _TIE)
@@ -265,10 +240,10 @@ class _Search:
     def _cheapest(self) -> float:
         return min((each.monthly_cost for each in self.best.values()), default=math.inf)
 
-    def _to_beat(self, strategy: Strategy) -> float:
+    def _to_beat(self) -> float:
         if self._only_best:
             return self._cheapest()
-        return self.best[strategy].monthly_cost if strategy in self.best else math.inf
+        return self.best[self._strategy].monthly_cost if self._strategy in self.best else math.inf
 
 
 def _leads(priced: Priced, best: Priced | None) -> bool:

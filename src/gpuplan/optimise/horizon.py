@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -14,9 +14,18 @@ from gpuplan.core.units import MONTH_HOURS
 from gpuplan.optimise.blocks import Blocks, blocks_of
 from gpuplan.optimise.choose import CLOSE_GAP
 from gpuplan.optimise.hosted import set_apart
-from gpuplan.optimise.ledger import Account, Ledger, Order, Terms, in_month, in_months, level
+from gpuplan.optimise.ledger import (
+    Account,
+    Ledger,
+    Order,
+    Terms,
+    held_months,
+    in_month,
+    in_months,
+    level,
+)
 from gpuplan.optimise.programme import Programme
-from gpuplan.optimise.rentals import all_choices
+from gpuplan.optimise.rentals import CALL_WORK, all_choices
 from gpuplan.optimise.sample import sample
 from gpuplan.optimise.serving import Cover, Months
 
@@ -73,10 +82,9 @@ class Course:
 
 def billed(ledger: Ledger, orders: Orders) -> Course:
     futures = ledger.outlook.futures
-    accounts = {f.name: ledger.account(orders.get(f.name, ()), f.traffic_growth) for f in futures}
-    return Course(
-        ledger.problem, ledger.outlook, {f.name: orders.get(f.name, ()) for f in futures}, accounts
-    )
+    orders = {future.name: orders.get(future.name, ()) for future in futures}
+    accounts = {f.name: ledger.account(orders[f.name], f.traffic_growth) for f in futures}
+    return Course(ledger.problem, ledger.outlook, orders, accounts)
 
 
 def best_course(ledger: Ledger, first_month: int = 0) -> Course:
@@ -88,19 +96,20 @@ def best_course(ledger: Ledger, first_month: int = 0) -> Course:
     if not on_gpus.pools:
         return billed(ledger, {})
     outlook, problem = ledger.outlook, on_gpus.with_required
-    count = min(
-        max(_BLOCK_MONTHS // (outlook.months * len(outlook.futures) * (1 + 2 * ledger.quick)), 6),
-        48,
-    )
-    blocks, months = blocks_of(problem, count), outlook.months
-    model = _Model(blocks, outlook, months, first_month)
+    count = _BLOCK_MONTHS // (outlook.months * len(outlook.futures) * (1 + 2 * ledger.quick))
+    blocks, months = blocks_of(problem, min(max(count, 6), 48)), outlook.months
     size = _MOST_BRANCHED // (6 if problem.long or ledger.quick else 1)
+
+    def solved(months: int, load: float = 1, rent: float = 1) -> Orders | None:
+        return _Model(blocks, outlook, months, first_month, load, rent).solve(size)[0]
+
+    model = _Model(blocks, outlook, months, first_month)
     orders, bound = model.solve(size)
     if orders is None:
         served, short = 0, months  # the longest stretch that can be served lies between these
         while short - served > 1:
             middle = (served + short) // 2
-            if (found := _Model(blocks, outlook, middle, first_month).solve(size)[0]) is None:
+            if (found := solved(middle)) is None:
                 short = middle
             else:
                 served, orders = middle, found
@@ -110,23 +119,19 @@ def best_course(ledger: Ledger, first_month: int = 0) -> Course:
     if not problem.long or courses[0].short_month is not None:
         courses.insert(0, billed(ledger, {}))
     for load in _REPAIRS:
-        if (failing := courses[-1].short_month) is None or failing >= months:
-            break
-        if (more := _Model(blocks, outlook, months, first_month, load=load).solve(size)[0]) is None:
+        failing = courses[-1].short_month
+        if failing is None or failing >= months or (more := solved(months, load)) is None:
             break
         courses.append(billed(ledger, more))
     # Start-up and scaling exist only in the bill, so the model is told what they added.
     if courses[-1].short_month is None and (rent := model.rent_factor(courses[-1])) > 1.02 + close:
-        dearer = _Model(blocks, outlook, months, first_month, rent=rent).solve(size)[0]
-        courses.append(billed(ledger, dearer or {}))
+        courses.append(billed(ledger, solved(months, rent=rent) or {}))
     if any(not api.overflow for api in problem.apis):  # which may still take whole months
         apis = tuple(replace(api, overflow=True) for api in problem.apis)
         relaxed = replace(blocks, problem=replace(problem, apis=apis))
         hosted, bound = _Model(relaxed, outlook, outlook.months, first_month).solve(size)
         courses.append(billed(ledger, hosted or {}))
-    best = courses[0]
-    for course in courses[1:]:
-        best = course if course.beats(best) else best
+    best = reduce(lambda best, course: course if course.beats(best) else best, courses)
     if best.short_month is not None:
         return best
     if apart.pools:
@@ -153,27 +158,21 @@ class _Model:
         self._outlook, self._programme = outlook, Programme(rough=not blocks.exact)
         self._futures = futures = sorted(outlook.futures, key=lambda future: future.name)
         month, chances = np.arange(months), np.array([future.weight for future in futures])
-        weights = np.outer(
-            chances, [1 / level(outlook.discount_rate, m + 1) for m in range(months)]
-        )
-        self._offers = sorted(
-            (o for o in problem.offers if o.fixed and (o.held or problem.users(o))),
-            key=lambda o: o.name,
-        )
+        discounts = [1 / level(outlook.discount_rate, m + 1) for m in range(months)]
+        weights = np.outer(chances, discounts)
+        fixed = (o for o in problem.offers if o.fixed and (o.held or problem.users(o)))
+        self._offers = sorted(fixed, key=lambda offer: offer.name)
         self._ordered: list[Ints] = []  # for each offer, by future and month
         held, cash, power = {}, [], []
         for offer in self._offers:
             size = offer.gpus_per_node
             nodes = [Terms(offer, Order.of(offer, size, m), outlook) for m in range(months)]
             starts, ends = np.array([(t.order.start, t.order.end) for t in nodes]).T
-            open_ = (month >= max(in_months(offer.available_from_s), first_month)) & (
-                starts < months
-            )
+            first = max(in_months(offer.available_from_s), first_month)
+            open_ = (month >= first) & (starts < months)
             cost = np.array([t.present_cost for t in nodes]) * (1 + _LATER * (1 - month / months))
             ordered = self._orders(cost, np.where(open_, math.inf, 0), chances)
-            kept = np.array(
-                [in_month(problem, (), m).offer(offer.name).held_gpus for m in range(months)]
-            )
+            kept = offer.held_gpus * (month < held_months(offer))
             monthly = kept * offer.held_running_price_per_gpu_hour * MONTH_HOURS
             self._programme.offset += float((weights * monthly).sum())
             in_service = self._programme.variables(0 * weights, offer.cap_gpus / size)
@@ -187,19 +186,17 @@ class _Model:
         if power and (most := problem.limits.max_power_kw) < math.inf:
             self._programme.at_most(power, most)
         traffic = [load * level(f.traffic_growth, m) for f in futures for m in range(months)]
-        rents = [rent * level(outlook.rent_change, m) for m in range(months)] * len(futures)
-        each = Months(
-            np.tile(month, len(futures)), weights.ravel(), np.array(traffic), np.array(rents)
-        )
+        rents = np.array([rent * level(outlook.rent_change, m) for m in range(months)])
+        numbers = np.tile(month, len(futures))
+        each = Months(numbers, weights.ravel(), np.array(traffic), rents[numbers])
         self._cover = Cover(self._programme, blocks, each, held, all_choices(problem, later=True))
         self._rent = 0.0
 
     def _orders(self, cost: Floats, upper: Floats, chances: Floats) -> Ints:
         shared = max(self._outlook.known_after_months, 1)  # today's orders are placed today
         early = self._programme.variables(cost[:shared], upper[:shared], whole=True)
-        later = self._programme.variables(
-            np.outer(chances, cost[shared:]), upper[shared:], whole=True
-        )
+        expected = np.outer(chances, cost[shared:])
+        later = self._programme.variables(expected, upper[shared:], whole=True)
         self._ordered.append(np.hstack([np.tile(early, (len(chances), 1)), later]))
         return self._ordered[-1]
 
@@ -261,18 +258,12 @@ class _Model:
 def _descend(ledger: Ledger, best: Course, first_month: int, share: float) -> Course:
     """Walk downhill on the bill, one node at a time, as far as the work allows."""
     problem = ledger.problem
-    each = (
-        (problem.buckets + 3000)
-        * len(problem.pools)
-        * (10 if problem.autoscaled else 1)
-        * min(orders_tried(problem), 3)
-    )
-    most_runs, tries = (
-        ledger.runs + share * _DESCENT_WORK / each,
-        share * _MOST_MONTHS_TRIED / (ledger.outlook.months * len(ledger.outlook.futures)),
-    )
-    if most_runs - ledger.runs < ledger.outlook.months / 2:
+    months, ways = ledger.outlook.months, min(orders_tried(problem), 3)
+    each = (problem.buckets + CALL_WORK) * len(problem.pools) * (10 if problem.autoscaled else 1)
+    if (runs := share * _DESCENT_WORK / (each * ways)) < months / 2:
         return best
+    most_runs = ledger.runs + runs
+    tries = share * _MOST_MONTHS_TRIED / (months * len(ledger.outlook.futures))
     start = None
     while best is not start:
         start = best
@@ -327,15 +318,12 @@ def _moved(ledger: Ledger, orders: Orders, move: Move) -> Orders | None:
         for name in orders
     }
     for own in moved.values():
-        if (
-            sum(Terms(problem.offer(o.offer), o, outlook).purchase for o in own)
-            > problem.limits.max_capital
-        ):
+        spent = sum(Terms(problem.offer(order.offer), order, outlook).purchase for order in own)
+        if spent > problem.limits.max_capital:
             return None
         for month in {order.start for order in own}:
             then = in_month(problem, own, month)
-            if then.overdrawn or any(
-                n > then.offer(o).cap_gpus for o, n in then.least_gpus.items()
-            ):
+            over = any(gpus > then.offer(name).cap_gpus for name, gpus in then.least_gpus.items())
+            if over or then.overdrawn:
                 return None
     return moved

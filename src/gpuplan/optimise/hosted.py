@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuplan.billing.bill import bill
+from gpuplan.billing.bill import Bill, bill
 from gpuplan.billing.schedule import Hosted, Schedule
 from gpuplan.core.fleet import Fleet, Pool, Problem, Rental
 from gpuplan.optimise.priced import Priced
@@ -23,9 +23,7 @@ def all_hosted(problem: Problem) -> Priced | None:
         for count in range(len(with_fee) + 1)
         for shut in itertools.combinations(with_fee, count)
     ]
-    hosted = min(
-        picks, key=lambda parts: bill(Schedule(hosted=parts, weights=problem.weights), ()).cost
-    )
+    hosted = min(picks, key=lambda parts: _bill(problem, *parts).cost)
     rentals = {part.pool.name: (Rental(part.api.name, None),) for part in hosted}
     schedule = Schedule(problem.least_gpus, hosted=hosted, weights=problem.weights)
     return Priced.of(problem, Fleet(problem.least_gpus, rentals), schedule)
@@ -50,8 +48,11 @@ def set_apart(problem: Problem) -> tuple[Problem, Problem]:
 
 def cost_of_use(problem: Problem, part: Hosted) -> float:
     """What a pool's traffic costs on an API a month, apart from monthly fees."""
-    lines = bill(Schedule(hosted=(part,), weights=problem.weights), ()).lines
-    return sum(line.cost for line in lines if line.unit != "month")
+    return sum(line.cost for line in _bill(problem, part).lines if line.unit != "month")
+
+
+def _bill(problem: Problem, *parts: Hosted) -> Bill:
+    return bill(Schedule(hosted=parts, weights=problem.weights), ())
 
 
 def _by_cost_of_use(problem: Problem, pool: Pool) -> list[Hosted]:

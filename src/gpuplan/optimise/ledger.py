@@ -1,6 +1,7 @@
 """What dated orders cost, month by month."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,14 @@ from gpuplan.core.fleet import Outlook, Problem
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S
 from gpuplan.optimise.hosted import all_hosted
-from gpuplan.optimise.rentals import FEW_BUCKETS, Choices, all_choices, one_way, with_rentals
+from gpuplan.optimise.rentals import (
+    FEW_BUCKETS,
+    Choices,
+    all_choices,
+    one_way,
+    to_the_first_endless,
+    with_rentals,
+)
 
 _RENTAL_WORK = 2e6  # for each month
 
@@ -29,9 +37,8 @@ class Order:
     def of(cls, offer: Offer, gpus: int, month: int) -> "Order":
         """With no term stated, hardware stays, and a commitment runs from month to month."""
         start = month + in_months(offer.lead_time_s)
-        months = (
-            in_months(offer.term_s) if offer.term_s else math.inf if offer.kind == "owned" else 1
-        )
+        unstated = math.inf if offer.kind == "owned" else 1
+        months = in_months(offer.term_s) if offer.term_s else unstated
         return cls(offer.name, gpus, month, start, start + months)
 
 
@@ -60,6 +67,11 @@ def in_months(seconds: float) -> int:
     return math.ceil(seconds / MONTH_S - 1e-9)
 
 
+def held_months(offer: Offer) -> float:
+    """For which what is held of it lasts. Infinite where no end is stated."""
+    return in_months(offer.held.remaining_s) if offer.held and offer.held.remaining_s else math.inf
+
+
 def level(change: float, month: float) -> float:
     """Today's figure after so many months of a yearly change, as a factor."""
     return float((1 + change) ** (month / 12))
@@ -67,16 +79,11 @@ def level(change: float, month: float) -> float:
 
 def in_month(problem: Problem, orders: Sequence[Order], month: int) -> Problem:
     """With the orders in service in that month, and without the holdings that have ended."""
-    kept_gpus: dict[str, int] = {}
+    kept_gpus = Counter[str]()
     for order in orders:
         if order.start <= month < order.end:
-            kept_gpus[order.offer] = kept_gpus.get(order.offer, 0) + order.gpus
-    offers = [
-        replace(o, held=None)
-        if o.held and o.held.remaining_s and in_months(o.held.remaining_s) <= month
-        else o
-        for o in problem.offers
-    ]
+            kept_gpus[order.offer] += order.gpus
+    offers = [replace(o, held=None) if held_months(o) <= month else o for o in problem.offers]
     return replace(problem, offers=tuple(offers), kept_gpus=kept_gpus, now_s=month * MONTH_S)
 
 
@@ -157,9 +164,8 @@ class Ledger:
         terms = [Terms(self.problem.offer(order.offer), order, outlook) for order in orders]
         for month in range(outlook.months):
             now = in_month(self.problem, orders, month)
-            unmet, billed = self._bill(
-                now, level(traffic_growth, month), level(outlook.rent_change, month)
-            )
+            traffic, rents = level(traffic_growth, month), level(outlook.rent_change, month)
+            unmet, billed = self._bill(now, traffic, rents)
             unmet |= now.overdrawn
             if unmet and short_month is None:
                 short_month = month
@@ -172,9 +178,8 @@ class Ledger:
             residual = sum(t.residual for t in terms if t.order.end == month + 1)
             at_end = fixed_cost + rent - residual
             present = self.present(purchases, month) + self.present(at_end, month + 1)
-            months.append(
-                Month(month + 1, purchases, fixed_cost, rent, residual, purchases + at_end, present)
-            )
+            cash = purchases + at_end
+            months.append(Month(month + 1, purchases, fixed_cost, rent, residual, cash, present))
         value_left = sum(each.value_left for each in terms)
         owed = sum(each.still_owed for each in terms) + sum(self._held_owed())
         net = sum(month.present_cost for month in months) - self.present(value_left, outlook.months)
@@ -189,10 +194,9 @@ class Ledger:
             traffic = self._step ** round(math.log(traffic, self._step))
         available = tuple(map(now.available, now.offers))
         if (key := (traffic, available, *sorted(now.least_gpus.items()))) not in self._runs:
-            choices = self._choices.get(available) or self._choices.setdefault(
-                available, all_choices(now)
-            )
-            grown, choices = _narrowed(now, choices)
+            if available not in self._choices:
+                self._choices[available] = all_choices(now)
+            grown, choices = _narrowed(now, self._choices[available])
             grown = grown.scaled(traffic).with_required
             runs = [with_rentals(grown, grown.least_gpus, choices, self._work), all_hosted(grown)]
             self._runs[key] = [summed(run.schedule) for run in runs if run is not None]
@@ -203,9 +207,9 @@ class Ledger:
 
     def _held_owed(self) -> Iterator[float]:
         for offer in self.problem.offers:
-            if offer.kind == "committed" and offer.held and offer.held.remaining_s:
-                months = max(in_months(offer.held.remaining_s) - self.outlook.months, 0)
-                yield offer.held.gpus * offer.held_running_price_per_gpu_hour * MONTH_HOURS * months
+            months = held_months(offer) - self.outlook.months
+            if offer.kind == "committed" and 0 < months < math.inf:
+                yield offer.held_gpus * offer.held_running_price_per_gpu_hour * MONTH_HOURS * months
 
 
 def _narrowed(now: Problem, choices: Choices) -> tuple[Problem, Choices]:
@@ -214,11 +218,7 @@ def _narrowed(now: Problem, choices: Choices) -> tuple[Problem, Choices]:
         return now, choices
     held, pools, kept = {now.offer(name).gpu for name in now.least_gpus}, [], {}
     for pool in now.pools:
-        rentals = choices[pool.name]
-        endless = [
-            i for i, r in enumerate(rentals) if r.config and now.offer(r.offer).max_gpus is None
-        ]
-        kept[pool.name] = rentals[: endless[0] + 1 if endless else None]
+        kept[pool.name] = to_the_first_endless(now, choices[pool.name])
         names = {rental.config for rental in kept[pool.name]}
         configs = tuple(c for c in pool.configs if c.gpu in held or c.name in names)
         pools.append(replace(pool, configs=configs or pool.configs[:1]))
@@ -230,6 +230,5 @@ def _in_cash(offer: Offer, rent: float) -> Offer:
     if not offer.fixed:
         return offer.priced_at(offer.price_per_gpu_hour * rent)
     price = offer.held_running_price_per_gpu_hour
-    return replace(
-        offer.priced_at(0.0), held=offer.held and replace(offer.held, price_per_gpu_hour=price)
-    )
+    held = offer.held and replace(offer.held, price_per_gpu_hour=price)
+    return replace(offer.priced_at(0.0), held=held)

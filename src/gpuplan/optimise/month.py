@@ -21,9 +21,8 @@ class Nodes:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.offers = problem, _contenders(problem)
         self.sizes = np.array([offer.gpus_per_node for offer in self.offers], dtype=np.int64)
-        self.costs = (
-            np.array([o.price_per_gpu_hour for o in self.offers]) * self.sizes * MONTH_HOURS
-        )
+        prices = np.array([offer.price_per_gpu_hour for offer in self.offers])
+        self.costs = prices * self.sizes * MONTH_HOURS
         self.least = self.of(problem.least_gpus)
         if problem.signed_gpus is not None:
             self.low = self.high = self.of(problem.signed_gpus)
@@ -84,9 +83,8 @@ def _contenders(problem: Problem) -> list[Offer]:
     """The fixed offers that some pool can use, and that no cheaper one can always stand in for."""
     kept: list[Offer] = []
     settled = {*problem.least_gpus, *(problem.signed_gpus or ())}
-    usable = [
-        o for o in problem.offers if o.fixed and (o.name in settled or useful_nodes(problem, o))
-    ]
+    fixed = (offer for offer in problem.offers if offer.fixed)
+    usable = [offer for offer in fixed if offer.name in settled or useful_nodes(problem, offer)]
     # At the same price, the shorter term is the one to keep.
     for offer in sorted(usable, key=lambda o: (o.price_per_gpu_hour, o.term_s or math.inf, o.name)):
         if offer.name in settled or not any(_stands_in(problem, other, offer) for other in kept):

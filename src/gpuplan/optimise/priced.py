@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuplan.billing.bill import Bill, bill
+from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Fleet, Problem
 from gpuplan.core.results import Basis, weakest
@@ -19,12 +20,18 @@ class Priced:
     strategy: Strategy | None  # None if it leaves load unmet, or buys GPUs and none serves
 
     @classmethod
-    def of(cls, problem: Problem, fleet: Fleet, schedule: Schedule) -> "Priced":
+    def of(cls, problem: Problem, fleet: Fleet, schedule: Schedule | None = None) -> "Priced":
+        schedule = schedule or dispatch(problem, fleet)
         return cls(fleet, schedule, bill(schedule, problem.offers), _strategy(problem, schedule))
 
     @property
     def monthly_cost(self) -> float:
         return self.bill.cost
+
+    @property
+    def rent(self) -> float:
+        """The part of its monthly cost that is for rented GPUs."""
+        return sum(x.cost for x in self.bill.lines if x.offer in self.schedule.elastic_gpus)
 
     @property
     def offers(self) -> frozenset[str]:

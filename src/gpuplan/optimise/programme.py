@@ -6,13 +6,21 @@ from typing import NamedTuple
 
 import highspy
 import numpy as np
+from highspy import HighsModelStatus
 from numpy.typing import ArrayLike
 
 from gpuplan.core.load import Floats, Ints
 
 Term = tuple[Ints, ArrayLike]  # variables, and their coefficients
-# A solve is limited by counts, not by the clock, so that it ends alike on every machine.
-_MOST_ITERATIONS = 400_000
+_OPTIONS = {
+    "output_flag": False,
+    "threads": 1,
+    "mip_rel_gap": 1e-6,
+    "simplex_iteration_limit": 400_000,  # not the clock, so that it ends alike on every machine
+}
+_ROUGH_OPTIONS = {"mip_rel_gap": 3e-3, "mip_allow_restart": False, "mip_pscost_minreliable": 0} | {
+    f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")
+}
 
 
 class Solution(NamedTuple):
@@ -49,11 +57,10 @@ class Programme:
     ) -> None:
         """A row for each element of the terms; or if `summed`, for each along their first axis."""
         shape = np.broadcast_shapes(*(np.shape(part) for term in terms for part in term))
-        shape = (
-            (shape[0], *[1] * (len(shape) - 1))
-            if summed
-            else np.broadcast_shapes(shape, np.shape(upper))
-        )
+        if summed:
+            shape = (shape[0], *[1] * (len(shape) - 1))
+        else:
+            shape = np.broadcast_shapes(shape, np.shape(upper))
         rows = self._row_count + np.arange(math.prod(shape)).reshape(shape)
         self._row_count += rows.size
         uppers = np.broadcast_to(np.asarray(upper, dtype=np.float64), shape).ravel()
@@ -61,13 +68,10 @@ class Programme:
         for term in terms:
             self._entries.append(np.array(np.broadcast_arrays(rows, *term), float).reshape(3, -1))
 
-    def limit(self, variables: Ints, lower: ArrayLike, upper: ArrayLike) -> None:
-        lows, highs = (
-            np.broadcast_to(np.asarray(b, float), variables.shape) for b in (lower, upper)
-        )
-        self._loaded().changeColsBounds(
-            variables.size, variables.ravel().astype(np.int32), lows.ravel(), highs.ravel()
-        )
+    def limit(self, variables: Ints, lower: Floats | Ints, upper: Floats | Ints) -> None:
+        columns = variables.ravel().astype(np.int32)
+        bounds = (np.asarray(each, np.float64).ravel() for each in (lower, upper))
+        self._loaded().changeColsBounds(len(columns), columns, *bounds)
 
     def solve(self, most_nodes: int | None = None) -> Solution:
         """In whole numbers, by at most so many nodes of branching; or else relaxed."""
@@ -76,12 +80,9 @@ class Programme:
         solver.setOptionValue("mip_max_nodes", most_nodes or 1)
         solver.run()
         status, info, found = solver.getModelStatus(), solver.getInfo(), solver.getSolution()
-        if status in (
-            highspy.HighsModelStatus.kInfeasible,
-            highspy.HighsModelStatus.kUnboundedOrInfeasible,
-        ):
+        if status in (HighsModelStatus.kInfeasible, HighsModelStatus.kUnboundedOrInfeasible):
             return Solution(None, math.inf, np.zeros(0))
-        bound = info.objective_function_value if status == highspy.HighsModelStatus.kOptimal else 0
+        bound = info.objective_function_value if status == HighsModelStatus.kOptimal else 0
         if most_nodes is not None and self._has_whole:
             bound = max(info.mip_dual_bound, 0)
         feasible = info.primal_solution_status == highspy.kSolutionStatusFeasible
@@ -99,16 +100,7 @@ class Programme:
         self._unit = float(np.abs(cost).max() or 1) / 1e4
         self._has_whole = bool(whole.any())
         self._solver = solver = highspy.Highs()  # type: ignore[no-untyped-call]
-        options = {"output_flag": False, "threads": 1, "mip_rel_gap": 1e-6}
-        if self._rough:
-            searches = "rins", "rens", "root_reduced_cost"
-            options |= {f"mip_heuristic_run_{name}": False for name in searches}
-            options |= {
-                "mip_rel_gap": 3e-3,
-                "mip_allow_restart": False,
-                "mip_pscost_minreliable": 0,
-            }
-        for name, value in (options | {"simplex_iteration_limit": _MOST_ITERATIONS}).items():
+        for name, value in (_OPTIONS | _ROUGH_OPTIONS if self._rough else _OPTIONS).items():
             solver.setOptionValue(name, value)
         row_lower, row_upper = np.concatenate(self._rows, axis=1)
         solver.passModel(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuplan.billing.bill import bill, use_cost_per_hour, whole_rent_per_hour
+from gpuplan.billing.bill import bill, whole_rent_per_hour, whole_use_cost_per_hour
 from gpuplan.billing.dispatch import dispatch, shared_out
-from gpuplan.billing.precedence import contended, orders_tried
-from gpuplan.billing.schedule import Hosted, Schedule
+from gpuplan.billing.precedence import contended, is_endless, orders_tried
+from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Fleet, Pool, Problem, Rental
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.optimise.hosted import all_hosted
@@ -21,7 +21,7 @@ from gpuplan.optimise.priced import Priced
 
 Choices = Mapping[str, tuple[Rental, ...]]  # by pool, cheapest first
 FEW_BUCKETS = 48
-_CALL_WORK = 3000  # an array operation's overhead, in buckets
+CALL_WORK = 3000  # an array operation's overhead, in buckets
 
 
 class Rented(NamedTuple):
@@ -32,12 +32,11 @@ class Rented(NamedTuple):
 
 def all_choices(problem: Problem, overflow: bool = True, later: bool = False) -> Choices:
     """With `later`, also the offers that are not yet available."""
-    elastic = [o for o in problem.offers if not o.fixed and (later or problem.available(o))]
+    elastic = [offer for offer in problem.offers if not offer.fixed and offer.cap_gpus]
+    elastic = [offer for offer in elastic if later or problem.available(offer)]
     choices = {}
     for pool in problem.pools:
-        rentals = [
-            Rental(o.name, c.name) for o in elastic if o.cap_gpus for c in pool.configs_on(o)
-        ]
+        rentals = [Rental(o.name, c.name) for o in elastic for c in pool.configs_on(o)]
         apis = problem.apis_for(pool)
         if problem.has_gpus_for(pool):
             apis = [api for api in apis if api.overflow and overflow]
@@ -53,23 +52,16 @@ def _by_price(problem: Problem, pool: Pool, rentals: Sequence[Rental]) -> tuple[
 
 def dispatch_work(problem: Problem, fixed_parts: int) -> float:
     """In buckets handled, before any autoscaler."""
-    return (
-        2
-        * (problem.buckets + _CALL_WORK)
-        * (len(problem.pools) + fixed_parts)
-        * min(orders_tried(problem), 8)
-    )
+    parts = len(problem.pools) + fixed_parts
+    return 2 * (problem.buckets + CALL_WORK) * parts * min(orders_tried(problem), 8)
 
 
 def missable_rent(problem: Problem, choices: Choices) -> float:
     """The most that an autoscaler saves a month by missing the load that it is allowed to."""
     if problem.autoscaler is None or not problem.autoscaled:
         return 0.0
-    rent = sum(
-        whole_rent_per_hour(problem, p, choices[p.name][-1])
-        for p in problem.pools
-        if choices[p.name]
-    )
+    renting = (pool for pool in problem.pools if choices[pool.name])
+    rent = sum(whole_rent_per_hour(problem, pool, choices[pool.name][-1]) for pool in renting)
     if problem.weights is not None:  # what is missed may all lie in the weightiest buckets
         rent *= float(problem.weights.max()) * len(problem.weights)
     return rent * problem.autoscaler.max_missed_share * MONTH_HOURS
@@ -102,10 +94,8 @@ def rerun(problem: Problem, chosen: Priced, any_rental: bool = False) -> Priced:
     choices = {
         p: tuple(r for r in open_to[p] if any_rental or r.offer in chosen.offers) for p in open_to
     }
-    own = {name: _by_price(problem, problem.pool(name), each) for name, each in own.items()}
-    return with_rentals(
-        problem, chosen.fleet.fixed_gpus, choices | dict(own), work=1e7 * any_rental
-    )
+    choices |= {name: _by_price(problem, problem.pool(name), each) for name, each in own.items()}
+    return with_rentals(problem, chosen.fleet.fixed_gpus, choices, work=1e7 * any_rental)
 
 
 def cheapest_rentals(
@@ -135,9 +125,8 @@ def cheapest_rentals(
 
     # A lone pool with no quota uses one rental, so its ways are few enough to list.
     (name, own), *others = choices.items()
-    singly = not (others or fixed.serving or problem.long) and all(
-        _is_endless(problem, r) for r in own
-    )
+    endless = all(is_endless(problem, rental) for rental in own)
+    singly = endless and not (others or fixed.serving or problem.long)
     ways = [{name: (rental,)} for rental in own] if singly else [dict(choices)]
     # Over a few buckets rounding rules, so more ways are worth trying.
     work *= 20 if problem.buckets <= FEW_BUCKETS or singly else 1
@@ -149,16 +138,15 @@ def cheapest_rentals(
             passed = min(passed, floor)
             continue
         priced = _priced(problem, fixed_gpus, way)
-        timed = sum(
-            bool(each.extra_gpus) + 5 * len(each.ready) for each in priced.schedule.scaling.values()
-        )
-        done += 1.5 * step + 15 * timed * (problem.buckets + _CALL_WORK)
+        scalings = priced.schedule.scaling.values()
+        timed = sum(bool(each.extra_gpus) + 5 * len(each.ready) for each in scalings)
+        done += 1.5 * step + 15 * timed * (problem.buckets + CALL_WORK)
         if not priced.schedule.unmet and priced.monthly_cost < ceiling * (1 - 1e-12):
             best, ceiling = priced, priced.monthly_cost
         if singly:
             continue
         # Where pools compete, even a rental that went unused may have hidden a cheaper way.
-        tried = {p: _to_the_first_endless(problem, each) for p, each in way.items()}
+        tried = {p: to_the_first_endless(problem, each) for p, each in way.items()}
         for other in _without_one(way, priced.fleet.rentals if trust == 1 else tried):
             if (key := tuple(other.values())) not in seen:
                 seen.add(key)
@@ -175,7 +163,7 @@ def _priced(problem: Problem, fixed_gpus: Mapping[str, int], way: Choices) -> Pr
         pool: tuple(r for i, r in enumerate(each) if all(o.offer != r.offer for o in each[:i]))
         for pool, each in way.items()
     }
-    reachable = {pool: _to_the_first_endless(problem, each) for pool, each in firsts.items()}
+    reachable = {pool: to_the_first_endless(problem, each) for pool, each in firsts.items()}
     schedule = dispatch(problem, Fleet(fixed_gpus, reachable))
     used = {(p.pool.name, Rental(p.offer.name, p.config.name)) for p in schedule.serving}
     used |= {(p.pool.name, Rental(p.api.name, None)) for p in schedule.hosted}
@@ -188,20 +176,17 @@ def _priced(problem: Problem, fixed_gpus: Mapping[str, int], way: Choices) -> Pr
 def _without_required(problem: Problem, priced: Priced) -> Priced:
     """Billed under rules that are tuned to the traffic itself. A minimum that only a required
     scenario needs is not paid for in the ordinary buckets."""
-    again = () if problem.places is None else np.flatnonzero(np.diff(problem.places) <= 0)
-    if not len(again) or priced.schedule.unmet:
+    # A scenario's buckets begin where time starts again.
+    ends = [] if problem.places is None else np.flatnonzero(np.diff(problem.places) <= 0).tolist()
+    if not ends or priced.schedule.unmet:
         return priced
-    ordinary = replace(problem.part(slice(again[0] + 1)), failed_gpus={})
-    own = Priced.of(ordinary, priced.fleet, dispatch(ordinary, priced.fleet))
+    ordinary = replace(problem.part(slice(ends[0] + 1)), failed_gpus={})
+    own = Priced.of(ordinary, priced.fleet)
     return priced if own.schedule.unmet else replace(own, strategy=priced.strategy)
 
 
-def _is_endless(problem: Problem, rental: Rental) -> bool:
-    return rental.config is None or problem.offer(rental.offer).max_gpus is None
-
-
-def _to_the_first_endless(problem: Problem, rentals: tuple[Rental, ...]) -> tuple[Rental, ...]:
-    endless = (_is_endless(problem, rental) for rental in rentals)
+def to_the_first_endless(problem: Problem, rentals: tuple[Rental, ...]) -> tuple[Rental, ...]:
+    endless = (is_endless(problem, rental) for rental in rentals)
     return rentals[: next((count for count, ends in enumerate(endless, 1) if ends), None)]
 
 
@@ -223,14 +208,11 @@ def _least_rent(problem: Problem, fixed: Schedule, name: str, rentals: tuple[Ren
         rents = [
             pool.config(r.config).gpus * problem.offer(r.offer).rate_per_gpu_hour
             if r.config
-            else use_cost_per_hour(Hosted(pool, problem.api(r.offer), np.ones(1)))
+            else whole_use_cost_per_hour(problem, pool, r)
             for r in rentals
         ]
-        return (
-            problem.mean(left * np.min(np.array(rents), axis=0)) * MONTH_HOURS
-            if rents
-            else math.inf
-        )
+        cheapest = np.min(np.array(rents), axis=0) if rents else None
+        return math.inf if cheapest is None else problem.mean(left * cheapest) * MONTH_HOURS
     rates = {
         r: pool.config(r.config).mean_gpus * problem.offer(r.offer).rate_per_gpu_hour
         for r in rentals

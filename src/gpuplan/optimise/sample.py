@@ -1,5 +1,6 @@
 """A long series in small, for the many questions that only explain the answer."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -24,16 +25,13 @@ def sample(problem: Problem) -> Problem:
     length = min(max(round(DAY_S / problem.bucket_s), 1), 2000) if ordered else 1
     loads = [measure(pool).gpus for pool in pools]
     total, starts = np.sum(loads, axis=0), np.arange(0, count, length)
-    shares = np.full(count, 1 / count) if problem.weights is None else problem.weights
-    by_load = np.argsort(
-        np.add.reduceat(total, starts) / np.diff(starts, append=count), kind="stable"
-    )
-    strata = np.arange(
-        0, len(starts), -(-count // (_BUCKETS_IN_DAYS if ordered else _SINGLE_BUCKETS))
-    )
+    means = np.add.reduceat(total, starts) / np.diff(starts, append=count)
+    by_load = np.argsort(means, kind="stable")
+    stride = math.ceil(count / (_BUCKETS_IN_DAYS if ordered else _SINGLE_BUCKETS))
+    strata = np.arange(0, len(starts), stride)
     weights = np.zeros(len(starts))
     middles = by_load[(strata + np.append(strata[1:], len(starts))) // 2]
-    weights[middles] = np.add.reduceat(np.add.reduceat(shares, starts)[by_load], strata)
+    weights[middles] = np.add.reduceat(np.add.reduceat(problem.shares, starts)[by_load], strata)
     kept = weights > 0
     kept[[load.argmax() // length for load in (total, *loads[:8])]] = True
     buckets = np.flatnonzero(kept[np.arange(count) // length])

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuplan.billing.bill import use_cost_per_hour
-from gpuplan.billing.schedule import Hosted, Serving
+from gpuplan.billing.bill import whole_use_cost_per_hour
 from gpuplan.core.fleet import Pool, Rental
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.offers import Offer
@@ -21,7 +20,6 @@ from gpuplan.optimise.programme import Programme, Term
 from gpuplan.optimise.rentals import Choices, missable_rent
 
 _MOST_WHOLE = 2500  # variables for replicas, up to which rounding is modelled
-_ONE = np.ones(1)
 
 
 class Months(NamedTuple):
@@ -50,18 +48,16 @@ class Cover:
         self._hours = np.multiply.outer(months.weight, blocks.weights) * MONTH_HOURS
         uses = sum(len(p.configs_on(o)) for p in problem.pools for o in held)
         uses += sum(map(len, choices.values()))
-        self._small = (
-            blocks.exact and not problem.autoscaled and self._hours.size * uses <= _MOST_WHOLE
-        )
+        few = self._hours.size * uses <= _MOST_WHOLE
+        self._small = few and blocks.exact and not problem.autoscaled
         # The GPUs that each pool's replicas take, by the offers that they run on.
         self._taken: dict[tuple[Offer, ...], list[Term]] = defaultdict(list)
         self._peak_gpus = 0.0
         self._rented: list[tuple[Ints, Floats]] = []  # nodes, and what each costs
         for pool in sorted(problem.pools, key=lambda pool: pool.name):
             self._cover(pool, choices[pool.name])
-        programme.offset -= missable_rent(problem, choices) * float(
-            months.weight @ (months.traffic * months.rent)
-        )
+        rent_months = float(months.weight @ (months.traffic * months.rent))
+        programme.offset -= missable_rent(problem, choices) * rent_months
         for offers, taken in self._taken.items():
             if offers[0].fixed:
                 programme.at_most([*taken, *self._supply(offers)], 0)
@@ -71,9 +67,8 @@ class Cover:
             self._keep_headroom(gpu)
         for offer, nodes in self._held.items():
             if offer.monthly_fee:
-                self._used_if(
-                    nodes, offer.monthly_fee, self._most_gpus(offer.gpu) + offer.held_gpus
-                )
+                most_gpus = problem.with_spares(offer.gpu, self._peak_gpus) + 1.0 + offer.held_gpus
+                self._used_if(nodes, offer.monthly_fee, most_gpus)
 
     def rent(self, values: Floats) -> float:
         """What a solution pays for rented GPUs."""
@@ -81,44 +76,38 @@ class Cover:
 
     def _cover(self, pool: Pool, rentals: tuple[Rental, ...]) -> None:
         problem, blocks, programme = self._problem, self._blocks, self._programme
-        hosted = [problem.api(r.offer) for r in rentals if r.config is None]
+        hosted = [rental for rental in rentals if rental.config is None]
         whole = len(pool.configs) == 1 and not (hosted or pool.deadline_s)
         loads = blocks.loads(pool, self._months.traffic, whole and not problem.autoscaled)
         if whole:
             loads = np.where(blocks.weights == 0, np.ceil(loads - 1e-9), loads)
-        self._peak_gpus += (
-            max(c.peak_replicas + 1 for c in pool.configs)
-            * max(c.gpus_per_replica for c in pool.configs)
-            * self._months.traffic.max()
-        )
+        most_replicas = max(config.peak_replicas + 1 for config in pool.configs)
+        size = max(config.gpus_per_replica for config in pool.configs)
+        self._peak_gpus += most_replicas * size * self._months.traffic.max()
         ways = [(offers, c) for offers in self._banks() for c in pool.configs_on(offers[0])]
         ways += [
             ((problem.offer(r.offer),), pool.config(r.config))
             for r in self._worth_renting(pool, rentals)
             if r.config
         ]
+        rounds = not pool.deadline_s and (self._small or (len(loads) == 1) * (blocks.weights == 0))
         served: list[Term] = []
         for offers, config in sorted(ways, key=lambda way: (way[0][0].name, way[1].name)):
             offer, unit = offers[0], measure(pool)
             gain = np.full(len(blocks.weights), unit.peak_replicas / config.peak_replicas)
             if not pool.one_shape:
                 gain = 1 / blocks.per_replica(pool, config.replicas)
-            rounds = not pool.deadline_s and (
-                self._small or (len(loads) == 1) * (blocks.weights == 0)
-            )
-            open_ = self._open(offer) if not offer.fixed else True
-            replicas = programme.variables(
-                0 * self._hours, np.where(open_, math.inf, 0), whole=rounds
-            )
+            open_ = [[offer.fixed or problem.available(offer, m)] for m in self._months.number]
+            most = np.where(open_, math.inf, 0)
+            replicas = programme.variables(0 * self._hours, most, whole=rounds)
             self._taken[offers].append((replicas, config.gpus_per_replica))
             if any(cost.per_request for cost in offer.costs):  # paid on work done, not on replicas
-                work = self._paid_by_use(Serving(pool, config, offer, _ONE, _ONE))
+                work = self._paid_by_use(pool, Rental(offer.name, config.name))
                 programme.at_most([(work, 1), (replicas, -gain)], 0)
                 served.append((work, -1))
             else:
                 served.append((replicas, -gain))
-        for api in hosted:
-            served.append((self._paid_by_use(Hosted(pool, api, _ONE)), -1))
+        served += [(self._paid_by_use(pool, rental), -1) for rental in hosted]
         if not served:
             served.append((programme.variables(0 * self._hours, 0), -1))
         if pool.deadline_s:  # blocks have no order in time, so work may move to any of them
@@ -138,32 +127,24 @@ class Cover:
     def _worth_renting(self, pool: Pool, rentals: tuple[Rental, ...]) -> tuple[Rental, ...]:
         """Unrounded, nothing is rented past an offer that has no quota and no catch."""
         offers = [self._problem.offer(r.offer) for r in rentals if r.config is not None]
-        if (
-            self._small
-            or not pool.one_shape
-            or len(offers) < len(rentals)
-            or any(o.costs for o in offers)
-        ):
+        by_use = len(offers) < len(rentals) or any(offer.costs for offer in offers)
+        if self._small or by_use or not pool.one_shape:
             return rentals
         free = (o.max_gpus is None and not (o.warm_gpus or o.available_from_s) for o in offers)
         return rentals[: next((count for count, is_free in enumerate(free, 1) if is_free), None)]
 
-    def _paid_by_use(self, part: Serving | Hosted) -> Ints:
-        cost = np.asarray(use_cost_per_hour(part))
-        return self._programme.variables(self._hours * self._blocks.per_replica(part.pool, cost))
+    def _paid_by_use(self, pool: Pool, rental: Rental) -> Ints:
+        cost = np.asarray(whole_use_cost_per_hour(self._problem, pool, rental))
+        return self._programme.variables(self._hours * self._blocks.per_replica(pool, cost))
 
     def _supply(self, offers: tuple[Offer, ...]) -> list[Term]:
         return [(self._held[offer], -offer.gpus_per_node) for offer in offers]
 
-    def _open(self, offer: Offer) -> np.typing.NDArray[np.bool_]:
-        return np.array([[self._problem.available(offer, month)] for month in self._months.number])
-
     def _rent(self, offer: Offer, taken: list[Term]) -> None:
         size = offer.gpus_per_node
         cost = self._hours * self._months.rent[:, None] * (offer.rate_per_gpu_hour * size)
-        nodes = self._programme.variables(
-            cost, offer.cap_gpus / size, whole=self._small and size > 1
-        )
+        whole = self._small and size > 1
+        nodes = self._programme.variables(cost, offer.cap_gpus / size, whole=whole)
         self._rented.append((nodes, cost))
         self._programme.at_most([*taken, (nodes, -size)], 0)
         if offer.warm_gpus or offer.monthly_fee:
@@ -188,9 +169,6 @@ class Cover:
             serves = self._programme.variables(np.zeros(shape), 1, whole=True)
             self._programme.at_most([*taken, (serves, -self._peak_gpus)], 0)
             self._programme.at_most([*taken, *self._supply(offers), (serves, out)], 0)
-
-    def _most_gpus(self, gpu: str) -> float:
-        return self._problem.with_spares(gpu, self._peak_gpus) + 1.0
 
     def _used_if(self, nodes: Ints, fee: float, most_nodes: float) -> Ints:
         used = self._programme.variables(self._months.weight[:, None] * fee, 1, whole=True)

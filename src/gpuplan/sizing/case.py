@@ -95,16 +95,14 @@ class Workload:
 
     def unreplayed(self) -> "Workload":
         """As if none of its load tests could be fitted."""
+
+        def unfitted(candidate: Candidate) -> Candidate:
+            return replace(candidate, calibrate=None)
+
         splits = (
-            replace(
-                s,
-                prefill=replace(s.prefill, calibrate=None),
-                decode=replace(s.decode, calibrate=None),
-            )
-            for s in self.splits
+            replace(s, prefill=unfitted(s.prefill), decode=unfitted(s.decode)) for s in self.splits
         )
-        bare = self.with_candidates([c.name for c in self.candidates], calibrate=None)
-        return replace(bare, splits=tuple(splits))
+        return replace(self, candidates=tuple(map(unfitted, self.candidates)), splits=tuple(splits))
 
 
 @dataclass(frozen=True)
@@ -184,22 +182,13 @@ class Case:
     def with_split(self, name: str, split: Split) -> "Case":
         """The pool becomes two, since its kinds of replica are bought and scaled apart."""
         whole = self.workload(name)
-        offers = frozenset(
-            offer.name for offer in self.offers
-        )  # no hosted API takes half a request
-        decode = replace(
-            whole,
-            candidates=(split.decode,),
-            offers=offers & (whole.offers or offers),
-            splits=(),
-            split=split,
-        )
+        offers = frozenset(o.name for o in self.offers)  # no hosted API takes half a request
+        offers &= whole.offers or offers
+        decode = replace(whole, candidates=(split.decode,), offers=offers, splits=(), split=split)
         prefill = replace(decode, name=whole.prefill_name, candidates=(split.prefill,), split=None)
         scenarios = (
-            replace(each, pools=(*each.pools, prefill.name))
-            if each.pools and name in each.pools
-            else each
-            for each in self.scenarios
+            replace(s, pools=(*s.pools, prefill.name)) if s.pools and name in s.pools else s
+            for s in self.scenarios
         )
         entries = {**self.doubts.entries, prefill.name: self.doubts.entries[name]}
         return replace(

@@ -132,9 +132,8 @@ def _autoscaler(case: Case) -> Autoscaler | None:
 def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
     columns = {name: values[load.observed] for name, values in load.columns.items()}
     busy = np.any(list(columns.values()), axis=0)
-    sizing.warnings += about(
-        workload.name, () if workload.is_prefill else workload.traffic.warnings
-    )
+    if not workload.is_prefill:
+        sizing.warnings += about(workload.name, workload.traffic.warnings)
     configs, results = [], {}
     for candidate in workload.candidates:
         name = f"{workload.name}.{candidate.name}"
@@ -148,14 +147,15 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
             factors: Floats | float = workload.burst_factor
             if candidate.calibrate is None:
                 peak_factors = _peak_factors(workload, candidate, load, demand.replicas)
-            if peak_factors is not None:
+            if peak_factors is not None and (steps := workload.traffic.steps):
                 factors = peak_factors * factors
-                sizing.assumptions += about(name, [_busiest_step(workload.traffic)])
-            config = _config(
-                candidate, demand.replicas[load.observed] * factors, busy, demand.basis
-            )
+                step = duration(steps.step_s)
+                message = f"{name}: With no replay, each bucket is sized for its busiest {step}."
+                sizing.assumptions.append(Notice("busiest_step", message))
+            replicas = demand.replicas[load.observed]
+            config = _config(candidate, replicas * factors, busy, demand.basis)
             if pace := _pace(sizing.problem, workload, demand, load):
-                margin = config.replicas.sum() / demand.replicas[load.observed].sum()
+                margin = config.replicas.sum() / replicas.sum()
                 config = replace(config, pace=replace(pace, margin=float(f"{margin:.9g}")))
             configs.append(config)
             if demand.fewest_replicas is not None:
@@ -164,22 +164,18 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         results[candidate.name] = _config_result(
             sizing.problem, candidate, demand, config, load, peak_factors
         )
-
-    def monthly(name: str) -> float | None:
-        return (
-            sizing.problem.mean(columns[name]) * MONTH_S / load.grid.bucket_s
-            if name in columns
-            else None
-        )
-
+    monthly = {
+        name: sizing.problem.mean(columns[name]) * MONTH_S / load.grid.bucket_s
+        for name in columns.keys() & {"requests", "output_tokens"}
+    }
     sizing.pools[workload.name] = PoolResult(
         layout=workload.traffic.layout,
         basis=workload.traffic.basis,
         slo=workload.slo,
         traffic_factor=workload.traffic_factor,
         burst_factor=workload.burst_factor,
-        monthly_requests=monthly("requests"),
-        monthly_output_tokens=monthly("output_tokens"),
+        monthly_requests=monthly.get("requests"),
+        monthly_output_tokens=monthly.get("output_tokens"),
         fingerprint=fingerprint(load.grid, load.observed, *columns.values()),
         configs=results,
         deadline_s=workload.deadline_s,
@@ -197,32 +193,24 @@ def _add_pool(sizing: Sizing, workload: Workload, load: Load) -> None:
         )
         sizing.problem = replace(sizing.problem, pools=(*sizing.problem.pools, pool))
     else:
-        sizing.warnings.append(
-            Notice("gaps", f"{workload.name}: no load, so it gets no GPUs; check its traffic")
-        )
+        message = f"{workload.name}: no load, so it gets no GPUs; check its traffic"
+        sizing.warnings.append(Notice("gaps", message))
 
 
 def _demand(workload: Workload, candidate: Candidate, load: Load) -> Demand:
     """Hits from shared prefixes count only for a config whose replay will have to find them."""
     demand = candidate.capacity.demand(load)
-    if (
-        not (workload.hit_rate and candidate.calibrate and candidate.hits_save)
-        or demand.replicas is None
-    ):
+    saves = workload.hit_rate and candidate.hits_save
+    if not (saves and candidate.calibrate) or demand.replicas is None:
         return demand
     model = candidate.calibrate().model
     prompt_tokens, output_tokens = load.mean_lengths()
     usual = prompt_tokens or model.mixes[0][0], output_tokens or model.mixes[0][1]
-    warm_s, cold_s = (
-        work_s(model.engine, candidate.role, *usual, share) for share in (workload.hit_rate, 0)
-    )
+    warm_s = work_s(model.engine, candidate.role, *usual, workload.hit_rate or 0)
+    cold_s = work_s(model.engine, candidate.role, *usual, 0)
+    replicas = demand.replicas * warm_s / cold_s
     fewest = None if demand.fewest_replicas is None else demand.fewest_replicas * warm_s / cold_s
-    return replace(
-        demand,
-        basis="simulated",
-        replicas=demand.replicas * warm_s / cold_s,
-        fewest_replicas=fewest,
-    )
+    return replace(demand, basis="simulated", replicas=replicas, fewest_replicas=fewest)
 
 
 def _pace(problem: Problem, workload: Workload, demand: Demand, load: Load) -> Pace | None:
@@ -252,12 +240,6 @@ def _peak_factors(
     # A margin that another config's replay found covers the same bursts, and is not added to it.
     covered = workload.burst_factor / (workload.stated_burst_factor or 1.0)
     return np.maximum(factors[load.observed] / covered, 1.0)
-
-
-def _busiest_step(traffic: Traffic) -> Notice:
-    assert traffic.steps is not None
-    step = duration(traffic.steps.step_s)
-    return Notice("busiest_step", f"With no replay, each bucket is sized for its busiest {step}.")
 
 
 def _config(candidate: Candidate, replicas: Floats, busy: Mask, basis: Basis) -> Config:
@@ -308,9 +290,8 @@ def _lost_buckets(workloads: Sequence[Workload], grid: Grid, observed: Mask) -> 
         level, kept = (next(iter(each.columns.values())) for each in (load, load.on(grid)))
         peak_share = kept[observed].max() / (level[load.observed].max() or 1)
         if lost_share and workload.traffic.layout != "described":
-            peak = f", and what is left peaks at {percent(peak_share)} of its peak" * bool(
-                0 < peak_share < 1
-            )
+            peak = f", and what is left peaks at {percent(peak_share)} of its peak"
+            peak = peak if 0 < peak_share < 1 else ""
             yield Notice(
                 "gaps",
                 f"{workload.name}: {percent(lost_share)} of its buckets are left out because "

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuplan.core.fleet import Problem
 from gpuplan.core.units import DAY_S, WEEK_S, duration
-from gpuplan.optimise.choose import SIDE_WORK, choose
+from gpuplan.optimise.choose import SIDE_WORK, best_fleet, choose
 from gpuplan.optimise.priced import Priced, unmet_share
 from gpuplan.optimise.rentals import rerun
 from gpuplan.optimise.sample import sample
@@ -30,7 +30,7 @@ def backtest(sizing: Sizing) -> Backtest:
     earlier, later = sample(earlier), sample(later)
     if not all(c.replicas.any() for p in (*earlier.pools, *later.pools) for c in p.configs):
         return Backtest("a pool has no traffic in one half of the trace")
-    then, hindsight = choose(earlier, SIDE_WORK), choose(later, SIDE_WORK, only_best=True).best
+    then, hindsight = choose(earlier, SIDE_WORK), best_fleet(later)
     if then.best is None or hindsight is None:
         return Backtest("no fleet was found for one half of the trace")
     pools = filter(earlier.has_gpus_for, earlier.pools)

@@ -14,27 +14,21 @@ def varied(sizing: Sizing, doubts: Doubts, values: Mapping[Key, float]) -> Probl
         offers, apis = doubts.offers_with(prices)
         offers = tuple(o if problem.offer(o.name).held else replace(o, held=None) for o in offers)
         problem = replace(problem, offers=offers, apis=apis)
-    return replace(
-        problem, pools=tuple(_pool(sizing, p, _own(p.name, doubts, values)) for p in problem.pools)
-    )
+    pools = (_pool(sizing, pool, _own(pool.name, doubts, values)) for pool in problem.pools)
+    return replace(problem, pools=tuple(pools))
 
 
 def varied_outlook(outlook: Outlook, values: Mapping[Key, float]) -> Outlook:
     growth = values.get(("horizon", "traffic_growth"))
     futures = (f if growth is None else replace(f, traffic_growth=growth) for f in outlook.futures)
-    return replace(
-        outlook,
-        futures=tuple(futures),
-        rent_change=values.get(("horizon", "rent_change"), outlook.rent_change),
-    )
+    rent_change = values.get(("horizon", "rent_change"), outlook.rent_change)
+    return replace(outlook, futures=tuple(futures), rent_change=rent_change)
 
 
 def _own(pool: str, doubts: Doubts, values: Mapping[Key, float]) -> dict[Key, float]:
     """The parts of a split pool move together with the ranges of their entry."""
-    names = pool, doubts.entries[pool]
-    return {
-        key[2:]: value for key, value in values.items() if key[0] == "pools" and key[1] in names
-    }
+    owners = ("pools", pool), ("pools", doubts.entries[pool])
+    return {key[2:]: value for key, value in values.items() if key[:2] in owners}
 
 
 def _pool(sizing: Sizing, pool: Pool, values: Mapping[Key, float]) -> Pool:

@@ -1,12 +1,13 @@
 """What happens when held GPUs run out, and when bought ones have paid for themselves."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuplan.core.fleet import Problem
 from gpuplan.optimise.choose import choose
 from gpuplan.optimise.horizon import Course
-from gpuplan.optimise.ledger import Order, in_month, in_months, level
+from gpuplan.optimise.ledger import Order, held_months, in_month, level
 from gpuplan.optimise.priced import Priced
 from gpuplan.studies.results import Renewal
 
@@ -14,9 +15,7 @@ from gpuplan.studies.results import Renewal
 def renewals(problem: Problem, best: Priced, course: Course | None) -> Iterator[Renewal]:
     """As the horizon's orders have it; or with none, the cheapest month as each holding ends."""
     problem = problem if course is None else course.problem
-    ends = {
-        o: in_months(o.held.remaining_s) for o in problem.offers if o.held and o.held.remaining_s
-    }
+    ends = {o: int(months) for o in problem.offers if (months := held_months(o)) < math.inf}
     orders, before = _added(problem, best, 0), best
     for month in sorted(set(ends.values())):
         if course is not None:

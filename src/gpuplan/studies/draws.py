@@ -49,18 +49,14 @@ def uncertainty(
         wins["none" if bills[winner][0] else str(fleets[winner].strategy)] += 1
         costs.append(bills[0][1])
         short += bills[0][0]
+    wins.update({str(fleet.strategy): 0 for fleet in fleets})
     result = Uncertainty(
         draws=doubts.draws,
         seed=doubts.seed,
         ranges={".".join(key): ends for key, ends in doubts.ranges.items()},
         monthly_cost=_percentiles(costs),
         short_share=short / doubts.draws,
-        strategy_wins={
-            name: wins[name] / doubts.draws
-            for name in dict.fromkeys(
-                [*dict(wins.most_common()), *(str(f.strategy) for f in fleets)]
-            )
-        },
+        strategy_wins={name: count / doubts.draws for name, count in wins.most_common()},
         horizon_draws=0,
         net_present_cost=None,
         horizon_short_share=None,
@@ -87,9 +83,8 @@ def _with_horizon(
             varied(sizing, case.doubts, values), varied_outlook(case.outlook, values)
         )
         future = ledger.outlook.futures[int(np.searchsorted(edges, index + 0.5))]
-        planned = ledger.account(
-            course.orders[future.name], future.traffic_growth, whatever_unmet=True
-        )
+        orders = course.orders[future.name]
+        planned = ledger.account(orders, future.traffic_growth, whatever_unmet=True)
         costs.append(planned.net_present_cost)
         short += planned.short_month is not None
         if compared and planned.short_month is None:

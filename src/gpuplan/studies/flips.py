@@ -14,7 +14,7 @@ from gpuplan.billing.schedule import Schedule, summed
 from gpuplan.core.fleet import Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import MAX_GPUS, listed
-from gpuplan.optimise.choose import SIDE_WORK, choose
+from gpuplan.optimise.choose import SIDE_WORK, best_fleet
 from gpuplan.optimise.horizon import Course
 from gpuplan.optimise.ledger import Ledger
 from gpuplan.optimise.priced import Priced
@@ -56,12 +56,10 @@ def sensitivities(
     cost = rerun(problem, best).monthly_cost
     others = [rerun(problem, each) for each in fleets if _differs(problem, each, best)]
     dearer = sorted((o for o in others if o.monthly_cost >= cost), key=lambda o: o.monthly_cost)
-    each_work = (
-        _BILLS * dispatch_work(problem, len(best.schedule.serving)) * (1 + 6 * problem.autoscaled)
-    )
+    one_bill = dispatch_work(problem, len(best.schedule.serving)) * (1 + 6 * problem.autoscaled)
     found, skipped, work = [], [], _WORK / (3.5 if problem.long else 1)
     for each in _inputs(case, sizing, best) if len(dearer) == len(others) else ():
-        work -= SIDE_WORK + each_work / (10 if each.unit == "money" else 1)
+        work -= SIDE_WORK + _BILLS * one_bill / (10 if each.unit == "money" else 1)
         if work < 0 and not case.doubts.thorough:
             skipped.append(".".join(each.key))
             continue
@@ -74,12 +72,9 @@ def sensitivities(
     if course is not None and course.short_month is None and course.first_orders:
         outlook = course.outlook
         judge = _ahead(Ledger(course.sampled, outlook, step=1.03, quick=True), course)
-        found.append(
-            _sensitivity(_Input(("horizon", "rent_change"), "change", outlook.rent_change), judge)
-        )
-        if len(outlook.futures) == 1:
-            growth = _Input(("horizon", "traffic_growth"), "change", outlook.traffic_growth)
-            found.append(_sensitivity(growth, judge))
+        for name in ("rent_change", "traffic_growth")[: 1 if outlook.futures[1:] else 2]:
+            each = _Input(("horizon", name), "change", getattr(outlook, name))
+            found.append(_sensitivity(each, judge))
     message = (
         f"To save time, it was not worked out how far {listed(skipped)} can move; set "
         "uncertainty.thorough."
@@ -102,7 +97,7 @@ def _monthly(case: Case, sizing: Sizing, best: Priced, rivals: list[Priced]) -> 
     def judge(key: Key, value: float, anew: bool) -> Flip | None:
         then = varied(sizing, case.doubts, {key: value})
         signed = again(then, key, best)
-        new = choose(then, SIDE_WORK / 4, True).best if anew else None
+        new = best_fleet(then, SIDE_WORK / 4) if anew else None
         if new and _differs(then, new, best) and not _wins(rerun(sizing.problem, new), today):
             rivals.append(new)  # one that wins today lost over the horizon, and is no rival
         if anew and all(each.strategy != "elastic" for each in (best, *rivals)):
@@ -158,9 +153,7 @@ def _inputs(case: Case, sizing: Sizing, best: Priced) -> Iterator[_Input]:
     usable |= {api.name for pool in problem.pools for api in problem.apis_for(pool)}
     # An offer that cannot grow past what is held is paid for whatever its price.
     usable -= {offer.name for offer in problem.offers if offer.cap_gpus == offer.held_gpus}
-    prices = [
-        _Input(k, "money", price) for k, price in case.doubts.prices.items() if k[1] in usable
-    ]
+    prices = [_Input(k, "money", at) for k, at in case.doubts.prices.items() if k[1] in usable]
     yield from (each for each in prices if each.key[1] in best.offers)
     for pool in problem.pools:
         stated = sizing.pools[pool.name]

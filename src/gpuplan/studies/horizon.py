@@ -5,9 +5,9 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from gpuplan.core.fleet import Problem
+from gpuplan.core.fleet import Future, Problem
 from gpuplan.optimise.horizon import Course, best_course, billed
-from gpuplan.optimise.ledger import Account, Ledger, Month, Order, in_month, in_months
+from gpuplan.optimise.ledger import Account, Ledger, Month, Order, held_months, in_month
 from gpuplan.studies.results import Action, FutureResult, Horizon, Year
 
 _FASTEST_FALL = -0.95
@@ -25,8 +25,13 @@ def horizon(ledger: Ledger, course: Course) -> Horizon:
     )
     compared = whole and rentable and any(course.orders.values())
     several = len(outlook.futures) > 1
-    futures = dict(_futures(problem, course, side)) if several else {}
-    waiting = best_course(side, outlook.known_after_months) if several and whole else None
+    futures = {f.name: _future(course, f, side) for f in outlook.futures if several}
+    waiting_cost = regret = None
+    if several and whole:
+        regret = sum(each.weight * (each.regret or 0) for each in futures.values())
+        if (waiting := best_course(side, outlook.known_after_months)).short_month is None:
+            more = waiting.net_present_cost - billed(side, course.orders).net_present_cost
+            waiting_cost = planned.net_present_cost + max(more, 0)
     return Horizon(
         months=outlook.months,
         traffic_growth=outlook.traffic_growth,
@@ -35,7 +40,7 @@ def horizon(ledger: Ledger, course: Course) -> Horizon:
         runs_out_month=None if planned.short_month is None else planned.short_month + 1,
         net_present_cost=planned.net_present_cost if whole else None,
         renting_net_present_cost=renting.net_present_cost if rentable else None,
-        payback_month=_payback_month(planned, renting) if compared else None,
+        payback_month=_payback_month(months) if compared else None,
         break_even_rent_change=_break_even(against, course) if compared else None,
         still_owed=planned.still_owed if whole else None,
         value_left=planned.value_left if whole else None,
@@ -43,13 +48,8 @@ def horizon(ledger: Ledger, course: Course) -> Horizon:
         cash_flow=months,
         futures=futures,
         known_after_months=outlook.known_after_months if several else None,
-        waiting_net_present_cost=None
-        if waiting is None or waiting.short_month is not None
-        else planned.net_present_cost
-        + max(waiting.net_present_cost - billed(side, course.orders).net_present_cost, 0),
-        expected_regret=sum(each.weight * (each.regret or 0) for each in futures.values())
-        if several and whole
-        else None,
+        waiting_net_present_cost=waiting_cost,
+        expected_regret=regret,
     )
 
 
@@ -65,27 +65,18 @@ def _expected(course: Course) -> Account:
     return Account(tuple(months), course.short_month, owed, left, course.net_present_cost)
 
 
-def _futures(problem: Problem, course: Course, side: Ledger) -> Iterator[tuple[str, FutureResult]]:
-    for future in course.outlook.futures:
-        account, orders = course.accounts[future.name], course.orders[future.name]
-        cost = best = regret = owed = None
-        if course.short_month is None:
-            known = Ledger(
-                side.problem,
-                replace(side.outlook, futures=(replace(future, weight=1),)),
-                quick=True,
-            )
-            ours = side.account(orders, future.traffic_growth).net_present_cost
-            cost, regret = (
-                account.net_present_cost,
-                max(ours - best_course(known).net_present_cost, 0),
-            )
-            best, owed = cost - regret, account.still_owed
-        years = _years(problem, orders, account.months)
-        yield (
-            future.name,
-            FutureResult(future.weight, future.traffic_growth, cost, best, regret, owed, years),
-        )
+def _future(course: Course, future: Future, side: Ledger) -> FutureResult:
+    account, orders = course.accounts[future.name], course.orders[future.name]
+    cost = best = regret = owed = None
+    if course.short_month is None:
+        certain = replace(side.outlook, futures=(replace(future, weight=1),))
+        foreseen = best_course(Ledger(side.problem, certain, quick=True))
+        ours = side.account(orders, future.traffic_growth)
+        regret = max(ours.net_present_cost - foreseen.net_present_cost, 0)
+        cost, owed = account.net_present_cost, account.still_owed
+        best = cost - regret
+    years = _years(course.problem, orders, account.months)
+    return FutureResult(future.weight, future.traffic_growth, cost, best, regret, owed, years)
 
 
 def _years(problem: Problem, orders: Sequence[Order], months: Sequence[Month]) -> tuple[Year, ...]:
@@ -106,23 +97,19 @@ def _actions(problem: Problem, orders: Sequence[Order]) -> Iterator[Action]:
         offer, renewed = problem.offer(order.offer), 0
         if offer.kind == "committed":
             renewed = sum(o.gpus for o in orders if o.offer == order.offer and o.end == order.start)
-            if offer.held and in_months(offer.held.remaining_s or 0) == order.start > 0:
-                renewed += offer.held.gpus
+            renewed += offer.held_gpus * (held_months(offer) == order.start)
         renewed, when = min(renewed, order.gpus), (order.start + 1, offer.term_s)
         if renewed and offer.term_s:  # one that runs from month to month needs no renewing
             yield Action(order.month + 1, "renew", order.offer, renewed, *when)
-        if (new := order.gpus - renewed) and offer.kind == "owned":
-            yield Action(order.month + 1, "buy", order.offer, new, *when)
-        elif new:
-            yield Action(order.month + 1, "commit", order.offer, new, *when)
+        if new := order.gpus - renewed:
+            owned = offer.kind == "owned"
+            yield Action(order.month + 1, "buy" if owned else "commit", order.offer, new, *when)
 
 
-def _payback_month(account: Account, renting: Account) -> int | None:
+def _payback_month(months: Sequence[Month]) -> int | None:
     """The first month by whose end no more cash has gone out than by renting, once more had."""
-    saved = np.cumsum(
-        [r.cash - m.cash for m, r in zip(account.months, renting.months, strict=True)]
-    )
-    first = next((index for index, month in enumerate(account.months) if month.purchases), None)
+    saved = np.cumsum([(month.renting_cash or 0) - month.cash for month in months])
+    first = next((index for index, month in enumerate(months) if month.purchases), None)
     if first is None:
         return None
     return next((index + 1 for index in range(first, len(saved)) if saved[index] >= -1e-6), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuplan.core.fleet import Limits, Problem
-from gpuplan.optimise.choose import SIDE_WORK, choose
+from gpuplan.optimise.choose import best_fleet
 from gpuplan.optimise.horizon import Course, best_course, billed
 from gpuplan.optimise.ledger import Ledger
 from gpuplan.optimise.priced import Priced
@@ -37,19 +37,16 @@ def binding_limits(problem: Problem, best: Priced, course: Course | None) -> Ite
     """Of those likeliest to bind. A horizon's saving is spread into equal monthly payments."""
     problem = problem if course is None else course.sampled
     most_gpus = {**best.fleet.fixed_gpus, **best.schedule.peak_elastic_gpus}
+    quotas = {f"offers.{offer.name}.max_gpus": offer for offer in problem.offers}
+    used = {key: most_gpus.get(offer.name, 0) for key, offer in quotas.items()}
     slack = {
-        f"offers.{o.name}.max_gpus"
-        for o in problem.offers
-        if o.cap_gpus == o.held_gpus
-        or (course is None and most_gpus.get(o.name, 0) + o.gpus_per_node <= o.cap_gpus / 2)
+        key
+        for key, offer in quotas.items()
+        if offer.cap_gpus == offer.held_gpus
+        or (course is None and used[key] + offer.gpus_per_node <= offer.cap_gpus / 2)
     }
     limits = [each for each in lifted(problem, quotas=True).items() if each[0] not in slack]
-    reached = {
-        f"offers.{o.name}.max_gpus"
-        for o in problem.offers
-        if most_gpus.get(o.name, 0) >= o.cap_gpus
-    }
-    limits.sort(key=lambda each: each[0].endswith("max_gpus") and each[0] not in reached)
+    limits.sort(key=lambda each: each[0] in quotas and used[each[0]] < quotas[each[0]].cap_gpus)
     if not limits:
         return
     if course is None:
@@ -61,7 +58,7 @@ def binding_limits(problem: Problem, best: Priced, course: Course | None) -> Ite
 
     def costs(key: str, without: Problem) -> list[BindingLimit]:
         if course is None:
-            found = choose(without, SIDE_WORK, only_best=True).best
+            found = best_fleet(without)
             saving = 0 if found is None else cost - found.monthly_cost
         else:
             freer = best_course(Ledger(without, course.outlook, quick=True))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuplan.core.fleet import Config, Problem
 from gpuplan.core.offers import HostedApi
 from gpuplan.hardware.api_prices import api_prices
-from gpuplan.optimise.choose import SIDE_WORK, choose
+from gpuplan.optimise.choose import best_fleet
 from gpuplan.optimise.hosted import all_hosted
 from gpuplan.optimise.priced import Priced
 from gpuplan.sizing.results import ConfigResult
@@ -23,43 +23,31 @@ def ranking(sizing: Sizing, best: Priced) -> Ranking | None:
         return None
     (pool,) = problem.pools
     results = sizing.pools[pool.name].configs
-    found = (_ranked(problem, config, results[config.name]) for config in pool.configs)
+    found = filter(None, (_ranked(problem, each, results[each.name]) for each in pool.configs))
     chosen = {part.config.name for part in best.schedule.serving}
     ranked = sorted(
-        filter(None, found),
-        key=lambda r: (round(r.monthly_cost, 4), r.config not in chosen, r.config),
+        found, key=lambda r: (round(r.monthly_cost, 4), r.config not in chosen, r.config)
     )
     if not ranked:
         return None
     estimates = [each for each in ranked if results[each.config].basis == "estimated"]
     tested = min(estimates, key=lambda each: _cost_once_tested(each, ranked), default=None)
-    server = results[ranked[0].config].server
-    return Ranking(
-        pool=pool.name,
-        layouts=tuple(ranked),
-        too_close=tuple(
-            each.config for each in ranked[1:] if each.fast_monthly_cost <= ranked[0].monthly_cost
-        ),
-        worth_testing=tested.config if tested else None,
-        apis=tuple(sorted(_apis(problem, server.model), key=lambda api: api.monthly_cost))
-        if server and any(offer.market for offer in problem.offers) and not problem.apis
-        else (),
-    )
+    close = (r.config for r in ranked[1:] if r.fast_monthly_cost <= ranked[0].monthly_cost)
+    server, apis = results[ranked[0].config].server, []
+    if server and any(offer.market for offer in problem.offers) and not problem.apis:
+        apis = sorted(_apis(problem, server.model), key=lambda api: api.monthly_cost)
+    worth_testing = tested.config if tested else None
+    return Ranking(pool.name, tuple(ranked), tuple(close), worth_testing, tuple(apis))
 
 
 def _ranked(problem: Problem, config: Config, result: ConfigResult) -> Ranked | None:
     offers = tuple(offer for offer in problem.offers if offer.gpu == config.gpu or offer.held)
 
     def fleet(goodput_rps: float | None, work: float = 1.0) -> Priced | None:
-        factor = work * (
-            result.goodput_rps / goodput_rps if goodput_rps and result.goodput_rps else 1
-        )
-        alone = replace(
-            problem.pools[0], configs=(replace(config, replicas=config.replicas * factor),)
-        )
-        return choose(
-            replace(problem, pools=(alone,), offers=offers, apis=()), SIDE_WORK, True
-        ).best
+        speed = result.goodput_rps / goodput_rps if goodput_rps and result.goodput_rps else 1
+        sized = replace(config, replicas=config.replicas * (work * speed))
+        alone = replace(problem.pools[0], configs=(sized,))
+        return best_fleet(replace(problem, pools=(alone,), offers=offers, apis=()))
 
     if (sized := fleet(None)) is None:
         return None

@@ -9,11 +9,11 @@ import numpy as np
 from gpuplan.billing.autoscaler import load_share
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
-from gpuplan.core.fleet import Fleet, Limits, Problem
+from gpuplan.core.fleet import Fleet, Limits, Pool, Problem
 from gpuplan.core.load import round_up
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.units import figure, listed, money, percent, plural, term
-from gpuplan.optimise.choose import SIDE_WORK, Choice, choose
+from gpuplan.optimise.choose import SIDE_WORK, Choice, best_fleet, choose
 from gpuplan.optimise.hosted import all_hosted
 from gpuplan.optimise.month import useful_nodes
 from gpuplan.optimise.priced import Priced
@@ -36,11 +36,9 @@ def rejections(
     best = choice.options[0]
     used, cost = best.offers, rerun(problem, best).monthly_cost
     for offer in problem.offers:
-        if offer.name in others and (other := others[offer.name]) is not None:
-            yield Rejected(
-                offer.name,
-                f"a fleet of {outline(other)} would cost {_against(other, cost, currency)}",
-            )
+        if (other := others.get(offer.name)) is not None:
+            reason = f"a fleet of {outline(other)} would cost {_against(other, cost, currency)}"
+            yield Rejected(offer.name, reason)
         elif offer.name not in used:
             yield Rejected(offer.name, _unusable(problem, offer) or "adding it saves nothing")
     for api in problem.apis:
@@ -49,18 +47,12 @@ def rejections(
     serving = {(part.pool.name, part.config.name) for part in best.schedule.serving}
     for pool in problem.pools:
         for config in pool.configs:
-            offers = [offer for offer in problem.offers if config in pool.configs_on(offer)]
-            if not offers:
-                yield Rejected(
-                    f"{pool.name}.{config.name}", f"no offer for {config.gpu} is open to it"
-                )
-            elif (
-                serving
-                and (pool.name, config.name) not in serving
-                and any(o.name in used for o in offers)
-            ):
-                reason = "another config is cheaper on the same GPUs"
-                yield Rejected(f"{pool.name}.{config.name}", reason)
+            name = f"{pool.name}.{config.name}"
+            open_to = {offer.name for offer in problem.offers if config in pool.configs_on(offer)}
+            if not open_to:
+                yield Rejected(name, f"no offer for {config.gpu} is open to it")
+            elif serving and open_to & used and (pool.name, config.name) not in serving:
+                yield Rejected(name, "another config is cheaper on the same GPUs")
     found = {option.strategy for option in choice.options}
     for strategy, name, fixed in (("elastic", "all rented", False), ("fixed", "all fixed", True)):
         offers = [offer for offer in problem.offers if offer.fixed == fixed]
@@ -90,16 +82,12 @@ def nearest_miss(problem: Problem) -> str:
     if problem.overdrawn:
         held_kw = problem.least_power_kw
         return f"what is held already draws {figure(held_kw)} kW; raise policy.max_power_kw"
+    # An offer with a lead time would not serve today even if it could be ordered.
+    late = {f"offers.{offer.name}.available_from" for offer in problem.offers if offer.lead_time_s}
     for key, without in lifted(problem, quotas=False).items():
-        # An offer with a lead time would not serve today even if it could be ordered.
-        late = any(
-            key == f"offers.{o.name}.available_from" and o.lead_time_s for o in problem.offers
-        )
-        if not late and choose(without, SIDE_WORK, only_best=True).options:
+        if key not in late and best_fleet(without):
             return f"no fleet within {key} serves the load; loosen that, or add an offer"
-    usable = [
-        offer for offer in problem.offers if problem.users(offer) and problem.available(offer)
-    ]
+    usable = [o for o in problem.offers if problem.users(o) and problem.available(o)]
     most_gpus = {o.name: useful_nodes(problem, o) * o.gpus_per_node for o in usable if o.fixed}
     largest = with_rentals(replace(problem, autoscaler=None), most_gpus).schedule
     unmet = largest.unmet
@@ -160,9 +148,8 @@ def _unusable(problem: Problem, offer: Offer) -> str | None:
     if not problem.users(offer):
         return f"no pool has a usable config on {offer.gpu} and may use this offer"
     if not problem.available(offer):
-        return (
-            f"it is not available for {term(offer.available_from_s)}; a horizon may order it then"
-        )
+        wait = term(offer.available_from_s)
+        return f"it is not available for {wait}; a horizon may order it then"
     if offer.cap_gpus == 0:
         return f"max_gpus {offer.max_gpus} is less than one node of {offer.gpus_per_node}"
     return None
@@ -176,18 +163,13 @@ def _with(problem: Problem, choice: Choice, offer: Offer, work: float) -> Priced
     barred = {o.name for o in offers if o.fixed == offer.fixed and not o.held} - {offer.name}
     # Narrowing must open no hosted API to a pool that GPUs could serve.
     shut = {api.name for api in problem.apis if not (api.overflow and offer.fixed)}
-    pools = [
-        replace(
-            pool,
-            offers=frozenset(pool.offers or names)
-            - shut
-            - (barred if pool.name in users else set()),
-            configs=tuple(c for c in pool.configs if any(o.gpu == c.gpu for o in offers)),
-        )
-        if problem.has_gpus_for(pool)
-        else pool
-        for pool in problem.pools
-    ]
+
+    def narrowed_pool(pool: Pool) -> Pool:
+        allowed = frozenset(pool.offers or names) - shut - (barred if pool.name in users else set())
+        configs = tuple(c for c in pool.configs if any(o.gpu == c.gpu for o in offers))
+        return replace(pool, offers=allowed, configs=configs)
+
+    pools = [narrowed_pool(pool) if problem.has_gpus_for(pool) else pool for pool in problem.pools]
     apis = problem.apis * (offer.fixed or not all(map(problem.has_gpus_for, problem.pools)))
     narrowed = replace(problem, pools=tuple(pools), offers=offers, apis=apis)
     options = choose(narrowed, work, only_best=not offer.fixed and len(problem.offers) > 8).options
@@ -201,5 +183,5 @@ def _with(problem: Problem, choice: Choice, offer: Offer, work: float) -> Priced
         for p, each in all_choices(problem).items()
     }
     fleet = Fleet(best.fixed_gpus, {p: first[p] + best.rentals.get(p, ()) for p in first})
-    priced = Priced.of(problem, fleet, dispatch(problem, fleet))
+    priced = Priced.of(problem, fleet)
     return priced if offer.name in priced.schedule.elastic_gpus and priced.strategy else None

@@ -1,6 +1,5 @@
 """The chosen fleet under other traffic and failures, beside the fleet that would suit each."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuplan.core.fleet import DEFAULT_SCENARIOS, Problem, Scenario
@@ -10,14 +9,10 @@ from gpuplan.optimise.rentals import rerun
 from gpuplan.studies.results import ScenarioResult, outline
 
 
-def run_scenarios(
-    problem: Problem, choice: Choice, scenarios: Sequence[Scenario], monthly: bool
-) -> dict[str, ScenarioResult]:
+def run_scenario(
+    problem: Problem, choice: Choice, scenario: Scenario, monthly: bool
+) -> ScenarioResult:
     """`monthly` is whether the choice is the cheapest for one month, and not for a horizon."""
-    return {scenario.name: _run(problem, choice, scenario, monthly) for scenario in scenarios}
-
-
-def _run(problem: Problem, choice: Choice, scenario: Scenario, monthly: bool) -> ScenarioResult:
     chosen = choice.options[0]
     held = {problem.offer(name).gpu for name in chosen.fleet.fixed_gpus}
     failures = problem.by_gpu(scenario)
@@ -25,14 +20,12 @@ def _run(problem: Problem, choice: Choice, scenario: Scenario, monthly: bool) ->
     for each in [failure for failure in failures if failure.gpu in held] or failures[:1]:
         changed = problem.under(each)
         priced = rerun(changed, chosen)
-        runs.append(
-            (unmet_share(changed, priced.schedule), priced.monthly_cost, each, changed, priced)
-        )
-    unmet, cost, worst, changed, priced = max(runs, key=lambda run: run[:2])
+        runs.append((unmet_share(changed, priced.schedule), priced, each, changed))
+    unmet, priced, worst, changed = max(runs, key=lambda run: (run[0], run[1].monthly_cost))
+    cost = priced.monthly_cost
     if problem.required or replace(scenario, name="") != Scenario("") or not monthly:
-        choice = choose(
-            changed, SIDE_WORK if scenario.name in DEFAULT_SCENARIOS else WORK, only_best=True
-        )
+        work = SIDE_WORK if scenario.name in DEFAULT_SCENARIOS else WORK
+        choice = choose(changed, work, only_best=True)
     suited = choice.best
     if not unmet and (suited is None or cost < suited.monthly_cost * (1 - 1e-9)):
         suited = priced  # the search was cut short

@@ -22,11 +22,8 @@ from gpuplan.studies.horizon import horizon
 from gpuplan.studies.limits import binding_limits, lifted
 from gpuplan.studies.ranking import ranking
 from gpuplan.studies.rejections import nearest_miss
-from gpuplan.studies.results import (
-    Backtest,
-    Studies,
-)
-from gpuplan.studies.scenarios import run_scenarios
+from gpuplan.studies.results import Backtest, Studies
+from gpuplan.studies.scenarios import run_scenario
 
 
 class Studied(NamedTuple):
@@ -49,7 +46,7 @@ def study(
     tested, miss = backtest(sizing), None if course is None else _runs_out(course)
     monthly = course is None and small is sizing
     studies = Studies(
-        scenarios=run_scenarios(sampled, choice, case.scenarios, monthly),
+        scenarios={s.name: run_scenario(sampled, choice, s, monthly) for s in case.scenarios},
         horizon=None if planned is None else horizon(*planned),
         sensitivities=tuple(flips),
         uncertainty=uncertainty(case, small, choice, course),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpuplan.core.fleet import Limits, Problem
 from gpuplan.core.units import MAX_GPUS, MONTH_HOURS
-from gpuplan.optimise.choose import SIDE_WORK, WORK, choose
+from gpuplan.optimise.choose import SIDE_WORK, WORK, best_fleet, choose
 from gpuplan.optimise.hosted import all_hosted
 from gpuplan.studies.results import ApiBreakEven, Sharing
 
@@ -21,9 +21,8 @@ def ideal_monthly_cost(problem: Problem) -> float | None:
         replace(o, startup_delay_s=0, idle_timeout_s=0, billing_increment_s=0, billing_minimum_s=0)
         for o in problem.offers
     ]
-    return _best_cost(
-        replace(problem, offers=tuple(offers), autoscaler=None), SIDE_WORK if problem.long else WORK
-    )
+    instant = replace(problem, offers=tuple(offers), autoscaler=None)
+    return _best_cost(instant, SIDE_WORK if problem.long else WORK)
 
 
 def sharing(problem: Problem) -> Sharing | None:
@@ -51,12 +50,8 @@ def api_break_even(problem: Problem) -> ApiBreakEven | None:
         """Self-hosting's cost over the API's."""
         scaled = problem.scaled(factor)
         hosted, options = all_hosted(scaled), choose(scaled, SIDE_WORK).options
-        own = next((o.monthly_cost for o in options if o.strategy != "api"), None)
-        return (
-            own / hosted.monthly_cost
-            if own is not None and hosted and hosted.monthly_cost
-            else math.inf
-        )
+        own = next((o.monthly_cost for o in options if o.strategy != "api"), math.inf)
+        return own / hosted.monthly_cost if hosted and hosted.monthly_cost else math.inf
 
     peak_gpus = max(float(config.gpus.max()) for pool in problem.pools for config in pool.configs)
     limit = min(MOST_FACTOR, MAX_GPUS / peak_gpus / 2)
@@ -85,5 +80,5 @@ def api_break_even(problem: Problem) -> ApiBreakEven | None:
 
 
 def _best_cost(problem: Problem, work: float = SIDE_WORK) -> float | None:
-    best = choose(problem, work, only_best=True).best
+    best = best_fleet(problem, work)
     return None if best is None else best.monthly_cost
