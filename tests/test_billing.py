@@ -1,7 +1,13 @@
 """Each billing term, worked by hand."""
 
+import numpy as np
 import pytest
 from helpers import BUY, CLOUD, codes, hourly, refusal, table, warned
+
+from gpuplan.billing.dispatch import dispatch
+from gpuplan.core.fleet import Config, Fleet, Pool, Problem, Rates
+from gpuplan.core.offers import Offer
+from gpuplan.optimise.priced import unmet_share
 
 PARTS = {
     "node_price": 250000,
@@ -354,3 +360,10 @@ def test_the_pool_on_the_api_is_not_blamed_for_anothers_quota(decide, one_too_sl
     one_too_slow["chat"]["offers"] = ["cloud"]
     decision = decide(one_too_slow, {"cloud": CLOUD | {"max_gpus": 3}, "api": API})
     assert decision.nearest_miss.startswith("pool chat is short of H100")
+
+
+def test_a_pool_with_no_config_counts_as_one_gpu_of_unmet_load():
+    busy = Pool("busy", (Config("a", "A", 1, np.array([3.0, 4.0])),))
+    woken = Pool("woken", (), rates=Rates(np.array([0.0, 500.0])))
+    problem = Problem((busy, woken), (Offer("buy", "owned", "A", 1),))
+    assert unmet_share(problem, dispatch(problem, Fleet({"buy": 4}))) == 1 / 8

@@ -63,5 +63,7 @@ def unmet_share(problem: Problem, schedule: Schedule) -> float:
         return 0.0
     pools = (schedule.as_served(pool) for pool in problem.pools if pool.configs)
     loads = {p.name: min(p.configs, key=lambda c: c.mean_gpus).gpus for p in pools}
+    # A pool that was idle when its fleet was chosen has no config, and needs one GPU at least.
+    loads = {**schedule.unmet, **loads}
     unmet = sum(problem.mean(share * loads[name]) for name, share in schedule.unmet.items())
     return unmet / sum(map(problem.mean, loads.values()))
