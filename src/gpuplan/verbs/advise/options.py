@@ -1,6 +1,5 @@
 """What `advise` is asked, with its defaults, and the GPUs and prices that it may use."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
@@ -22,6 +21,7 @@ from gpuplan.plan.file.values import Choice, Label, Tokens, as_list
 USUAL_OBJECTIVE = {"ttft": "2s", "tpot": "50ms"}
 USUAL_LENGTHS = {"prompt_tokens": (500.0, 1000.0, 2000.0), "output_tokens": (100.0, 300.0, 1000.0)}
 USUAL_SHAPE = "consumer"
+_Format = Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))]
 
 
 def plain_count(value: object) -> object:
@@ -31,11 +31,8 @@ def plain_count(value: object) -> object:
 
 def _ends(value: object) -> Ends:
     """A length, or a range of two or three. The middle of two is halfway between them."""
-    parts = (
-        value
-        if isinstance(value, list | tuple)
-        else re.split(r"\.\.+|(?<=\d) *(?:-|to) *", str(value))
-    )
+    listed = isinstance(value, list | tuple)
+    parts = as_list(value) if listed else read_number(str(value), "range").split("..")
     if not 1 <= len(parts) <= 3:
         raise InputError(f"{shown(value)} is not understood; write it like 300, or 300..3000")
     low, *rest = ends = [units.parse_positive(plain_count(part)) for part in parts]
@@ -48,9 +45,7 @@ class Asked(SloSpec):
     prompt_tokens: Annotated[Ends, PlainValidator(_ends)] | None = None
     output_tokens: Annotated[Ends, PlainValidator(_ends)] | None = None
     gpu: Annotated[list[Label], BeforeValidator(as_list)] = Field(default_factory=list)
-    weights: Annotated[
-        list[Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))]], BeforeValidator(as_list)
-    ] = Field(default_factory=list)
+    weights: Annotated[list[_Format], BeforeValidator(as_list)] = Field(default_factory=list)
     kv_cache: Annotated[str, BeforeValidator(Choice(CACHE_BYTES))] | None = None
     context: Tokens | None = None
 
@@ -67,7 +62,7 @@ def supply(catalog: Catalog, names: Sequence[str], price: object) -> Supply:
     warnings = list[Notice]()
 
     def card(name: str) -> Gpu:
-        gpu, notices = find_gpu(catalog, name, lambda gpu: (gpu.memory_gb, gpu.speeds))
+        gpu, notices = find_gpu(catalog, name)
         warnings.extend(notices)
         return gpu
 
@@ -101,7 +96,7 @@ def _quotes(price: object, gpus: Sequence[str]) -> Iterator[tuple[str, object]]:
         yield from price.items()
         return
     for each in [] if price is None else as_list(price):
-        name, equals, amount = str(each).rpartition("=")
-        if not equals and len(gpus) != 1:
+        name, _, amount = str(each).rpartition("=")
+        if not name and len(gpus) != 1:
             raise InputError(f"{shown(each)} needs its GPU, like H100-SXM=2.50")
-        yield name or gpus[0] if gpus else name, amount
+        yield name or gpus[0], amount
