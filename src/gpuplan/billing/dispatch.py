@@ -31,12 +31,9 @@ def shared_out(problem: Problem, fleet: Fleet) -> Schedule:
     rented = [problem.offer(name) for name in offers]
     costs = np.array([_cost_per_hour(problem, way) for way in ways])
     # An order that changed from bucket to bucket would start nodes, or move work that waits.
-    if any(o.timed or problem.autoscales(o) or not o.scale_to_zero for o in rented) or any(
-        pool.deadline_s for pool in problem.pools
-    ):
-        totals = [
-            (bool(w.unmet), round(problem.mean(c), 9)) for w, c in zip(ways, costs, strict=True)
-        ]
+    lingers = any(o.timed or problem.autoscales(o) or not o.scale_to_zero for o in rented)
+    if lingers or any(pool.deadline_s for pool in problem.pools):
+        totals = [(bool(w.unmet), round(problem.mean(costs[i]), 9)) for i, w in enumerate(ways)]
         return ways[totals.index(min(totals))]
     return _merged(ways, costs.round(9).argmin(axis=0))
 
@@ -46,7 +43,8 @@ def _cost_per_hour(problem: Problem, way: Schedule) -> Floats:
     for name, gpus in way.elastic_gpus.items():  # its warm minimum is paid in any order
         cost += (gpus - problem.offer(name).warm_gpus) * problem.offer(name).rate_per_gpu_hour
     for name, share in way.unmet.items():
-        cost += _UNMET_COST * share * min(config.mean_gpus for config in problem.pool(name).configs)
+        needs = (config.mean_gpus for config in problem.pool(name).configs)
+        cost += _UNMET_COST * share * min(needs, default=0)
     parts: list[Serving | Hosted] = [*way.serving, *way.hosted]
     for part in parts:
         cost += use_cost_per_hour(part)

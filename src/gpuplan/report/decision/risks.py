@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 
 from gpuplan.core.results import Notice
-from gpuplan.core.units import duration, figure, listed, money, percent
+from gpuplan.core.units import duration, figure, listed, percent
 from gpuplan.decision.result import Decision, Option, Summary
+from gpuplan.report.cells import HALF_CENT, at_most
 from gpuplan.report.decision import layouts, outlook
 
+_ON_FIRST_PAGE = 5
 # The warnings that could overturn the answer, gravest first.
 _GRAVE = {
     "synthetic_data": "the data is synthetic, so this is only an example",
@@ -53,10 +55,22 @@ def unproved(decision: Decision) -> str:
     )
 
 
+def for_first_page(decision: Decision) -> list[str]:
+    return at_most(mistakes(decision), _ON_FIRST_PAGE, "The evidence has {} lesser risks.")
+
+
+def lesser(decision: Decision) -> list[str]:
+    """Those for which the first page has no room."""
+    shown = for_first_page(decision)
+    return [each for each in mistakes(decision) if each not in shown]
+
+
 def mistakes(decision: Decision) -> list[str]:
+    """The weightiest first. Wherever only some fit, they are taken from the top."""
     if (best := decision.best) is None or (summary := decision.summary) is None:
         return []
     found = (
+        cheaper_api(decision, best),
         _lower_traffic(decision, best),
         _shortfall(decision),
         _ahead(decision),
@@ -101,9 +115,8 @@ def _shortfall(decision: Decision) -> str:
         if each.unmet_share
     ]
     if (drawn := decision.uncertainty) is not None and drawn.short_share:
-        cases.insert(
-            1, f"some of it in {percent(drawn.short_share)} of trials with uncertain inputs"
-        )
+        share = percent(drawn.short_share)
+        cases.insert(1, f"some of it in {share} of trials with uncertain inputs")
     return f"This fleet cannot serve {', nor '.join(cases[:2])}." if cases else ""
 
 
@@ -118,10 +131,10 @@ def _ahead(decision: Decision) -> str:
             "cheaper."
         )
     worst = max(plan.futures.values(), key=lambda each: each.regret or 0, default=None)
-    if worst is not None and worst.regret and worst.regret >= 0.005:
+    if worst is not None and worst.regret and worst.regret >= HALF_CENT:
         found.append(
             f"If {outlook.yearly('traffic', worst.traffic_growth)}, these orders cost "
-            f"{money(worst.regret, decision.currency)} more than ones made for that."
+            f"{decision.cash(worst.regret)} more than ones made for that."
         )
     return " ".join(found)
 
@@ -142,18 +155,18 @@ def _cold_start(decision: Decision, best: Option, summary: Summary) -> str:
     )
 
 
+def cheaper_api(decision: Decision, best: Option) -> str:
+    """The weightiest risk of all, since no GPUs may be needed."""
+    apis = decision.ranking.apis if decision.ranking else ()
+    if (least := min((api.monthly_cost for api in apis), default=math.inf)) >= best.monthly_cost:
+        return ""
+    cost = decision.cash(least)
+    return f"A hosted API, of unchecked speed and quality, would be cheaper at {cost} a month."
+
+
 def _hosted(decision: Decision, best: Option) -> str:
     if best.strategy != "api" and not best.hosted_shares:
-        apis = decision.ranking.apis if decision.ranking else ()
-        if (
-            least := min((api.monthly_cost for api in apis), default=math.inf)
-        ) >= best.monthly_cost:
-            return ""
-        return (
-            "A provider that runs this model for you lists it at "
-            f"{money(least, decision.currency)} a month, which is less. Its speed and quality were "
-            "not compared."
-        )
+        return ""
     text = "The hosted API may give worse or slower answers, or limit your use; nobody checked."
     even = decision.api_break_even
     if even and even.traffic_factor and not even.self_hosting_wins:
@@ -174,16 +187,14 @@ def _less_precise(decision: Decision) -> str:
 
 
 def _nearest_flips(decision: Decision, best: Option) -> str:
-    nearest = [words for _, words in sorted(_flips(decision, best))[:2]]
-    return (
-        f"Other offers would be the better choice if {', or if '.join(nearest)}." if nearest else ""
-    )
+    nearest = ", or if ".join(words for _, words in sorted(_flips(decision, best))[:2])
+    return nearest and f"Other offers would be the better choice if {nearest}."
 
 
 def _flips(decision: Decision, best: Option) -> Iterator[tuple[float, str]]:
     """Where something is signed, a change of rentals alone is no mistake: it can be made later."""
     servers = {
-        f"pools.{pool}.configs.{name}.goodput_rps": f"{config.gpus_per_replica} x {config.gpu}"
+        f"pools.{pool}.configs.{name}.goodput_rps": layouts.replica(config)
         for pool, result in decision.pools.items()
         for name, config in result.configs.items()
     }
@@ -193,13 +204,11 @@ def _flips(decision: Decision, best: Option) -> Iterator[tuple[float, str]]:
                 continue
             ratio, label = outlook.ratio(each, flip.value), outlook.label(each)
             if each.unit == "money":
-                then, now = (money(price, decision.currency) for price in (flip.value, each.value))
+                then, now = (decision.cash(price) for price in (flip.value, each.value))
                 words = f"the {label} were {'above' if ratio > 1 else 'below'} {then} (it is {now})"
             elif each.unit == "rps":
-                words = (
-                    f"the {servers[each.name]} servers proved "
-                    f"{percent(abs(ratio - 1))} {'faster' if ratio > 1 else 'slower'}"
-                )
+                speed = f"{percent(abs(ratio - 1))} {'faster' if ratio > 1 else 'slower'}"
+                words = f"the {servers[each.name]} servers proved {speed}"
             else:
                 continue
             yield abs(math.log(ratio)), words
