@@ -350,12 +350,13 @@ def test_commitments_that_a_focus_bill_cannot_tell_apart_are_all_held(decide, wr
     assert [action.kind for action in tracked.actions] == ["nothing"]
 
 
-def test_decisions_that_have_nothing_to_compare_with(decide, write):
+def test_an_idle_pool_and_a_fleet_that_costs_nothing(decide, write):
     configs = {"c": {"gpu": "H100", "goodput_rps": 10}}
     came = {"a": str(traffic(write, "t.csv")), "b": str(traffic(write, "idle.csv", 0, 0))}
     pools = {name: {"traffic": file, "configs": configs} for name, file in came.items()}
     decision = decide(pools, {"reserve": RESERVE})
     assert gpuplan.track(decision, traffic=came).drift_share == pytest.approx(0)
-    assert "b had no load" in refusal(gpuplan.track, decision, traffic=came | {"b": "t.csv"})
+    woken = gpuplan.track(decision, traffic=came | {"b": "t.csv"}, max_drift="15%")
+    assert (woken.actions[0].kind, woken.passed) == ("add_capacity", False)
     free = decide(pools, {"reserve": RESERVE | {"held": {"gpus": 10, "price_per_gpu_hour": 0}}})
     assert "costs nothing" in refusal(gpuplan.track, free, traffic=came)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import SCHEMA_VERSION
@@ -11,11 +11,17 @@ from gpuplan.decision.result import Decision
 from gpuplan.readers.files import find
 from gpuplan.readers.records import json_records, json_start
 
-Part = TypeVar("Part", bound=BaseModel)
 _SAVE_IT = "save one with `gpuplan decide PLAN -o FILE.json`"
 
 
-def saved_part(part: type[Part], decision: str | Path | Decision) -> Part:
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+Read = TypeVar("Read", bound=Part)
+
+
+def saved_part(part: type[Read], decision: str | Path | Decision) -> Read:
     if isinstance(decision, Decision):
         return part.model_validate(decision.to_dict())
     source, *others = find([decision])

@@ -2,18 +2,15 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from gpuplan.sizing.case import prefill_name
+from gpuplan.verbs.saved_decision import Part
 
 Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
-
-
-class Line(_Part):
+class Line(Part):
     offer: str
     item: str
     unit: str
@@ -21,16 +18,16 @@ class Line(_Part):
     unit_price: Amount
 
 
-class Usage(_Part):
+class Usage(Part):
     monthly_cost: Amount
 
 
-class Rental(_Part):
+class Rental(Part):
     offer: str
     config: str | None
 
 
-class Option(_Part):
+class Option(Part):
     strategy: str
     monthly_cost: Amount
     fixed_gpus: dict[str, int]
@@ -41,7 +38,7 @@ class Option(_Part):
     pools: dict[str, Usage]
 
 
-class Config(_Part):
+class Config(Part):
     gpu: str
     gpus_per_replica: int
     basis: str
@@ -51,7 +48,7 @@ class Config(_Part):
     fingerprint: str
 
 
-class Pool(_Part):
+class Pool(Part):
     slo: dict[str, Amount | None] | None
     burst_factor: Amount
     deadline_s: Amount = 0
@@ -61,12 +58,12 @@ class Pool(_Part):
     configs: dict[str, Config]
 
 
-class Future(_Part):
+class Future(Part):
     weight: Amount
     traffic_growth: Amount
 
 
-class Horizon(_Part):
+class Horizon(Part):
     months: int
     traffic_growth: Amount
     rent_change: Amount
@@ -76,16 +73,16 @@ class Horizon(_Part):
     known_after_months: int | None = None
 
 
-class Warning(_Part):
+class Warning(Part):
     code: str
     message: str
 
 
-class Proof(_Part):
+class Proof(Part):
     burst_factor: Amount | None  # that the replay found, where the plan states none
 
 
-class Saved(_Part):
+class Saved(Part):
     currency: str
     best: Option | None
     options: list[Option]

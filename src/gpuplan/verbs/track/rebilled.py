@@ -12,13 +12,11 @@ from gpuplan.billing.bill import Bill, bill
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
 from gpuplan.billing.weekly import can_learn
-from gpuplan.core.errors import InputError
 from gpuplan.core.fleet import Autoscaler, Fleet, Limits, Problem
 from gpuplan.core.load import Load
 from gpuplan.core.offers import HostedApi
 from gpuplan.core.rule import RuleKind
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import listed
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.optimise.priced import unmet_share
 from gpuplan.simulation.records import BOTH, PREFILL
@@ -72,9 +70,6 @@ def rebilled(saved: Saved, traffics: Mapping[str, Traffic], as_planned: bool = F
         time_zone=next((rule.time_zone for rule in best.rules if rule.windows), "UTC"),
     )
     problem = (sizing := size(case)).problem
-    if new := [p.name for p in problem.pools if not p.configs and p.name not in best.rented]:
-        why = f"{listed(new)} had no load when the fleet was chosen, so nothing serves it"
-        raise InputError(f"--traffic: {why}; decide again on this traffic")
     if sizing.grid.dated and not can_learn(problem.buckets, saved.bucket_s):
         problem = replace(problem, rules=best.rules_where(lambda rule: bool(rule.windows)))
     busy = {pool.name for pool in problem.pools}

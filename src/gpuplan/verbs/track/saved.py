@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from gpuplan.billing.lines import Line
 from gpuplan.capacity.kept import Kept
@@ -13,19 +13,16 @@ from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.rule import Rule
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.decision.result import Commitment
+from gpuplan.verbs.saved_decision import Part
 
 Positive = Annotated[float, Field(gt=0, le=1e30)]
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
-
-
-class Renting(_Part):
+class Renting(Part):
     rules: dict[str, Rule] = {}  # by pool
 
 
-class Option(_Part):
+class Option(Part):
     monthly_cost: Annotated[float, Field(ge=0, le=1e30)]
     fixed_gpus: dict[str, int]
     peak_elastic_gpus: dict[str, int]
@@ -56,14 +53,14 @@ class Option(_Part):
         }
 
 
-class Config(_Part):
+class Config(Part):
     gpu: str
     gpus_per_replica: Annotated[int, Field(gt=0)]
     goodput_rps: Positive | None
     peak_gpus: int | None
 
 
-class Pool(_Part):
+class Pool(Part):
     layout: str
     traffic_factor: Positive
     burst_factor: Positive
@@ -71,7 +68,7 @@ class Pool(_Part):
     configs: dict[str, Config]
 
 
-class Saved(_Part):
+class Saved(Part):
     currency: str
     option: Option | None = Field(alias="best")
     nearest_miss: str | None
