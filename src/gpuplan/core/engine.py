@@ -59,6 +59,10 @@ class Engine:
         ):
             raise InputError(f"a replica holds 1 to {MOST_SEQUENCES:,} sequences, and takes time")
 
+    @property
+    def step_weights(self) -> Floats:
+        return np.array([getattr(self, name) for name in STEP_WEIGHTS])
+
     def slowed(self, step_factor: float, offset_factor: float) -> "Engine":
         factors = dict.fromkeys(STEP_WEIGHTS, step_factor) | dict.fromkeys(OFFSETS, offset_factor)
         return replace(self, **{name: getattr(self, name) * by for name, by in factors.items()})

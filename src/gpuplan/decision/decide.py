@@ -52,8 +52,8 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         if explain_time is not None:  # before the work is done, so that a slip costs no time
             bucket_at(size(case), explain_time)
     whole_case = case if replay else case.having(*(w.unreplayed() for w in case.workloads))
-    layout, ordinary, other_layouts = cheapest_layout(whole_case)
-    proved, planned = layout.proved, layout.planned
+    proved, ordinary, other_layouts = cheapest_layout(whole_case)
+    planned = proved.planned
     case, sizing, choice = proved.final.case, proved.final.sizing, proved.final.choice
     sizing = replace(sizing, problem=replace(sizing.problem, signed_gpus=None))
     problem, sampled = sizing.problem, sample(sizing.problem)
@@ -88,7 +88,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
             notices += bracket_flips(sizing, chosen, case.currency, course is not None)
     if case.today is not None and (case.today.monthly_cost is not None or not unserved):
         # A fleet that scales is priced at the margins of the options that do.
-        unsplit = ordinary.proved.options  # as today's is taken to be
+        unsplit = ordinary.options  # as today's is taken to be
         whole = unsplit[-1 if case.today.elastic else 0][0] if unsplit else problem
         whole = whole if course is None else replace(whole, offers=course.problem.offers)
         cost = options[0].monthly_cost if options and not proved.miss else None
@@ -108,7 +108,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         nearest_miss=miss or proved.miss or studied.miss,
         current=current,
         replay=proved.proofs,
-        routers=routers(whole_case, layout),
+        routers=routers(whole_case, proved),
         findings=case.findings,
     )
     bucket = None if explain_time is None else bucket_at(sizing, explain_time)

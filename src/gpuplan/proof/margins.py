@@ -30,6 +30,7 @@ class Attempt:
     choice: Choice
     stages: Mapping[str, Stage]  # by pool
     untested: Mapping[str, str]  # by pool: a config that serves it, and that its stage lacks
+    too_large: tuple[str, ...]  # the pools that have too many replicas for a stage
     strategy: Strategy | None  # the only one that was considered
 
     @property
@@ -37,14 +38,13 @@ class Attempt:
         return math.inf if self.choice.best is None else self.choice.best.monthly_cost
 
 
-def attempt(case: Case, only_best: bool = False, strategy: Strategy | None = None) -> Attempt:
-    return attempt_sized(case, size(case), only_best, strategy)
-
-
-def attempt_sized(
-    case: Case, sizing: Sizing, only_best: bool = False, strategy: Strategy | None = None
+def attempt(
+    case: Case,
+    only_best: bool = False,
+    strategy: Strategy | None = None,
+    sizing: Sizing | None = None,
 ) -> Attempt:
-    stages, untested = {}, {}
+    sizing, stages, untested = sizing or size(case), {}, {}
     choice = choose(sizing.problem, only_best=only_best and strategy is None)
     if strategy is not None:
         choice = replace(choice, options=tuple(o for o in choice.options if o.strategy == strategy))
@@ -52,16 +52,16 @@ def attempt_sized(
     for name in dict.fromkeys(part.pool.name for part in serving):
         workload, sized, best = case.workload(name), sizing, choice.best
         tested = {each.name for each in workload.candidates if each.calibrate}
-        if others := [
-            p.config.name for p in serving if p.pool.name == name and p.config.name not in tested
-        ]:
+        used = (part.config.name for part in serving if part.pool.name == name)
+        if others := [config for config in used if config not in tested]:
             # Less knowledge must not buy fewer GPUs, so these take the tested configs' margin.
             untested[name], sized = others[0], _with_configs(sizing, name, tested)
             best = choose(sized.problem, only_best=True).best if tested else None
         if best is not None and any(part.pool.name == name for part in best.schedule.serving):
             stages[name] = on_fleet(case, sized, best.schedule, workload, sampled=True)
-    small = {n: s for n, s in stages.items() if s.most_replicas <= MOST_REPLICAS}
-    return Attempt(case, sizing, choice, small, untested, strategy)
+    small = {n: s for n, s in stages.items() if s.setting.most_replicas <= MOST_REPLICAS}
+    too_large = tuple(name for name in stages if name not in small and name not in untested)
+    return Attempt(case, sizing, choice, small, untested, too_large, strategy)
 
 
 def _with_configs(sizing: Sizing, name: str, kept: Collection[str]) -> Sizing:
@@ -137,9 +137,8 @@ class Replays:
             )
             possible = now.monthly_cost < most_cost
             stages = {n: stage for n, stage in now.stages.items() if n in open_ and possible}
-            tallies = self.of(
-                stages, [s for each in later for n, s in each.stages.items() if n in open_]
-            )
+            next_stages = [s for each in later for n, s in each.stages.items() if n in open_]
+            tallies = self.of(stages, next_stages)
             for name, margin in open_.items():
                 found, tally = ranges[name], tallies.get(name)  # none where an API serves it
                 if not possible:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from gpuplan.core.fleet import Pool, Problem
 from gpuplan.core.results import Notice
 from gpuplan.core.units import attained, money
+from gpuplan.optimise.horizon import Course
+from gpuplan.optimise.ledger import Ledger
 from gpuplan.optimise.priced import Priced
 from gpuplan.proof.margins import Attempt, Replays, attempt, sizes_by_replay
 from gpuplan.proof.results import PoolProof, attainment
@@ -26,6 +28,20 @@ class Proved:
     scaling: Attempt  # at the margins that a fleet which scales needs
     ruled_out: Mapping[str, str]  # by offer: why the final attempt's pools may not use it
     on_hpa: tuple[Pool, ...]  # at the margins that the HPA rule needs; empty if it fails
+    planned: tuple[Ledger, Course] | None = None  # with a horizon, the course that it begins
+
+    @property
+    def holds(self) -> bool:
+        return bool(self.options) and not self.miss
+
+    @property
+    def monthly_cost(self) -> float:
+        return self.options[0][1].monthly_cost if self.holds else math.inf
+
+    def beats(self, other: "Proved") -> bool:
+        if self.planned and other.planned and self.holds and other.holds:
+            return self.planned[1].beats(other.planned[1])
+        return self.monthly_cost < other.monthly_cost
 
 
 def prove(case: Case) -> Proved:
@@ -34,9 +50,7 @@ def prove(case: Case) -> Proved:
     later = terms.kinds if tested and terms is not None and terms.chooses else ()
     case = under(case, ("hpa",)) if later else case
     replays, first, notices = Replays(), with_used_rules(attempt(case)), list[Notice]()
-    if too_large := [
-        name for name in _tested(first) if name not in {*first.stages, *first.untested}
-    ]:
+    if too_large := first.too_large:
         first = attempt(case.having(*(case.workload(name).unreplayed() for name in too_large)))
         fix = f"a replay takes at most {MOST_REPLICAS:,} replicas; split the pool"
         notices += [Notice("not_replayed", f"{name}: {fix}") for name in too_large]
@@ -46,9 +60,8 @@ def prove(case: Case) -> Proved:
     shared = with_cheapest_rules(replays, shared, later)
     best = _or_all_fixed(replays, first, shared)
     if replays.failing(best) and replays.failing(first):
-        best = max(
-            best, first, key=lambda each: attainment([*replays.of(each.stages).values()]) or 0
-        )
+        met = [attainment([*replays.of(each.stages).values()]) or 0 for each in (best, first)]
+        best = first if met[1] > met[0] else best
     final, ruled_out = _alone(best)
     options = [(best.sizing.problem, option) for option in best.choice.options]
     if best.strategy is not None and not replays.failing(shared):
@@ -73,16 +86,12 @@ def prove(case: Case) -> Proved:
             cache_hit_rate=stage.hit_rate(tally),
         )
         notices += stage.notices(tally)
-        if name in final.untested:
-            reason = (
-                f"{final.untested[name]} has no load tests, and takes the tested configs' burst "
-                "factor"
-            )
+        if config := final.untested.get(name):
+            reason = f"{config} has no load tests, and takes the tested configs' burst factor"
             proofs[name] = _not_judged(proof, reason)
         elif tally.reasons and not sizes_by_replay(stage.workload):
-            proofs[name] = _not_judged(
-                proof, "the plan's burst_factor replaces the one that a replay would find"
-            )
+            reason = "the plan's burst_factor replaces the one that a replay would find"
+            proofs[name] = _not_judged(proof, reason)
             notices.append(_thin_margin(stage, tally))
         elif tally.reasons:
             misses.append(_miss(stage, proof))
@@ -109,11 +118,8 @@ def _with_hits(replays: Replays, cold: Attempt) -> Attempt:
 
 
 def _hit_rates(replays: Replays, tried: Attempt) -> dict[str, float]:
-    stages = {
-        n: s
-        for n, s in tried.stages.items()
-        if s.workload.traffic.reuse and s.workload.hit_rate is None
-    }
+    unknown = {w.name for w in tried.case.workloads if w.traffic.reuse and w.hit_rate is None}
+    stages = {name: stage for name, stage in tried.stages.items() if name in unknown}
     return {name: stages[name].hit_rate(tally) for name, tally in replays.of(stages).items()}
 
 
@@ -121,9 +127,8 @@ def _or_all_fixed(replays: Replays, first: Attempt, shared: Attempt) -> Attempt:
     """Fixed GPUs absorb the bursts of quiet hours, so they may pass at a far smaller margin than
     a fleet that scales. `shared` has the margins at which the cheapest of any strategy passes."""
     most_cost = math.inf if replays.failing(shared) else shared.monthly_cost
-    if not any(
-        o.strategy == "fixed" and o.monthly_cost < most_cost for o in first.choice.options[1:]
-    ):
+    others = first.choice.options[1:]
+    if not any(each.strategy == "fixed" and each.monthly_cost < most_cost for each in others):
         return shared
     fixed = replays.with_margins(attempt(first.case, strategy="fixed"), most_cost)
     holds = not (fixed.untested or replays.failing(fixed))
@@ -148,15 +153,6 @@ def _margin_cost(first: Attempt, final: Attempt, name: str) -> float:
     if any(w.margin for w in without.workloads) or without.autoscaler != first.case.autoscaler:
         first = attempt(without, only_best=True)
     return max(final.monthly_cost - first.monthly_cost, 0.0)
-
-
-def _tested(tried: Attempt) -> Iterator[str]:
-    """The pools that a config with load tests serves."""
-    serving = () if tried.choice.best is None else tried.choice.best.schedule.serving
-    pools = (
-        p for p in serving if tried.case.workload(p.pool.name).candidate(p.config.name).calibrate
-    )
-    return iter(dict.fromkeys(part.pool.name for part in pools))
 
 
 def _without_poor_configs(replays: Replays, best: Attempt) -> Attempt:
@@ -184,7 +180,7 @@ def _suspects(replays: Replays, tried: Attempt) -> Iterator[tuple[str, str]]:
         pool, fails = problem.pool(name), name in failing and name not in tried.untested
         instead = len(pool.configs) > 1 or (fails and problem.apis_for(pool))
         if instead and (fails or stage.workload.margin):
-            yield from ((name, config) for config in stage.groups)
+            yield from ((name, config) for config in stage.setting.groups)
 
 
 def _rejection(tried: Attempt, name: str, config: str, fails: bool) -> str:
@@ -192,11 +188,8 @@ def _rejection(tried: Attempt, name: str, config: str, fails: bool) -> str:
     if fails:
         why = for_each(Stage.out_of_reach, [stage])[0].get(config)
         return f"it fails its replay: {why or 'no fleet that the offers allow is enough'}"
-    cost = money(tried.monthly_cost, tried.case.currency)
-    return (
-        f"with it, the replay needs a burst factor of {stage.workload.burst_factor:g}, for {cost} "
-        "a month"
-    )
+    cost, factor = money(tried.monthly_cost, tried.case.currency), stage.workload.burst_factor
+    return f"with it, the replay needs a burst factor of {factor:g}, for {cost} a month"
 
 
 def _not_judged(proof: PoolProof, reason: str) -> PoolProof:

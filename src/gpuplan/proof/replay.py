@@ -8,10 +8,10 @@ from gpuplan.core.offers import STARTUP_DELAY_S
 from gpuplan.core.results import Notice, about
 from gpuplan.core.units import percent
 from gpuplan.proof.layouts import cheapest_layout
-from gpuplan.proof.results import Replay, attainment, latencies, pool_replay
+from gpuplan.proof.results import Replay, pool_replay, together
 from gpuplan.proof.stage import Stage, for_each, on_fleet, on_replicas, rules_assumption
 from gpuplan.simulation.calibration import far_from_tests
-from gpuplan.simulation.replay import Tally, together
+from gpuplan.simulation.replay import Tally
 from gpuplan.simulation.untested import Simulated
 from gpuplan.sizing.case import Case, Workload
 from gpuplan.studies.rejections import nearest_miss
@@ -27,23 +27,17 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
         pools[stage.workload.name] = pool_replay(stage, tally)
         warnings += _doubts(stage, tally)
     for stage in (each for each in stages if each.workload.split and replicas):
-        decode, prefill = (int(group.counts[0]) for group in stage.groups.values())
+        decode, prefill = (int(group.counts[0]) for group in stage.setting.groups.values())
         message = f"Of the ratios tried, {prefill} prefill to {decode} decode did best."
         assumptions.append(Notice("ratio", f"{stage.workload.name}: {message}"))
     if failures:
         message = f"A failure takes a replica of each kind, with its requests, for {restart_s:g} s."
         assumptions.append(Notice("failure", message))
-    total, prompts = together(tallies), [tally.prompt_tokens for tally in tallies]
+    prompts = [tally.prompt_tokens for tally in tallies]
     hits = sum(pool.cache_hit_rate * n for pool, n in zip(pools.values(), prompts, strict=True))
     return Replay(
         basis="simulated",
-        passed=all(pool.passed for pool in pools.values()),
-        requests=sum(pool.requests for pool in pools.values()),
-        completed=sum(pool.completed for pool in pools.values()),
-        slo_attainment=attainment(tallies),
-        ttft_s=latencies(total, "ttft"),
-        tpot_s=latencies(total, "tpot"),
-        e2e_s=latencies(total, "e2e"),
+        **together(tallies),
         cache_hit_rate=hits / max(sum(prompts), 1),
         pools=pools,
         assumptions=(*case.assumptions, rules_assumption(case.rules), *assumptions),
@@ -63,25 +57,22 @@ def _stages(
     if config is not None and (replicas is None or config not in known):
         fix = "add --replicas" if replicas is None else suggest(config, known)
         raise InputError(f"--config: names the config of --replicas; {fix}")
-    assumptions, chosen = [], None
+    assumptions, schedule = [], None
     if replicas is None:
-        chosen = cheapest_layout(case)[0].proved.final
+        chosen = cheapest_layout(case)[0].final
         case, sizing = chosen.case, chosen.sizing
         if chosen.choice.best is None:
             why = sizing.rejected[0].reason if sizing.rejected else nearest_miss(sizing.problem)
             raise InputError(f"there is no fleet to replay, as {why}; or give --replicas")
-        assumptions = [
-            Notice(
-                "burst_factor", f"{w.name}: The fleet is sized at a burst factor of {w.margin:g}."
-            )
-            for w in case.workloads
-            if w.margin
-        ]
+        schedule = chosen.choice.best.schedule
+        for workload in (w for w in case.workloads if w.margin):
+            message = f"The fleet is sized at a burst factor of {workload.margin:g}."
+            assumptions.append(Notice("burst_factor", f"{workload.name}: {message}"))
     stages, skipped = [], []
     for workload in (w for w in case.workloads if not w.is_prefill):  # a split is replayed whole
         try:
-            if chosen is not None and chosen.choice.best is not None:
-                stages.append(on_fleet(case, chosen.sizing, chosen.choice.best.schedule, workload))
+            if schedule is not None:
+                stages.append(on_fleet(case, sizing, schedule, workload))
             else:
                 stages.append(on_replicas(case, workload, _config(workload, config), replicas or 0))
         except InputError as error:
@@ -104,16 +95,14 @@ def _config(workload: Workload, asked: str | None) -> str:
 
 
 def _doubts(stage: Stage, tally: Tally) -> Iterator[Notice]:
-    workload = stage.workload
+    workload, groups = stage.workload, stage.setting.groups
     yield from stage.notices(tally)
-    for candidate in (each for each in workload.candidates if each.name in stage.models):
-        if isinstance(candidate.capacity, Simulated):
-            message = (
-                f"{workload.name}.{candidate.name}: No test measured {candidate.capacity.how}."
-            )
+    for each in workload.candidates:
+        if each.name in groups and isinstance(each.capacity, Simulated):
+            message = f"{workload.name}.{each.name}: No test measured {each.capacity.how}."
             yield Notice("untested", message)
-    for config, model in stage.models.items():
-        if far := far_from_tests(model, *stage.setting.usual):
+    for config, group in groups.items():
+        if far := far_from_tests(group.model, *stage.setting.usual):
             yield Notice("outside_tested_mixes", f"{workload.name}.{config}: {far}")
     for config, why in for_each(Stage.out_of_reach, [stage])[0].items() if tally.reasons else ():
         message = f"{workload.name}.{config}: {why}; loosen the target, or use a faster config"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -110,14 +110,13 @@ class Routed:
     cache_hit_rates: Mapping[str, float | None]  # by pool
 
 
-def latencies(tally: Tally, metric: Metric) -> Latencies:
-    total = tally.latencies[METRICS.index(metric)]
-    if not total["count"]:
+def _latencies(tallies: Sequence[Tally], metric: Metric) -> Latencies:
+    totals = [tally.latencies[METRICS.index(metric)] for tally in tallies]
+    if not (count := sum(total["count"] for total in totals)):
         return Latencies(None, None, None, None, None)
-    p50, p90, p99 = (percentile_s(tally, metric, percentile) for percentile in (50, 90, 99))
-    return Latencies(
-        float(total["total_s"] / total["count"]), p50, p90, p99, float(total["most_s"])
-    )
+    mean_s = float(sum(total["total_s"] for total in totals) / count)
+    p50, p90, p99 = (percentile_s(tallies, metric, percentile) for percentile in (50, 90, 99))
+    return Latencies(mean_s, p50, p90, p99, float(max(total["most_s"] for total in totals)))
 
 
 def attainment(tallies: Sequence[Tally]) -> float | None:
@@ -125,13 +124,21 @@ def attainment(tallies: Sequence[Tally]) -> float | None:
     return sum(int(t.buckets["met"].sum()) for t in tallies) / requests if requests else None
 
 
+def together(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """The fields that a `Replay` has for all pools, and a `PoolReplay` for one."""
+    return {f"{metric}_s": _latencies(tallies, metric) for metric in METRICS} | {
+        "passed": not any(tally.reasons for tally in tallies),
+        "requests": sum(int(tally.statuses.sum()) for tally in tallies),
+        "completed": sum(int(tally.statuses[records.COMPLETED]) for tally in tallies),
+        "slo_attainment": attainment(tallies),
+    }
+
+
 def pool_replay(stage: Stage, tally: Tally) -> PoolReplay:
-    groups, grid = stage.groups, stage.setting.grid
+    groups, grid = stage.setting.groups, stage.setting.grid
     middles_s = grid.starts_s + grid.bucket_s / 2
-    replicas = np.sum(
-        [g.counts[np.searchsorted(g.times_s[1:], middles_s, "right")] for g in groups.values()],
-        axis=0,
-    )
+    counts = [g.counts[np.searchsorted(g.times_s[1:], middles_s, "right")] for g in groups.values()]
+    replicas = np.sum(counts, axis=0)
     windows = [
         Window(start_s, requests, met / requests, count, queue, cache)
         for start_s, count, (cache, requests, met, queue) in zip(
@@ -142,21 +149,15 @@ def pool_replay(stage: Stage, tally: Tally) -> PoolReplay:
     missing = [window for window in windows if window.slo_attainment < 1]
     missing.sort(key=lambda window: window.requests * (window.slo_attainment - 1))
     return PoolReplay(
-        passed=not tally.reasons,
+        **together([tally]),
         reasons=tally.reasons,
         slo=stage.setting.slo,
         synthetic=stage.synthetic,
         trusted=not stage.distrust,
         configs=tuple(groups),
-        requests=int(tally.statuses.sum()),
-        completed=int(tally.statuses[records.COMPLETED]),
         cancelled=int(tally.statuses[records.CANCELLED]),
         lost=int(tally.statuses[records.LOST]),
         refused=int(tally.statuses[records.REFUSED]),
-        slo_attainment=attainment([tally]),
-        ttft_s=latencies(tally, "ttft"),
-        tpot_s=latencies(tally, "tpot"),
-        e2e_s=latencies(tally, "e2e"),
         average_replicas=tally.mean_replicas,
         preemptions=tally.preemptions,
         peak_queue=int(tally.buckets["peak_queue"].max()),

@@ -7,9 +7,8 @@ from dataclasses import replace
 from gpuplan.billing.autoscaler import LEAST_SAVING, possible_kinds
 from gpuplan.core.rule import RuleKind
 from gpuplan.optimise.priced import Priced
-from gpuplan.proof.margins import Attempt, Replays, attempt_sized
+from gpuplan.proof.margins import Attempt, Replays, attempt
 from gpuplan.sizing.case import Case
-from gpuplan.sizing.size import Sizing
 
 
 def under(case: Case, kinds: tuple[RuleKind, ...]) -> Case:
@@ -21,8 +20,7 @@ def with_used_rules(tried: Attempt) -> Attempt:
     if (terms := tried.sizing.problem.autoscaler) is None or not terms.chooses:
         return tried
     used = {"hpa", *_kinds(tried.choice.options)}
-    case, sizing = _sized_under(tried, tuple(kind for kind in terms.kinds if kind in used))
-    return replace(tried, case=case, sizing=sizing)
+    return _under(tried, tuple(kind for kind in terms.kinds if kind in used))
 
 
 def with_cheapest_rules(replays: Replays, plain: Attempt, kinds: tuple[RuleKind, ...]) -> Attempt:
@@ -38,7 +36,8 @@ def with_cheapest_rules(replays: Replays, plain: Attempt, kinds: tuple[RuleKind,
     possible = {kind for each in configs for kind in possible_kinds(problem, terms, [each])}
     kinds, failed = tuple(kind for kind in kinds if kind in possible), replays.failing(plain)
     while kinds[1:]:
-        tried = attempt_sized(*_sized_under(plain, kinds))
+        allowing = _under(plain, kinds)
+        tried = attempt(allowing.case, sizing=allowing.sizing)
         if not (others := _kinds(tried.choice.options[:1]) - {"hpa"}) and failed:
             break
         most_cost = math.inf if failed else plain.monthly_cost * (1 + 1e-9)
@@ -55,10 +54,10 @@ def with_cheapest_rules(replays: Replays, plain: Attempt, kinds: tuple[RuleKind,
     return plain
 
 
-def _sized_under(tried: Attempt, kinds: tuple[RuleKind, ...]) -> tuple[Case, Sizing]:
+def _under(tried: Attempt, kinds: tuple[RuleKind, ...]) -> Attempt:
     case = under(tried.case, kinds)
     problem = replace(tried.sizing.problem, autoscaler=case.autoscaler)
-    return case, replace(tried.sizing, problem=problem)
+    return replace(tried, case=case, sizing=replace(tried.sizing, problem=problem))
 
 
 def _rent(tried: Attempt) -> float:

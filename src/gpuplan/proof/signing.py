@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuplan.core.fleet import Outlook
 from gpuplan.core.results import Notice
-from gpuplan.optimise.horizon import Course, best_course
+from gpuplan.optimise.horizon import best_course
 from gpuplan.optimise.ledger import Ledger, in_month
 from gpuplan.proof.margins import Attempt
 from gpuplan.proof.prove import Proved, prove
@@ -14,52 +14,44 @@ from gpuplan.sizing.case import Case
 _ROUNDS = 3  # orders that need a larger margin are planned again with it
 
 
-def proved_orders(case: Case) -> tuple[Proved, tuple[Ledger, Course] | None]:
+def proved_orders(case: Case) -> Proved:
     """The fleet to sign for now; and with a horizon, the course that it begins."""
     monthly = prove(case)
-    sizing = monthly.scaling.sizing
-    if (
-        case.outlook is None
-        or monthly.miss
-        or not monthly.options
-        or not all(p.configs for p in sizing.problem.pools)
-    ):
-        return monthly, None
-    proved, planned = _orders(monthly, monthly.scaling, case.outlook)
+    pools = monthly.scaling.sizing.problem.pools
+    if case.outlook is None or not monthly.holds or not all(pool.configs for pool in pools):
+        return monthly
+    proved = _orders(monthly, monthly.scaling, case.outlook)
     if monthly.ruled_out:  # fixed GPUs alone pass at a smaller margin, and may win every month
-        fixed, alone = _orders(monthly, monthly.final, case.outlook)
-        if not planned[1].beats(alone[1]):
-            return replace(fixed, scaling=monthly.scaling, ruled_out=monthly.ruled_out), alone
-    return proved, planned
+        fixed = _orders(monthly, monthly.final, case.outlook)
+        if not proved.beats(fixed):
+            return replace(fixed, scaling=monthly.scaling, ruled_out=monthly.ruled_out)
+    return proved
 
 
-def _orders(
-    monthly: Proved, base: Attempt, outlook: Outlook
-) -> tuple[Proved, tuple[Ledger, Course]]:
+def _orders(monthly: Proved, base: Attempt, outlook: Outlook) -> Proved:
     """Planned at the margins of `base`, or at larger ones if their replay needs them."""
     offers = base.case.offers
     for _ in range(_ROUNDS):
         ledger = Ledger(replace(base.sizing.problem, signed_gpus=None, offers=offers), outlook)
         course = best_course(ledger)
+        monthly = replace(monthly, planned=(ledger, course))
         # What is held today, and has ended when the orders arrive, is never paid beside them.
         then = in_month(ledger.problem, (), course.arrival_month)
         signed = Counter(then.least_gpus) + Counter({o.offer: o.gpus for o in course.first_orders})
         same = signed == monthly.options[0][1].fleet.fixed_gpus and then.offers == offers
         if course.short_month is not None or same:
-            return monthly, (ledger, course)
+            return monthly
         proved = prove(replace(base.case, offers=then.offers, signed_gpus=dict(signed)))
-        if [w.margin for w in proved.scaling.case.workloads] == [
-            w.margin for w in base.case.workloads
-        ]:
+        margins = [[w.margin for w in each.case.workloads] for each in (base, proved.scaling)]
+        if margins[0] == margins[1]:
             break
         base = proved.scaling
-    if proved.miss or not proved.options:
+    if not proved.holds:
         message = (
             "the horizon's first orders do not pass a replay of today's traffic, so the answer "
             "is the cheapest fleet for today; sign for no less than that"
         )
-        warned = replace(monthly, notices=(*monthly.notices, Notice("horizon_differs", message)))
-        return warned, (ledger, course)
+        return replace(monthly, notices=(*monthly.notices, Notice("horizon_differs", message)))
     best = proved.options[0]
     others = [each for each in monthly.options if each[1].strategy != best[1].strategy]
-    return replace(proved, options=(best, *others), on_hpa=monthly.on_hpa), (ledger, course)
+    return replace(proved, options=(best, *others), on_hpa=monthly.on_hpa, planned=monthly.planned)

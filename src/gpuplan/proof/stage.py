@@ -8,7 +8,6 @@ import numpy as np
 
 from gpuplan.billing.running import running_replicas
 from gpuplan.billing.schedule import Schedule
-from gpuplan.core.engine import ReplicaModel
 from gpuplan.core.errors import InputError, located
 from gpuplan.core.executor import Answer, each
 from gpuplan.core.load import Floats, Ints
@@ -16,25 +15,13 @@ from gpuplan.core.loadtest import Slo
 from gpuplan.core.results import Notice, about, fingerprint
 from gpuplan.core.traffic import Requests
 from gpuplan.core.units import duration, percent
-from gpuplan.simulation import arrivals
-from gpuplan.simulation.calibration import (
-    far_from_tests,
-    model_assumption,
-    model_doubts,
-    poor_fit,
-    tails_assumption,
-)
+from gpuplan.simulation import arrivals, calibration, synthetic_log
 from gpuplan.simulation.cautious_replica import Cautious
 from gpuplan.simulation.cluster import Rules
-from gpuplan.simulation.records import LATE_TURN_S
+from gpuplan.simulation.records import BOTH, LATE_TURN_S, PREFILL
 from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, run
-from gpuplan.simulation.synthetic_log import (
-    USUAL_VARIATION,
-    Rebuilt,
-    longest_in_reach,
-    share_cut_off,
-)
-from gpuplan.simulation.untested import prefill_slo
+from gpuplan.simulation.synthetic_log import Rebuilt, longest_in_reach
+from gpuplan.simulation.untested import own_slo
 from gpuplan.sizing.case import Case, Workload
 from gpuplan.sizing.size import Sizing, size
 
@@ -50,8 +37,6 @@ _WINDOW_S, _WINDOW_LIVES = 120.0, 20  # the least, and as a multiple of a reques
 @dataclass(frozen=True)
 class Stage:
     workload: Workload
-    models: Mapping[str, ReplicaModel]  # by config
-    groups: Mapping[str, Group]
     factors: Floats  # by bucket of the pool's own traffic: how many of its requests come here
     setting: Setting
     busiest_s: tuple[float, float] | None = None  # set where a sample of a series will do
@@ -63,19 +48,16 @@ class Stage:
     @property
     def distrust(self) -> str | None:
         """What puts a model in doubt, and how to mend it."""
-        for name, model in self.models.items():
-            if reason := far_from_tests(model, *self.setting.usual) or poor_fit(model):
+        for name, group in self.setting.groups.items():
+            far = calibration.far_from_tests(group.model, *self.setting.usual)
+            if reason := far or calibration.poor_fit(group.model):
                 return f"{self.workload.name}.{name}: {reason}"
         return None
 
     @property
-    def most_replicas(self) -> int:
-        return sum(int(group.counts.max()) for group in self.groups.values())
-
-    @property
     def key(self) -> str:
         """Stages of one pool that share it have the same result."""
-        parts = [(name, g.times_s, g.counts) for name, g in self.groups.items()]
+        parts = [(name, g.times_s, g.counts) for name, g in self.setting.groups.items()]
         return fingerprint(self.workload.name, self.factors, *(v for part in parts for v in part))
 
     def draws(self) -> list[Iterator[Requests]]:
@@ -88,41 +70,41 @@ class Stage:
         return [arrivals.from_log(log, grid, factors, usual) for log in self._rebuilt(share)]
 
     def run(self) -> Tally:
-        groups, setting = list(self.groups.values()), self.setting
-        tally = run(self.draws(), groups, setting)
-        if tally.late_turns <= _MOST_LATE * tally.statuses.sum():
+        tally = run(self.draws(), self.setting)
+        if _late_share(tally) <= _MOST_LATE:
             return tally
         # Turns that fall ever further behind their log would pass on a lighter load than it has.
-        on_time = replace(setting, rules=replace(setting.rules, turns_wait=False))
-        return run(self.draws(), groups, on_time)._replace(late_turns=tally.late_turns)
+        on_time = replace(self.setting, rules=replace(self.setting.rules, turns_wait=False))
+        return run(self.draws(), on_time)._replace(late_turns=tally.late_turns)
 
     def out_of_reach(self) -> dict[str, str]:
         """By config, why no number of its replicas would do."""
-        found = {n: out_of_reach(self.draws()[0], g, self.setting) for n, g in self.groups.items()}
+        setting = self.setting
+        found = {n: out_of_reach(self.draws()[0], g, setting) for n, g in setting.groups.items()}
         return {name: why for name, why in found.items() if why}
 
     def notices(self, tally: Tally) -> Iterator[Notice]:
         name, setting = self.workload.name, self.setting
-        if (late := tally.late_turns / max(tally.statuses.sum(), 1)) > _MOST_LATE:
+        if (late := _late_share(tally)) > _MOST_LATE:
             yield Notice(
                 "turns",
                 f"{name}: Waiting for the turn before would make {percent(late)} of requests over "
                 f"{duration(LATE_TURN_S)} late, and so lighten the load; each is sent at its "
                 "logged time.",
             )
-        for config, model in self.models.items():
-            yield from about(f"{name}.{config}", [model_assumption(model), *model_doubts(model)])
+        for config, group in setting.groups.items():
+            own = calibration.model_assumption(group.model), *calibration.model_doubts(group.model)
+            yield from about(f"{name}.{config}", own)
         message = f"{self._arrivals()} A traffic_factor drops or repeats requests. {self._hits()}"
-        yield from about(
-            name, [Notice("arrivals", message), tails_assumption(setting.tail_factors)]
-        )
+        yield Notice("arrivals", f"{name}: {message}")
+        yield from about(name, [calibration.tails_assumption(setting.tail_factors)])
         yield from about(name, self._lengths_cut_off() if self.synthetic else ())
         if setting.pessimism != 1:
-            message = (
-                "The load tests say little about this traffic, so to be safe a replica is replayed "
-                f"at {percent(1 / setting.pessimism)} of its likeliest speed."
+            yield Notice(
+                "pessimism",
+                f"{name}: The load tests say little about this traffic, so to be safe a replica is "
+                f"replayed at {percent(1 / setting.pessimism)} of its likeliest speed.",
             )
-            yield from about(name, [Notice("pessimism", message)])
 
     def hit_rate(self, tally: Tally) -> float:
         """Of prompt tokens: as this replay found it, or else as the traffic has it."""
@@ -146,9 +128,9 @@ class Stage:
         )
 
     def _lengths_cut_off(self) -> Iterator[Notice]:
-        longest = longest_in_reach([group.engine for group in self.groups.values()], self.setting)
-        for name, mean in zip(USUAL_VARIATION, self.setting.usual, strict=True):
-            share = share_cut_off(name, mean, longest[name])
+        longest = longest_in_reach(self.setting)
+        for name, mean in zip(longest, self.setting.usual, strict=True):
+            share = synthetic_log.share_cut_off(name, mean, longest[name])
             allowed = _MOST_CUT_OFF * (1 - self.setting.slo.percentile / 100)
             if share > allowed and name not in self.workload.traffic.length_quantiles:
                 yield Notice(
@@ -167,29 +149,28 @@ class Stage:
             )
         bursts = "like those of public logs"
         if traffic.steps is not None:
-            bursts = (
-                "inferred from how the traffic's totals for each "
-                f"{duration(traffic.steps.step_s)} vary"
-            )
-        lengths = "follow the traffic's histograms"
-        if not traffic.length_quantiles:
-            lengths = (
-                "vary as in public logs, up to the longest that an idle replica serves in time"
-            )
+            step = duration(traffic.steps.step_s)
+            bursts = f"inferred from how the traffic's totals for each {step} vary"
+        lengths = "vary as in public logs, up to the longest that an idle replica serves in time"
+        if traffic.length_quantiles:
+            lengths = "follow the traffic's histograms"
         return f"Requests are synthetic. Their bursts are {bursts}, and their lengths {lengths}."
 
     def _rebuilt(self, share: float) -> list[Rebuilt]:
-        engines, usual = [group.engine for group in self.groups.values()], self.setting.usual
-        longest = longest_in_reach(engines, self.setting)
-        whole = Rebuilt.of(self.workload.traffic, usual, longest, share)
+        usual, first = self.setting.usual, next(iter(self.setting.groups.values()))
+        whole = Rebuilt.of(self.workload.traffic, usual, longest_in_reach(self.setting), share)
         if self.busiest_s is None:
             return [whole]
-        ttft_s, tpot_s = engines[0].alone_s(np.array(usual[:1]), np.array(usual[1:]), 0.0)
+        ttft_s, tpot_s = first.model.engine.alone_s(np.array(usual[:1]), np.array(usual[1:]), 0.0)
         window_s = max(_WINDOW_S, _WINDOW_LIVES * float(ttft_s[0] + tpot_s[0] * usual[1]))
         factor = self.workload.traffic_factor / share
         draws = min(math.ceil(_FEWEST_REBUILT / max(whole.counts.sum() * factor, 1)), _MOST_DRAWS)
         sample = whole.sample(_MOST_REBUILT / factor, window_s, self.busiest_s)
         return [replace(sample, seed=seed) for seed in range(draws)]
+
+
+def _late_share(tally: Tally) -> float:
+    return tally.late_turns / max(int(tally.statuses.sum()), 1)
 
 
 def for_each(task: Callable[[Stage], Answer], stages: Iterable[Stage]) -> list[Answer]:
@@ -202,9 +183,8 @@ def for_each(task: Callable[[Stage], Answer], stages: Iterable[Stage]) -> list[A
 
 
 def rules_assumption(rules: Rules) -> Notice:
-    patience = (
-        "never give up" if rules.timeout_s == math.inf else f"wait {duration(rules.timeout_s)}"
-    )
+    patient = rules.timeout_s == math.inf
+    patience = "never give up" if patient else f"wait {duration(rules.timeout_s)}"
     return Notice(
         "replay",
         f"In a replay the router is {rules.router.replace('_', ' ')}, and clients {patience}. "
@@ -224,9 +204,8 @@ def on_replicas(case: Case, workload: Workload, config: str, replicas: int) -> S
     if (split := next((each for each in workload.splits if each.name == config), None)) is None:
         return stage({workload.name: replicas})
     if replicas < 2:
-        raise InputError(
-            f"{config} needs a prefill replica and a decode one; give --replicas 2 or more"
-        )
+        fix = "give --replicas 2 or more"
+        raise InputError(f"{config} needs a prefill replica and a decode one; {fix}")
     case = case.with_split(workload.name, split)
     workload, sizing = case.workload(workload.name), size(case)
     names = workload.name, workload.prefill_name
@@ -258,18 +237,13 @@ def on_fleet(
     kept = 1 - sum((h.share for h in schedule.hosted if h.pool.name == workload.name), 0 * starts_s)
     # A log's own ragged ends are replayed; a spike that is left out, or another pool's gap, is not.
     factors = np.where(load.observed, 0.0, 1.0)
-    factors[_own_buckets(sizing, workload)] = kept
+    factors[np.flatnonzero(sizing.observed) + sizing.grid.first - load.grid.first] = kept
     stage = _stage(case, workload, running, factors * workload.traffic_factor)
     if not sampled:
         return stage
     needed = sizing.problem.pool(workload.name).config(next(iter(running))[1]).replicas * kept
     start_s = float(starts_s[needed.argmax()])
     return replace(stage, busiest_s=(start_s, start_s + bucket_s))
-
-
-def _own_buckets(sizing: Sizing, workload: Workload) -> Ints:
-    """Where the buckets that were sized lie among the pool's own."""
-    return np.flatnonzero(sizing.observed) + sizing.grid.first - workload.traffic.load.grid.first
 
 
 def _replica(workload: Workload, config: str) -> Cautious:
@@ -289,14 +263,13 @@ def _stage(
     factors: Floats,
 ) -> Stage:
     """`running` has the times and counts of replicas, by pool and config."""
-    replicas, groups = {}, {}
+    groups, pessimisms = {}, []
     for (pool, config), timeline in running.items():
         own = workload if pool == workload.name else case.workload(pool)
-        name = config if own is workload else f"{config} (prefill)"
-        replicas[name] = _replica(own, config)
-        groups[name] = Group(replicas[name].model.engine, *timeline, own.candidate(config).role)
-    models = {config: replica.model for config, replica in replicas.items()}
-    traffic, tested = workload.traffic, next(iter(models.values())).mixes
+        name, replica = config if own is workload else f"{config} (prefill)", _replica(own, config)
+        groups[name] = Group(replica.model, own.candidate(config).role, *timeline)
+        pessimisms.append(replica.pessimism)
+    traffic, tested = workload.traffic, next(iter(groups.values())).model.mixes
     prompt_tokens, output_tokens = traffic.load.mean_lengths()
     if len(tested) > 1 and None in (prompt_tokens, output_tokens):
         raise InputError("the traffic lacks token lengths; give it prompt_tokens and output_tokens")
@@ -305,23 +278,14 @@ def _stage(
         tested[0][1] if output_tokens is None else output_tokens,
     )
     span_s = traffic.start_s, traffic.start_s + traffic.span_s
-    used, slo = [each for each in workload.candidates if each.name in models], workload.slo or Slo()
+    used = [each for each in workload.candidates if each.name in groups]
     rules = replace(
         case.rules,
         hit_share=min(each.hit_share for each in used),
         hits_save=all(each.hits_save for each in used),
         transfer_token_s=workload.split.transfer_token_s if workload.split else 0.0,
     )
-    ttft_tail, tpot_tail = np.max(
-        [model.tail_factors for model in models.values()], axis=0
-    ).tolist()
-    setting = Setting(
-        prefill_slo(slo) if workload.is_prefill else slo,
-        rules,
-        traffic.load.grid,
-        span_s,
-        usual,
-        tail_factors=(ttft_tail, tpot_tail),
-        pessimism=max(replica.pessimism for replica in replicas.values()),
-    )
-    return Stage(workload, models, groups, factors, setting)
+    # Decode replicas are replayed with the prefill ones, against the whole objective.
+    slo = own_slo(workload.slo or Slo(), PREFILL if workload.is_prefill else BOTH)
+    setting = Setting(groups, slo, rules, traffic.load.grid, span_s, usual, max(pessimisms))
+    return Stage(workload, factors, setting)

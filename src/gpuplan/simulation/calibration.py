@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuplan.core.engine import NO_CACHE_LIMIT, Engine, FitErrors, LimitBasis, ReplicaModel
 from gpuplan.core.errors import InputError
-from gpuplan.core.loadtest import Metric, Statistic, Step
+from gpuplan.core.loadtest import METRIC_LABELS, Metric, Statistic, Step
 from gpuplan.core.results import Notice, Result, fingerprint
 from gpuplan.core.units import duration, listed, percent, plural
 from gpuplan.simulation import evidence, priors
@@ -57,7 +57,9 @@ class Calibration(Result):
 def calibrate(
     steps: Sequence[Step], roofline: Engine | None = None, stated: Mapping[str, int] | None = None
 ) -> tuple[ReplicaModel, list[Check]]:
-    seen, stated = evidence.observations(steps), {**_reported(steps), **(stated or {})}
+    # Of the limits that the server itself gave, the lower holds, should its runs differ.
+    reported = sorted((limit for step in steps for limit in step.limits.items()), reverse=True)
+    seen, stated = evidence.observations(steps), dict(reported) | dict(stated or {})
     if not seen:
         raise InputError(evidence.UNFIT)
     longest = max(sum(each.mean_tokens) for each in seen)
@@ -112,7 +114,8 @@ def _with_unseen_limits(
 ) -> Iterator[Engine]:
     """A limit that no step reached is drawn from those of servers, but not below what was seen."""
     random = np.random.default_rng(0)
-    least = {"cache_tokens": math.ceil(max(map(_held_tokens, seen)))} | shown.least
+    held_tokens = max(max(each.held_tokens, 2 * each.longest_tokens) for each in seen)
+    least = {"cache_tokens": math.ceil(held_tokens)} | shown.least
     for index, engine in enumerate(draws):
         tokens = prior.usual_cache_tokens(engine)
         tokens *= random.lognormal(sigma=0.1 if prior.known == "hardware" else 0.3)
@@ -124,33 +127,26 @@ def _with_unseen_limits(
         yield replace(engine, **{n: min(max(drawn[n], least[n]), NO_CACHE_LIMIT) for n in unseen})
 
 
-def _held_tokens(each: Observation) -> float:
-    return max(each.held_tokens, 2 * each.longest_tokens)
-
-
-def _reported(steps: Sequence[Step]) -> dict[str, int]:
-    """The limits that the server itself gave; the lower, should its runs differ."""
-    given = sorted((limit for step in steps for limit in step.limits.items()), reverse=True)
-    return dict(given)
-
-
 def _medians(pairs: Iterable[tuple[float, float]]) -> tuple[float, float]:
     prompts, outputs = zip(*pairs, strict=True)
     return median(prompts), median(outputs)
 
 
+def _tails_s(found: Sequence[Check], metric: str) -> list[tuple[float, float]]:
+    tails = (check for check in found if (check.metric, check.statistic) == (metric, "p99"))
+    return [(check.measured, check.predicted) for check in tails if check.predicted]
+
+
 def _tail_factor(found: Sequence[Check], metric: str) -> float:
-    tails = (c for c in found if (c.metric, c.statistic) == (metric, "p99") and c.predicted)
-    return max(median([check.measured / check.predicted for check in tails] or [1.0]), 1.0)
+    return max(median([m / p for m, p in _tails_s(found, metric)] or [1.0]), 1.0)
 
 
 def _ttft_tail(found: Sequence[Check]) -> tuple[float, float] | None:
     """The factor and the seconds added that bring simulated p99s nearest to the measured. Stalls
     of a few milliseconds weigh on a short prompt's, and not on a long one's."""
-    tails = [c for c in found if (c.metric, c.statistic) == ("ttft", "p99") and c.predicted]
-    if not tails:
+    if not (tails_s := _tails_s(found, "ttft")):
         return None
-    measured, predicted = np.array([(c.measured, c.predicted) for c in tails]).T
+    measured, predicted = np.array(tails_s).T
 
     def with_factor(factor: float) -> tuple[float, float, float]:
         tried_s = np.maximum(measured - factor * predicted, 0)[:, None]
@@ -195,25 +191,21 @@ def errors(found: Sequence[Check], left_out: Literal["mix", "step"], steps: int)
 def poor_fit(model: ReplicaModel) -> str | None:
     found = model.errors
     if found.steps < _FEWEST_STEPS:
-        return (
-            f"the simulation rests on only {plural(found.steps, 'load step')}; test at least "
-            f"{_FEWEST_STEPS}"
-        )
+        steps = plural(found.steps, "load step")
+        return f"the simulation rests on only {steps}; test at least {_FEWEST_STEPS}"
     if found.ttft is None:
         return (
             "the load tests have no TTFT, so the time that a prompt takes is not known; record it"
         )
     poor = [
-        f"{percent(error)} for {name.upper() if len(name) < 5 else 'top throughput'}"
+        f"{percent(error)} for {name.upper() if name in METRIC_LABELS else 'top throughput'}"
         for name, most in _POOR.items()
         if (error := getattr(found, name)) is not None and error > most
     ]
+    if not poor:
+        return None
     fix = "test more rates, with Poisson arrivals, for longer"
-    return (
-        f"the simulation differs from the load tests by {listed(poor)}, on average; {fix}"
-        if poor
-        else None
-    )
+    return f"the simulation differs from the load tests by {listed(poor)}, on average; {fix}"
 
 
 def far_from_tests(model: ReplicaModel, prompt_tokens: float, output_tokens: float) -> str | None:
@@ -269,8 +261,7 @@ def model_assumption(model: ReplicaModel) -> Notice:
         f"({model.limits['batch_tokens']}), {engine.max_sequences:,} sequences "
         f"({model.limits['max_sequences']}), and a cache of {cache} "
         f"({model.limits['cache_tokens']}). When the simulation predicts a {part} that it was not "
-        "tuned on, its mean error is "
-        f"{listed(shares) or 'not known'}.",
+        f"tuned on, its mean error is {listed(shares) or 'not known'}.",
     )
 
 

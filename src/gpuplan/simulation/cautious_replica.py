@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuplan.capacity.mix import Mix
 from gpuplan.capacity.sweeps import length_ratio
-from gpuplan.core.engine import NO_CACHE_LIMIT, STEP_WEIGHTS, LimitBasis, ReplicaModel
+from gpuplan.core.engine import NO_CACHE_LIMIT, ReplicaModel
 from gpuplan.core.loadtest import Step
 from gpuplan.simulation.calibration import doubt_factors, far_from_tests, poor_fit
 from gpuplan.simulation.evidence import mean_step, observations
@@ -35,7 +35,7 @@ def cautious(
     longest_tokens: float,
 ) -> Cautious:
     """For traffic of the `usual` lengths. `mixes` are the steps, judged against its objective."""
-    model = _with_known_cache(_with_least_limits(model), steps, longest_tokens)
+    model = _with_least_limits(model, steps, longest_tokens)
     poor = poor_fit(model)
     if model.errors.left_out == "mix" and not poor and not far_from_tests(model, *usual):
         return Cautious(model, 1.0)
@@ -68,28 +68,23 @@ def _most_work(model: ReplicaModel, usual: tuple[float, float]) -> float:
     """How many times longer a full step takes with the slowest of the plausible weights."""
     engine, lengths = model.engine, Lengths(*usual, *model.spreads)
     sequences = min(engine.max_sequences, engine.cache_tokens / max(lengths.context_tokens, 1))
-    weights = [[getattr(e, name) for name in STEP_WEIGHTS] for e in (engine, *model.plausible)]
+    weights = [each.step_weights for each in (engine, *model.plausible)]
     times_s = np.dot(weights, mean_step(lengths, sequences, sequences / max(usual[1], 1)))
     return float(times_s.max() / times_s[0])
 
 
-def _with_least_limits(model: ReplicaModel) -> ReplicaModel:
-    """Every limit that could have stopped an overloaded batch is taken to have done so."""
-    least = model.least_limits
-    bases: dict[str, LimitBasis] = {"cache_tokens": "inferred"} if "cache_tokens" in least else {}
-    engine = replace(model.engine, **least)
-    return replace(model, engine=engine, limits={**model.limits, **bases}, least_limits={})
-
-
-def _with_known_cache(
+def _with_least_limits(
     model: ReplicaModel, steps: Sequence[Step], longest_tokens: float
 ) -> ReplicaModel:
-    """Where the cache's size is not known: the most that a test filled, or one longest request."""
-    if model.limits["cache_tokens"] in ("stated", "roofline"):
-        return model
-    tokens: float = model.engine.cache_tokens
-    if tokens == NO_CACHE_LIMIT:
-        tokens = max((each.held_tokens for each in observations(steps)), default=tokens)
-    tested = max(2 * sum(mix) for mix in model.mixes)
-    whole = min(math.ceil(max(tokens, longest_tokens + 2, tested)), NO_CACHE_LIMIT)
-    return replace(model, engine=replace(model.engine, cache_tokens=whole))
+    """Every limit that could have stopped an overloaded batch is taken to have done so. A cache of
+    unknown size holds the most that a test filled, or one longest request."""
+    engine, bases = replace(model.engine, **model.least_limits), dict(model.limits)
+    if "cache_tokens" in model.least_limits:
+        bases["cache_tokens"] = "inferred"
+    if bases["cache_tokens"] not in ("stated", "roofline"):
+        tokens: float = engine.cache_tokens
+        if tokens == NO_CACHE_LIMIT:
+            tokens = max((each.held_tokens for each in observations(steps)), default=tokens)
+        tokens = max(tokens, longest_tokens + 2, *(2 * sum(mix) for mix in model.mixes))
+        engine = replace(engine, cache_tokens=min(math.ceil(tokens), NO_CACHE_LIMIT))
+    return replace(model, engine=engine, limits=bases, least_limits={})

@@ -12,14 +12,15 @@ from gpuplan.capacity.sweeps import by_mix
 from gpuplan.core.engine import Engine
 from gpuplan.core.load import Floats
 from gpuplan.core.loadtest import UNSETTLED, Metric, Statistic, Step
-from gpuplan.simulation.single_requests import Group, Singles, singles
+from gpuplan.simulation.replay import METRICS
+from gpuplan.simulation.single_requests import MOST_REQUESTS, Group, Singles, singles
 from gpuplan.simulation.trials import Lengths, Trial
 
 _USUAL_SPREAD = 0.5  # for lengths that vary by an amount that the file does not give
 _NEARLY_EQUAL = 0.15  # a spread under this is told from the usual one by a few steps
 _MOST_ERRORS = 0.05  # a step with more failures says little about speed
 _LIVES = 12  # a long step is imitated for this many requests' lives
-_FEWEST_REQUESTS, _MOST_REQUESTS = 300, 8000
+_FEWEST_REQUESTS = 300
 UNFIT = (
     "no load step has its token lengths, a TPOT or end-to-end time, and under 5% of errors; add "
     "prompt_tokens, output_tokens and tpot_mean_ms"
@@ -54,13 +55,9 @@ class Observation:
         return _decode_s(self.step) / max((self.step.output_tokens or 0) - 1, 1)
 
     @property
-    def context_tokens(self) -> float:
-        return self.trial.lengths.context_tokens
-
-    @property
     def held_tokens(self) -> float:
         """At the fullest: the sequences in a batch vary about their mean by its root."""
-        return (self.running + 3 * math.sqrt(self.running)) * self.context_tokens
+        return (self.running + 3 * math.sqrt(self.running)) * self.trial.lengths.context_tokens
 
     @property
     def throughput_rps(self) -> float:
@@ -142,8 +139,7 @@ def _to_fit(step: Step, own: Singles | None) -> dict[tuple[Metric, Statistic], f
         if (tpot_s := own.tpot_s[counted]).any():
             found["tpot", "mean"] = float(tpot_s.mean())
         return found
-    metrics: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
-    for metric in metrics:
+    for metric in METRICS:
         mean_s = step.statistic_s(metric, "mean")
         if metric == "tpot":
             mean_s = mean_s or step.statistic_s("itl", "mean")
@@ -164,10 +160,10 @@ def _trial(step: Step, lengths: Lengths, running: float) -> Trial:
         sent = rate_rps * cut_off_s if step.open_rps else 1.3 * sent + cap
     trial = Trial(lengths, 0, rate_rps, step.spacing != "constant", cap)
     fewest = _FEWEST_REQUESTS * (3 if trial.poisson else 1)
-    enough = min(max(_LIVES * max(running, cap), fewest), _MOST_REQUESTS)
+    enough = min(max(_LIVES * max(running, cap), fewest), MOST_REQUESTS)
     # An overload's waits depend on how long it lasted, so it is imitated at its own length.
     lasting = not cap and (step.arrival == "burst" or overloaded(step))
-    if sent <= (_MOST_REQUESTS if lasting else enough):
+    if sent <= (MOST_REQUESTS if lasting else enough):
         return replace(trial, requests=max(round(sent), 1), cut_off_s=cut_off_s)
     return replace(trial, requests=round(enough), steady=True)
 

@@ -8,11 +8,12 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuplan.core.engine import OFFSETS, STEP_WEIGHTS, Engine
-from gpuplan.core.load import Floats, Mask
+from gpuplan.core.load import Floats, Ints, Mask
 from gpuplan.simulation.evidence import Observation, step_terms, usual_engine
 from gpuplan.simulation.limits import BATCH_TOKENS, Limits
 from gpuplan.simulation.priors import WEIGHTS, Prior
@@ -44,6 +45,15 @@ class Fit:
     draws: list[Engine]  # from the posterior of the weights
 
 
+class _Tried(NamedTuple):
+    """A point, with how its engine did in the load tests."""
+
+    point: Floats
+    errors: Floats
+    outcomes: list[Outcome]
+    loss: float
+
+
 def fit(
     seen: Sequence[Observation], prior: Prior, limits: Limits, stated: Mapping[str, int]
 ) -> Fit:
@@ -54,50 +64,37 @@ def fit(
         base = replace(prior.engine, **{**loose, **binding, **stated})
         return _Problem(seen, prior, base, frozenset(binding.keys() - stated.keys()))
 
-    def best(likeliest: _Problem, *rivals: _Problem) -> _Problem:
-        def handicapped(problem: _Problem) -> float:
-            own = np.append(point, 0)[: len(problem.names)]
-            margin = 0 if problem is likeliest else _RIVAL_MARGIN
-            return problem.loss(own, problem.errors(own)[0]) + margin
-
-        return min(likeliest, *rivals, key=handicapped)
+    def best(likeliest: _Problem, now: _Tried, *rivals: _Problem) -> tuple[_Problem, _Tried]:
+        found = ((r, r.tried(np.append(now.point, 0)[: len(r.names)])) for r in rivals)
+        better = (each for each in found if each[1].loss + _RIVAL_MARGIN < now.loss)
+        return min(better, key=lambda each: each[1].loss, default=(likeliest, now))
 
     problem = with_limits(limits.binding)
-    point = problem.first_guess()
-    if rivals := [with_limits(r) for r in limits.rivals if r.keys() - stated.keys()]:
-        problem = best(problem, *rivals)
-        point = np.append(point, 0)[: len(problem.names)]
+    rivals = [with_limits(rival) for rival in limits.rivals if rival.keys() - stated.keys()]
+    problem, now = best(problem, problem.tried(problem.first_guess()), *rivals)
     if "batch_tokens" not in stated and any(each.saturated for each in seen):
         smaller = replace(problem.base, batch_tokens=min(BATCH_TOKENS))
-        problem = best(problem, replace(problem, base=smaller))
-    errors, outcomes = problem.errors(point)
-    for moved in (*problem.from_lives(point), *problem.with_unexplained_ttft(point, outcomes)):
-        new_errors, new_outcomes = problem.errors(moved)
-        if problem.loss(moved, new_errors) < problem.loss(point, errors):
-            point, errors, outcomes = moved, new_errors, new_outcomes
+        problem, now = best(problem, now, replace(problem, base=smaller))
+    for start in (*problem.from_lives(now.point), *problem.with_unexplained_ttft(now)):
+        now = min(now, problem.tried(start), key=lambda each: each.loss)
     for _ in range(1 if len(seen) > _FEW_STEPS else _ROUNDS):
-        slopes = problem.slopes(point, errors, outcomes)
-        before = problem.loss(point, errors)
+        loss_before, slopes = now.loss, problem.slopes(now)
         for _ in range(4):  # the slopes serve for further steps
-            step = problem.solve(point, errors, slopes) - point
-            for share in (1.0, 0.3):
-                moved = point + share * step
-                new_errors, new_outcomes = problem.errors(moved)
-                if problem.loss(moved, new_errors) < problem.loss(point, errors):
-                    slopes = slopes * np.exp(moved - point)
-                    point, errors, outcomes = moved, new_errors, new_outcomes
-                    break
-            else:
+            step = problem.solve(now.point, now.errors, slopes) - now.point
+            moves = (problem.tried(now.point + share * step) for share in (1.0, 0.3))
+            if (better := next((each for each in moves if each.loss < now.loss), None)) is None:
                 break
-        if problem.loss(point, errors) == before:
+            now, slopes = better, slopes * np.exp(better.point - now.point)
+        if now.loss == loss_before:
             break
+    point, errors = now.point, now.errors
     floors = problem.floors(point, errors, slopes)
     if (point < floors).any():
         moved = problem.solve(point, errors, slopes, floors=floors)
-        point, errors, slopes = moved, problem.errors(moved)[0], slopes * np.exp(moved - point)
+        point, errors, slopes = moved, problem.tried(moved).errors, slopes * np.exp(moved - point)
     by_mix = len({each.mix for each in seen}) > 2
     groups = [each.mix if by_mix else index for index, each in enumerate(seen)]
-    owners = np.repeat(groups, [len(_kinds(each)) for each in seen])  # the group of each error
+    owners = problem.for_each_error(groups)
     without = {g: problem.solve(point, errors, slopes, owners != g, floors) for g in set(groups)}
     engines = (problem.engine(without[group]) for group in groups)
     left_out = list(map(run_trial, engines, (each.trial for each in seen)))
@@ -122,7 +119,7 @@ class _Problem:
         cache_tokens = round(values.pop("cache_tokens", self.base.cache_tokens))
         return replace(self.base, **values, cache_tokens=cache_tokens)
 
-    def errors(self, point: Floats) -> tuple[Floats, list[Outcome]]:
+    def tried(self, point: Floats) -> _Tried:
         engine = self.engine(point)
         outcomes = [run_trial(engine, each.trial) for each in self.seen]
         ratios = []
@@ -130,15 +127,17 @@ class _Problem:
             ratios += [outcome.latency_s(*key) / s for key, s in each.latencies_s.items()]
             ratios += [outcome.throughput_rps / each.throughput_rps] * each.throughput_is_its_own
             ratios += [_typical_s(outcome, group) / group.typical_s for group in each.groups]
-        return np.log(np.nan_to_num(ratios, nan=1e3).clip(1e-3, 1e3)) * self._weights(), outcomes
+        errors = np.log(np.nan_to_num(ratios, nan=1e3).clip(1e-3, 1e3)) * self._weights
+        loss = float(np.log1p((errors / _NOISE) ** 2).sum()) + self._belief(point)[1]
+        return _Tried(point, errors, outcomes, loss)
 
-    def loss(self, point: Floats, errors: Floats) -> float:
-        return float(np.log1p((errors / _NOISE) ** 2).sum()) + self._belief(point)[1]
+    def for_each_error(self, by_step: Sequence[int]) -> Ints:
+        return np.repeat(by_step, [len(_error_weights(each)) for each in self.seen])
 
     def first_guess(self) -> Floats:
         """TPOT is the mean step's time, which is linear in what that step held. The rough engine
         adds what TTFT says of a prompt's cost."""
-        weights = np.array([getattr(self.base, name) for name in STEP_WEIGHTS])
+        weights = self.base.step_weights
         shares = step_terms(self.seen) * weights / [[each.tpot_s] for each in self.seen]
         point, prefill = np.zeros(len(self.names)), np.isin(self.names, "prefill_s")
         rough = math.log(usual_engine(self.seen).prefill_s / self.base.prefill_s)
@@ -158,7 +157,7 @@ class _Problem:
             return []
         from scipy.optimize import nnls  # which is slow to import
 
-        shares = np.vstack(lives) * [getattr(self.base, name) for name in STEP_WEIGHTS]
+        shares = np.vstack(lives) * self.base.step_weights
         sizes, trust = np.maximum(shares.mean(axis=0), 1e-30), np.ones(len(shares))
         for _ in range(5):
             found = nnls(shares / sizes * trust[:, None], trust)[0]
@@ -169,39 +168,38 @@ class _Problem:
         own[seen] = np.log(found[seen] / sizes[seen])
         return [own]
 
-    def with_unexplained_ttft(self, point: Floats, outcomes: Sequence[Outcome]) -> list[Floats]:
+    def with_unexplained_ttft(self, now: _Tried) -> list[Floats]:
         """A distant client or a busy front end adds many times the usual offsets. Small steps would
         never get there, since they take errors that large for strays."""
         rows = [
             (measured_s - outcome.latency_s(*key), measured_s, max(each.running, 1))
-            for each, outcome in zip(self.seen, outcomes, strict=True)
+            for each, outcome in zip(self.seen, now.outcomes, strict=True)
             for key, measured_s in each.latencies_s.items()
             if key[0] == "ttft" and not each.saturated and len(outcome.ended)
         ]
         missing_s, ttfts_s, running = np.reshape(rows, (-1, 3)).T
         if not rows or np.median(missing_s / ttfts_s) < _UNEXPLAINED:
             return []
+        point, engine = now.point, self.engine(now.point)
+        added_s = {"offset_s": missing_s, "offset_sequence_s": missing_s / running}
         fixed, crowded = (
-            np.isin(self.names, name) * np.median(added_s) / getattr(self.engine(point), name)
-            for name, added_s in (
-                ("offset_s", missing_s),
-                ("offset_sequence_s", missing_s / running),
-            )
+            np.isin(self.names, name) * np.median(own_s) / getattr(engine, name)
+            for name, own_s in added_s.items()
         )
         return [point + np.log1p((s * fixed + (1 - s) * crowded).clip(0)) for s in (1, 0.5, 0.2)]
 
-    def slopes(self, point: Floats, errors: Floats, outcomes: Sequence[Outcome]) -> Floats:
-        engine, columns = self.engine(point), []
-        parts = step_terms(self.seen) * [getattr(engine, name) for name in STEP_WEIGHTS]
+    def slopes(self, now: _Tried) -> Floats:
+        engine, columns = self.engine(now.point), []
+        parts = step_terms(self.seen) * engine.step_weights
         shares = parts.T / parts.sum(axis=1)
         most_shares = dict(zip(STEP_WEIGHTS, shares.max(axis=1), strict=True))
-        for index, name in enumerate(self.names):
+        for name in self.names:
             if name in OFFSETS:
-                columns.append(self._offset_slopes(engine, name, outcomes))
+                columns.append(self._offset_slopes(engine, name, now.outcomes))
                 continue
             factor = 1 + min(_NUDGE / max(most_shares.get(name, 0.4), 1e-9), 3)
-            nudged = point + math.log(factor) * (np.arange(len(point)) == index)
-            columns.append((self.errors(nudged)[0] - errors) / (factor - 1))
+            nudged = now.point + math.log(factor) * np.isin(self.names, name)
+            columns.append((self.tried(nudged).errors - now.errors) / (factor - 1))
         return np.column_stack(columns)
 
     def solve(
@@ -240,12 +238,12 @@ class _Problem:
         """Each is the solution for a prior and measurements that are moved by their own doubts."""
         random = np.random.default_rng(0)
         root = np.linalg.cholesky(np.linalg.inv(self._belief(point)[0]))
-        mixes = np.repeat([e.mix for e in self.seen], [len(_kinds(e)) for e in self.seen])
+        mixes = self.for_each_error([each.mix for each in self.seen])
         centre, found = self.solve(point, errors, slopes, floors=floors), []
         for _ in range(_DRAWS // 2):
             prior = root @ random.normal(size=len(point))
             noise = _NOISE * random.normal(size=len(errors))
-            noise += _SHARED_NOISE * random.normal(size=mixes.max() + 1)[mixes] * self._weights()
+            noise += _SHARED_NOISE * random.normal(size=mixes.max() + 1)[mixes] * self._weights
             for way in (1, -1):
                 own = self.solve(point, errors, slopes, True, floors, (way * prior, way * noise))
                 found.append(point + own - centre)
@@ -267,8 +265,9 @@ class _Problem:
         causes[len(WEIGHTS) :, -1] = _CACHE_DOUBT
         return causes
 
+    @functools.cached_property
     def _weights(self) -> Floats:
-        return np.array([weight for each in self.seen for weight in _kinds(each)])
+        return np.array([weight for each in self.seen for weight in _error_weights(each)])
 
     def _offset_slopes(self, engine: Engine, name: str, outcomes: Sequence[Outcome]) -> Floats:
         """An offset only adds to latency, so its slopes need no run."""
@@ -287,7 +286,7 @@ class _Problem:
                 own = 1.0, prompts[ended["number"]], outputs[ended["number"]], ended["beside"]
                 shares = getattr(engine, name) * own[OFFSETS.index(name)] / ended["ttft_s"]
                 slopes.append(shares.mean() if group.metric == "ttft" and len(ended) else 0.0)
-        return np.asarray(np.nan_to_num(slopes) * self._weights())
+        return np.asarray(np.nan_to_num(slopes) * self._weights)
 
 
 def _trust(errors: Floats, slopes: Floats) -> Floats:
@@ -295,8 +294,8 @@ def _trust(errors: Floats, slopes: Floats) -> Floats:
     return np.asarray(1 / (_NOISE**2 + errors**2 + (_NUDGE * slopes.sum(axis=1)) ** 2))
 
 
-def _kinds(each: Observation) -> list[float]:
-    """Each error's weight. A tail is noisier, and a shortened overload's waits say nothing."""
+def _error_weights(each: Observation) -> list[float]:
+    """A tail is noisier, and a shortened overload's waits say nothing."""
     shortened = each.saturated and each.trial.steady and not each.trial.concurrency
     weights = [
         0.0 if shortened and metric != "tpot" else _WEIGHTS[metric] / (1 + (at not in ("mean", 50)))

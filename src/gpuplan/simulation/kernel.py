@@ -10,7 +10,7 @@ from gpuplan.simulation import prefix_cache, records
 from gpuplan.simulation.jit import Linked, Record, constants, jit
 from gpuplan.simulation.records import NONE, PREFILL, Memory
 
-COMPLETED, CANCELLED, _NO_REPLICA = constants(records.COMPLETED, records.CANCELLED, NONE)
+COMPLETED, CANCELLED = constants(records.COMPLETED, records.CANCELLED)
 _ORDER_BITS = 24  # of a key in the heap: requests that end in one step do so in order of arrival
 
 
@@ -28,7 +28,7 @@ def advance(memory: Memory, linked: Linked, number: int, until_s: float, until_e
                 until_s = min(until_s, requests[state.due].due_s)
             continue
         preempted = False
-        while _room(replica) < replica.decoding:
+        while free_tokens(replica) < replica.decoding:
             newest = replica.cursor
             if not replica.reserved:
                 newest = replica.tail if newest == NONE else requests[newest].before
@@ -67,7 +67,7 @@ def advance(memory: Memory, linked: Linked, number: int, until_s: float, until_e
 
 
 @jit
-def _room(replica: Record) -> int:
+def free_tokens(replica: Record) -> int:
     """In the cache, beyond what running requests hold."""
     tokens: int = replica.cache_tokens - replica.context - replica.reserved + replica.shared
     return tokens
@@ -89,7 +89,7 @@ def _run_s(each_s: float, growth_s: float, steps: int) -> float:
 def _quiet_steps(replica: Record, heap: Record) -> int:
     """Until a request ends, or the cache is full."""
     steps: int = (heap[0, 0] >> _ORDER_BITS) - replica.steps
-    room = _room(replica)
+    room = free_tokens(replica)
     return steps if steps * replica.decoding <= room else int(room // replica.decoding)
 
 
@@ -105,11 +105,9 @@ def _prefill(memory: Memory, linked: Linked, number: int, preempted: bool) -> tu
         if request.left == NONE:
             if preempted or replica.decoding + prefilled >= replica.max_sequences:
                 break
-            lacking = length + replica.decoding - _room(replica)
-            if linked is not None:
-                lacking -= (
-                    prefix_cache.shared_tokens(memory, number, request) if lacking >= 0 else 0
-                )
+            lacking = length + replica.decoding - free_tokens(replica)
+            if linked is not None and lacking >= 0:
+                lacking -= prefix_cache.shared_tokens(memory, number, request)
             if lacking >= 0:
                 break
             request.left = max(length - _admit(memory, linked, number, request), 1)
@@ -134,11 +132,11 @@ def _admit(memory: Memory, linked: Linked, number: int, request: Record) -> int:
     found = saved = int(request.prompt * state.hit_share) * (not replica.cold)
     if linked is not None:
         if request.blocks:
-            prefix_cache.evict(memory, number, _room(replica) - replica.decoding)
+            prefix_cache.evict(memory, number, free_tokens(replica) - replica.decoding)
             found = prefix_cache.found_tokens(memory, number, request)
             request.found, saved = found, found * state.hits_save
             prefix_cache.pin(memory, number, request)
-        prefix_cache.evict(memory, number, _room(replica) - replica.decoding - length - 1)
+        prefix_cache.evict(memory, number, free_tokens(replica) - replica.decoding - length - 1)
     replica.reserved += length + 1
     request.admitted_s, replica.cold = min(request.admitted_s, replica.clock_s), 0
     if request.sent_on:
@@ -178,7 +176,7 @@ def _release(memory: Memory, linked: Linked, number: int, slot: int) -> None:
     if request.left == NONE:
         return
     if linked is not None:  # evicting only now gives what doing so at each step would
-        prefix_cache.evict(memory, number, _room(replica))
+        prefix_cache.evict(memory, number, free_tokens(replica))
     if request.place != NONE:
         request.made = request.last - (request.finish - replica.steps)
         replica.context -= request.prompt + request.made
@@ -191,7 +189,7 @@ def _release(memory: Memory, linked: Linked, number: int, slot: int) -> None:
     if linked is not None and request.blocks:
         computed = max(request.prompt + request.made - request.left, request.found)
         prefix_cache.unpin(memory, number, request, computed)
-        prefix_cache.evict(memory, number, _room(replica))
+        prefix_cache.evict(memory, number, free_tokens(replica))
     request.left, request.place = NONE, NONE
 
 
@@ -220,14 +218,12 @@ def end(memory: Memory, linked: Linked, number: int, slot: int, status: int, tim
             _fall_due(memory, slot, time_s + state.transfer_token_s * request.prompt)
             return
         state.unrouted -= 1
-    report(memory, linked, slot, status, time_s, replica.clock_s if status == CANCELLED else time_s)
+    report(memory, linked, slot, status, time_s)
 
 
 @jit
-def report(
-    memory: Memory, linked: Linked, slot: int, status: int, time_s: float, known_s: float
-) -> None:
-    """Note how a request ended, and free its slot. Its next turn is sent at `known_s`."""
+def report(memory: Memory, linked: Linked, slot: int, status: int, time_s: float) -> None:
+    """Note how a request ended, and free its slot."""
     state, request = memory.run[0], memory.requests[slot]
     ended = memory.ended[state.ended]
     ended.number, ended.arrival_s, ended.status = request.number, request.arrival_s, status
@@ -242,9 +238,11 @@ def report(
         ended.tpot_s = (time_s - request.first_token_s) / max(request.output - 1, 1)
         ended.e2e_s = time_s - request.arrival_s + request.offset_s
     if linked is not None and request.next_turn != NONE:
+        # A cancellation is known only when the step that it fell in has ended.
+        known_s = memory.replicas[request.replica].clock_s if status == CANCELLED else time_s
         _fall_due(memory, request.next_turn, known_s)
     elif linked is not None and request.conversation:
-        entry = prefix_cache.find(memory, _NO_REPLICA, request.conversation)
+        entry = prefix_cache.find(memory, prefix_cache.CONVERSATIONS, request.conversation)
         if entry != NONE and memory.entries[entry].pins == slot:
             prefix_cache.remove(memory, entry)
     request.blocks, request.after, state.free = 0, state.free, slot
@@ -256,10 +254,8 @@ def _fall_due(memory: Memory, slot: int, time_s: float) -> None:
     """Among those to be routed, which are few, in order of time and then of arrival."""
     state, requests = memory.run[0], memory.requests
     request, before, after = requests[slot], NONE, state.due
-    while after != NONE and (requests[after].due_s, requests[after].number) < (
-        time_s,
-        request.number,
-    ):
+    rank = time_s, request.number
+    while after != NONE and (requests[after].due_s, requests[after].number) < rank:
         before, after = after, requests[after].after
     request.due_s, request.after = time_s, after
     if before == NONE:

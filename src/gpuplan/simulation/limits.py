@@ -45,19 +45,19 @@ def limits(seen: Sequence[Observation], prior: Prior) -> Limits:
             full.setdefault(each.mix, []).append(_batch(each))
     fullest = max(seen, key=lambda each: each.running)
     most_running = fullest.running
-    usual = [limit for limit in _USUAL_SEQUENCE_LIMITS if limit >= 0.97 * most_running]
+    usual = next((limit for limit in _USUAL_SEQUENCE_LIMITS if limit >= 0.97 * most_running), 0)
     # A run's mean batch is smaller than its full one, by about the life that it takes to drain.
     drained = min(_life_share(fullest), 0.25)
-    is_usual = bool(usual) and usual[0] < most_running * max(1.08 / (1 - drained), 1.12)
+    round_limit = usual if usual < most_running * max(1.08 / (1 - drained), 1.12) else 0
     if any(b.sequences > 0.9 * most_running for group in full.values() for b in group):
-        sequences = math.ceil(usual[0] if is_usual else most_running)
+        sequences = math.ceil(round_limit or most_running)
     else:
-        sequences = math.ceil(max(usual[0], Engine.max_sequences) if usual else 1.1 * most_running)
+        sequences = math.ceil(max(usual, Engine.max_sequences) if usual else 1.1 * most_running)
     least = {"max_sequences": sequences}
     if not full:
         held = max((_batch(each).tokens for each in seen if each.saturated), default=0)
         rivals = [{"cache_tokens": math.ceil(max(held * by, longest))} for by in _UNDERCOUNTS]
-        rivals += [{"max_sequences": limit} for limit in usual[:1]]
+        rivals += [{"max_sequences": usual}] if usual else []
         return Limits(least, rivals=tuple(rivals) if held else ())
     batches = [
         _Batch(max(b.sequences for b in group), *map(median, list(zip(*group, strict=True))[1:]))
@@ -65,7 +65,7 @@ def limits(seen: Sequence[Observation], prior: Prior) -> Limits:
     ]
     least["cache_tokens"] = math.ceil(max(*(b.tokens for b in batches), longest))
     most = _Batch(most_running, max(_batch(each).tokens for each in seen if _lasted(each)))
-    causes = [_causes(batch, most, usual[0] * is_usual if usual else 0, prior) for batch in batches]
+    causes = [_causes(batch, most, round_limit, prior) for batch in batches]
     for batch, (own, _) in zip(batches, causes, strict=True):
         if own == ["max_sequences"]:
             held = math.ceil(batch.tokens * sequences / batch.sequences)
@@ -85,7 +85,7 @@ def _lasted(each: Observation) -> bool:
 
 def _batch(each: Observation) -> _Batch:
     step_tokens = each.step.throughput_rps * each.tpot_s * sum(each.mean_tokens)
-    return _Batch(each.running, each.running * each.context_tokens, step_tokens)
+    return _Batch(each.running, each.running * each.trial.lengths.context_tokens, step_tokens)
 
 
 def _causes(batch: _Batch, most: _Batch, round_limit: int, prior: Prior) -> tuple[list[str], bool]:
@@ -118,15 +118,12 @@ def _causes(batch: _Batch, most: _Batch, round_limit: int, prior: Prior) -> tupl
 def _counted(seen: Sequence[Observation], longest: float, prior: Prior) -> Limits | None:
     """From single requests, if some waited for a place."""
     batches = [each.singles.batch for each in seen if each.singles and each.singles.batch]
-    sequences = max((batch.sequences for batch in batches), default=0)
-    full = np.vstack(
-        [np.empty((0, 2)), *(batch.full for batch in batches if len(batch.full) >= _FEWEST_WAITING)]
-    )
-    if not len(full):
+    if not (full := [batch.full for batch in batches if len(batch.full) >= _FEWEST_WAITING]):
         return None
+    sequences = max(batch.sequences for batch in batches)
     tokens = max(*(b.tokens for b in batches), *(e.longest_tokens + 1 for e in seen), longest)
     # The limit that binds is the one that those requests always found reached.
-    low_sequences, low_tokens = np.quantile(full / [sequences, tokens], 0.25, axis=0)
+    low_sequences, low_tokens = np.quantile(np.vstack(full) / [sequences, tokens], 0.25, axis=0)
     sequences = max([sequences, *(int(each.running) for each in seen if not each.singles)])
     least = {"max_sequences": min(sequences, MOST_SEQUENCES)}
     if low_sequences > max(low_tokens + 0.03, 0.9):

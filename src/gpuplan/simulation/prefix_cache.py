@@ -4,9 +4,10 @@ A request pins its prompt's blocks while it runs. Blocks that none pins stay for
 requests do not need the room, and go in order of last use, a prompt's end before its start.
 """
 
-from gpuplan.simulation.jit import Record, by_reference, entry_point, jit
+from gpuplan.simulation.jit import Record, by_reference, constants, entry_point, jit
 from gpuplan.simulation.records import NONE, Memory
 
+[CONVERSATIONS] = constants(NONE)  # the replica on which their entries are
 _MIX = -7046029254386353131  # 2^64 over the golden ratio, as a signed number
 
 
@@ -18,7 +19,7 @@ def _chain(memory: Memory, number: int, key: int) -> int:
 
 @jit
 def find(memory: Memory, number: int, key: int) -> int:
-    """The entry of a block on a replica, or NONE. Replica NONE has the conversations' entries."""
+    """The entry of a block on a replica, or NONE."""
     entry: int = memory.chains[_chain(memory, number, key)]
     while entry != NONE and (
         memory.entries[entry].key != key or memory.entries[entry].replica != number

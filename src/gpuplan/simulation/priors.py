@@ -62,13 +62,8 @@ class Prior:
         """A column for each independent way in which the logarithms of `WEIGHTS` may be off."""
         speed, arithmetic, *own = _DOUBTS[self.known]
         doubts = _OWN_DOUBTS | dict(zip(("cache_s", "attention_s", "sequence_s"), own, strict=True))
-        return np.column_stack(
-            [
-                speed * np.isin(WEIGHTS, STEP_WEIGHTS),
-                arithmetic * np.isin(WEIGHTS, _ARITHMETIC),
-                np.diag([doubts[name] for name in WEIGHTS]),
-            ]
-        )
+        shared = speed * np.isin(WEIGHTS, STEP_WEIGHTS), arithmetic * np.isin(WEIGHTS, _ARITHMETIC)
+        return np.column_stack([*shared, np.diag([doubts[name] for name in WEIGHTS])])
 
     @property
     def peak_shares(self) -> Floats:
@@ -84,8 +79,7 @@ def prior(seen: Sequence[Observation], roofline: Engine | None) -> Prior:
     lightest = min(seen, key=lambda each: each.tpot_s)
 
     def slowness(engine: Engine) -> float:
-        weights = [getattr(engine, name) for name in STEP_WEIGHTS]
-        return lightest.tpot_s / float(step_terms([lightest])[0] @ weights)
+        return lightest.tpot_s / float(step_terms([lightest])[0] @ engine.step_weights)
 
     def unlikeness(engine: Engine) -> float:
         slower = math.log(engine.prefill_s / rough.prefill_s)
@@ -98,20 +92,14 @@ def prior(seen: Sequence[Observation], roofline: Engine | None) -> Prior:
         engines = [engine.slowed(slowness(engine), 1) for engine, _ in layouts]
         chances = [(1 + unlikeness(engine) / 4) ** -3 / gpus for engine, gpus in layouts]
         names = ("step_s", "prefill_s", "attention_s", "cache_s", "cache_tokens")
-        step_s, prefill_s, attention_s, cache_s, cache_tokens = (
-            _median([getattr(engine, name) for engine in engines], chances) for name in names
-        )
+        values = [[getattr(engine, name) for name in names] for engine in engines]
+        medians = np.quantile(values, 0.5, axis=0, weights=chances, method="inverted_cdf")
+        step_s, prefill_s, attention_s, cache_s, cache_tokens = medians.tolist()
         engine = with_overheads(Engine(step_s, 0, prefill_s, attention_s, 0, cache_s))
         return Prior(engine, "model", round(cache_tokens))
     token_s = 1 / _RIDGE_TOKENS
     engine = with_overheads(Engine(1, 0, token_s, token_s / 25_000, 0, 1 / _CACHED_TOKENS))
     return Prior(engine.slowed(slowness(engine), 1), "nothing", None)
-
-
-def _median(values: Sequence[float], weights: Sequence[float]) -> float:
-    order = np.argsort(values)
-    below = np.cumsum(np.take(weights, order))
-    return float(np.take(values, order)[np.searchsorted(below, below[-1] / 2)])
 
 
 def _rooflines(seen: Sequence[Observation]) -> Iterator[tuple[Engine, int]]:
@@ -124,6 +112,5 @@ def _rooflines(seen: Sequence[Observation]) -> Iterator[tuple[Engine, int]]:
         layouts = [n for n in _LAYOUTS if str(n) == setup.get("tensor_parallel")] or _LAYOUTS
         for gpu in matching_gpus(catalog, setup.get("gpu", "")) or catalog.gpus.values():
             replicas = (Replica(model, gpu, gpus) for gpus in layouts if gpu.bandwidth_gb_s)
-            yield from (
-                (with_overheads(likely_engine(r)), r.gpus) for r in replicas if not r.why_not(1)
-            )
+            for replica in (each for each in replicas if not each.why_not(1)):
+                yield with_overheads(likely_engine(replica)), replica.gpus

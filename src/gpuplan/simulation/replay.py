@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuplan.core.engine import NO_CACHE_LIMIT, Engine, tail_factor
+from gpuplan.core.engine import NO_CACHE_LIMIT, Engine, ReplicaModel, tail_factor
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Ints
 from gpuplan.core.loadtest import METRIC_LABELS, Metric, Slo
@@ -25,17 +25,17 @@ MOST_REPLICAS = 5000
 _SLACK = 0.02  # of the time between: waits that grow by less are not a growing queue
 _SAMPLE = 4096  # of a chunk's requests, for the work that they bring
 _FEWEST_FOR_A_RATE = 10
-_NOTHING = Requests(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
+_NOTHING = np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Group:
-    """Replicas of one engine. `counts` of them take requests from each of `times_s` on."""
+    """Replicas of one model. `counts` of them take requests from each of `times_s` on."""
 
-    engine: Engine
+    model: ReplicaModel
+    role: int
     times_s: Floats
     counts: Ints
-    role: int = records.BOTH
 
     def replica_s(self, start_s: float, end_s: float) -> float:
         edges_s = np.r_[start_s, self.times_s[1:].clip(start_s, end_s), end_s]
@@ -44,27 +44,30 @@ class Group:
 
 @dataclass(frozen=True)
 class Setting:
+    groups: Mapping[str, Group]  # by config
     slo: Slo
     rules: Rules
     grid: Grid
     span_s: tuple[float, float]  # of the arrivals
     usual: tuple[float, float]  # prompt and output tokens
-    # When a replica that is up fails, and when it is back.
-    failures_s: tuple[tuple[float, float], ...] = ()
-    tail_factors: tuple[float, float] = (1.0, 1.0)  # as in a `ReplicaModel`
     # A replica does this many times less work than its engine: the traffic is played that much
     # faster. Slowing the engine instead could put a target out of reach by doubt alone.
-    pessimism: float = 1.0
+    pessimism: float
+    failures_s: tuple[tuple[float, float], ...] = ()  # when a replica fails, and when it is back
 
     @property
-    def simulated_targets_s(self) -> dict[Metric, float]:
+    def most_replicas(self) -> int:
+        return sum(int(group.counts.max()) for group in self.groups.values())
+
+    @property
+    def tail_factors(self) -> tuple[float, float]:
+        ttft, tpot = zip(*(group.model.tail_factors for group in self.groups.values()), strict=True)
+        return max(ttft), max(tpot)
+
+    def simulated_target_s(self, metric: Metric) -> float:
         """What simulated latencies must stay within, for real ones to meet the objective."""
-        slo = self.slo
-        return {
-            metric: slo.targets_s.get(metric, math.inf)
-            / float(tail_factor(self.tail_factors, metric, slo.percentile))
-            for metric in METRICS
-        }
+        factor = float(tail_factor(self.tail_factors, metric, self.slo.percentile))
+        return self.slo.targets_s.get(metric, math.inf) / factor
 
 
 class Tally(NamedTuple):
@@ -76,6 +79,8 @@ class Tally(NamedTuple):
     histograms: Ints
     statuses: Ints
     preemptions: int = 0
+    gaps: int = 0  # between tokens
+    slow_gaps: int = 0
     late_turns: int = 0
     hit_tokens: int = 0
     prompt_tokens: int = 0  # of the requests that started
@@ -83,49 +88,48 @@ class Tally(NamedTuple):
     reasons: tuple[str, ...] = ()  # why it fails
 
 
-def run(draws: Sequence[Iterable[Requests]], groups: Sequence[Group], setting: Setting) -> Tally:
+def run(draws: Sequence[Iterable[Requests]], setting: Setting) -> Tally:
     """Each draw of the traffic meets fresh replicas, and all are judged together."""
     from gpuplan.simulation.tally import add_up
 
     grid, (start_s, end_s), pace = setting.grid, setting.span_s, setting.pessimism
-    targets_s = tuple(setting.simulated_targets_s.values())
+    groups, targets_s = setting.groups.values(), tuple(map(setting.simulated_target_s, METRICS))
     clock = grid.first * grid.bucket_s / pace, grid.bucket_s / pace, (start_s / pace, end_s / pace)
-    tally, work_s, counts = _empty(grid.count), np.zeros((len(groups), 2)), Counter[str]()
+    work_s = np.zeros((len(groups), 2))
+    tally = Tally(
+        np.zeros(grid.count, records.BUCKET),
+        np.zeros(4, records.QUARTER),
+        np.zeros(len(METRICS), records.LATENCY),
+        np.zeros((len(METRICS), records.BINS), np.int64),
+        np.zeros(4, np.int64),
+    )
     for requests in draws:
-        cluster = _cluster(groups, setting)
+        cluster = _cluster(setting)
         with progress("Replaying") as show:
-            for chunk in itertools.chain(requests, [_NOTHING]):
-                ended = cluster.feed(
-                    chunk.times_s / pace, *chunk[1:3], chunk is _NOTHING, chunk.reuse
-                )
+            for chunk in requests:
+                ended = cluster.feed(chunk.times_s / pace, *chunk[1:3], False, chunk.reuse)
                 add_up(tally, ended, targets_s, *clock)
                 if len(chunk.times_s):
-                    work_s += [_least_work_s(chunk, group.engine, setting) for group in groups]
+                    work_s += [_least_work_s(chunk, g.model.engine, setting.rules) for g in groups]
                     show((chunk.times_s[-1] - start_s) / max(end_s - start_s, 1e-9))
-        counts.update({name: cluster.count(name) for name in get_args(Count)})
+            add_up(tally, cluster.feed(*_NOTHING, last=True), targets_s, *clock)
+        counts = {name: getattr(tally, name) + cluster.count(name) for name in get_args(Count)}
+        tally = tally._replace(**counts)
     _add_tails(tally, setting.tail_factors)
-    reasons = tuple(_missed(tally, counts, setting.slo))
+    reasons = tuple(_missed(tally, setting.slo))
     replica_s = np.array([group.replica_s(start_s, end_s) for group in groups])
+    if setting.rules.hits_save and not setting.rules.hit_share:  # stated hits are in it already
+        work_s[:, 0] *= 1 - tally.hit_tokens / max(tally.prompt_tokens, 1)
     enough = tally.statuses.sum() >= _FEWEST_FOR_A_RATE
-    # A stated share of hits is in the work already.
-    found = counts["hit_tokens"] / max(counts["prompt_tokens"], 1) * setting.rules.hits_save
-    work_s[:, 0] *= 1 if setting.rules.hit_share else 1 - found
     overloaded = enough and _overloaded(groups, replica_s * len(draws) / pace, work_s)
     if overloaded or _waits_grew(tally.quarters, (end_s - start_s) / pace):
         reasons += ("the queue grows",)
     at_first = sum(group.counts[0] for group in groups)
     mean = float(replica_s.sum() / (end_s - start_s) if end_s > start_s else at_first)
-    return tally._replace(
-        preemptions=counts["preemptions"],
-        late_turns=counts["late_turns"],
-        hit_tokens=counts["hit_tokens"],
-        prompt_tokens=counts["prompt_tokens"],
-        mean_replicas=mean,
-        reasons=reasons,
-    )
+    return tally._replace(mean_replicas=mean, reasons=reasons)
 
 
-def _overloaded(groups: Sequence[Group], replica_s: Floats, work_s: Floats) -> bool:
+def _overloaded(groups: Iterable[Group], replica_s: Floats, work_s: Floats) -> bool:
     """Whether the replicas of any role are brought more work than they can do at full batches."""
     parts = {records.BOTH: (1, 1), records.PREFILL: (1, 0), records.DECODE: (0, 1)}
     served = Counter[int]()
@@ -134,7 +138,7 @@ def _overloaded(groups: Sequence[Group], replica_s: Floats, work_s: Floats) -> b
     return any(0 < share < 1 for share in served.values())
 
 
-def _least_work_s(chunk: Requests, engine: Engine, setting: Setting) -> tuple[float, float]:
+def _least_work_s(chunk: Requests, engine: Engine, rules: Rules) -> tuple[float, float]:
     """For its prompts, and for its answers."""
     count = len(chunk.times_s)
     prompts, outputs = (tokens[:: count // _SAMPLE + 1].astype(np.float64) for tokens in chunk[1:3])
@@ -142,30 +146,18 @@ def _least_work_s(chunk: Requests, engine: Engine, setting: Setting) -> tuple[fl
         engine = replace(engine, cache_tokens=NO_CACHE_LIMIT)
     whole_s, answers_s = (
         float(engine.least_work_s(prompts, outputs, share).mean() * count)
-        for share in (setting.rules.hit_share, 1.0)
+        for share in (rules.hit_share, 1.0)
     )
     return whole_s - answers_s, answers_s
 
 
-def percentile_s(tally: Tally, metric: Metric, percentile: float) -> float | None:
-    counts = np.cumsum(tally.histograms[METRICS.index(metric)])
-    if not counts[-1]:
-        return None
+def percentile_s(tallies: Sequence[Tally], metric: Metric, percentile: float) -> float:
+    """Of all their requests together."""
+    index = METRICS.index(metric)
+    counts = np.cumsum(sum(tally.histograms[index] for tally in tallies))
     place = int(np.searchsorted(counts, counts[-1] * percentile / 100 - 1e-9))
     value_s = records.LEAST_S * math.exp((place + 0.5) / records.BINS_PER_E)
-    return min(value_s, float(tally.latencies["most_s"][METRICS.index(metric)]))
-
-
-def together(tallies: Sequence[Tally]) -> Tally:
-    """Their latencies and counts as one; buckets are left out."""
-    total = _empty(0)
-    for each in tallies:
-        total.histograms[:] += each.histograms
-        total.statuses[:] += each.statuses
-        for name in ("total_s", "count", "over"):
-            total.latencies[name] += each.latencies[name]
-        total.latencies["most_s"] = np.maximum(total.latencies["most_s"], each.latencies["most_s"])
-    return total
+    return min(value_s, float(max(tally.latencies["most_s"][index] for tally in tallies)))
 
 
 def alone_s(
@@ -189,21 +181,19 @@ def _repeated_tokens(reuse: Reuse) -> Ints:
 
 def out_of_reach(requests: Iterable[Requests], group: Group, setting: Setting) -> str | None:
     """Why no number of replicas would do: too many requests miss even on their own."""
-    slo, engine, count, too_long = setting.slo, group.engine, 0, 0
-    missed, targets_s = dict.fromkeys(METRICS, 0), setting.simulated_targets_s
+    slo, engine, count, too_long = setting.slo, group.model.engine, 0, 0
+    missed = dict.fromkeys(METRICS, 0)
     for chunk in requests:
         prompts, outputs = chunk.prompts.astype(np.float64), chunk.outputs.astype(np.float64)
         count += len(prompts)
-        found = (
-            0.0 if chunk.reuse is None else np.minimum(_repeated_tokens(chunk.reuse) / prompts, 1)
-        )
+        found = np.minimum(_repeated_tokens(chunk.reuse) / prompts, 1) if chunk.reuse else 0.0
         if group.role == records.PREFILL:
             outputs = np.ones(len(prompts))
         elif group.role == records.DECODE:
             found = 1.0
         too_long += int((prompts + outputs > engine.cache_tokens).sum())
         for metric, value_s in alone_s(engine, prompts, outputs, setting, found).items():
-            missed[metric] += int((value_s > targets_s[metric]).sum())
+            missed[metric] += int((value_s > setting.simulated_target_s(metric)).sum())
     if too_long > slo.error_rate * count:
         return f"{percent(too_long / count)} of requests are too long for a replica's cache"
     for metric, over in missed.items():
@@ -226,32 +216,22 @@ def _add_tails(tally: Tally, factors: tuple[float, float]) -> None:
         latency["most_s"] *= tail_factor(factors, metric, 100.0)
 
 
-def _empty(buckets: int) -> Tally:
-    return Tally(
-        np.zeros(buckets, records.BUCKET),
-        np.zeros(4, records.QUARTER),
-        np.zeros(len(METRICS), records.LATENCY),
-        np.zeros((len(METRICS), records.BINS), np.int64),
-        np.zeros(4, np.int64),
-    )
-
-
-def _cluster(groups: Sequence[Group], setting: Setting) -> Cluster:
+def _cluster(setting: Setting) -> Cluster:
+    if setting.most_replicas > MOST_REPLICAS:
+        raise InputError(f"a replay takes at most {MOST_REPLICAS:,} replicas of a pool; split it")
     engines: list[Engine] = []
     changes, shares, roles = [], [], []
-    if sum(int(group.counts.max()) for group in groups) > MOST_REPLICAS:
-        raise InputError(f"a replay takes at most {MOST_REPLICAS:,} replicas of a pool; split it")
     prompt, output = (np.array([max(length, 2.0)]) for length in setting.usual)
-    for group in groups:
+    for group in setting.groups.values():
         before = np.r_[0, group.counts[:-1]].tolist()
         times_s = [-math.inf, *group.times_s[1:].tolist()]
         for time_s, was, now in zip(times_s, before, group.counts.tolist(), strict=True):
             kind = records.ON if now > was else records.OFF
             changes += [(time_s, len(engines) + n, kind) for n in range(*sorted((was, now)))]
         count = max(int(group.counts.max()), 1)
-        engines += [group.engine] * count
+        engines += [group.model.engine] * count
         roles += [group.role] * count
-        shares += [1 / float(group.engine.least_work_s(prompt, output)[0])] * count
+        shares += [1 / float(group.model.engine.least_work_s(prompt, output)[0])] * count
     down_until_s = [-math.inf] * len(engines)
     for (fail_s, back_s), role in itertools.product(setting.failures_s, set(roles)):
         alike = [n for n, own_role in enumerate(roles) if own_role == role]
@@ -267,15 +247,15 @@ def _cluster(groups: Sequence[Group], setting: Setting) -> Cluster:
     return Cluster(engines, rules, changes, shares, roles)
 
 
-def _missed(tally: Tally, counts: Mapping[str, int], slo: Slo) -> Iterator[str]:
+def _missed(tally: Tally, slo: Slo) -> Iterator[str]:
     allowed = 1 - slo.percentile / 100
     for metric, latency in zip(METRICS, tally.latencies, strict=True):
         if latency["over"] > allowed * latency["count"] + 1e-9:
-            value_s = percentile_s(tally, metric, slo.percentile) or 0
+            value_s = percentile_s([tally], metric, slo.percentile)
             label, target_s = METRIC_LABELS[metric], slo.targets_s[metric]
             yield f"p{slo.percentile:g} {label} {duration(value_s)} is over {duration(target_s)}"
-    if (slow := counts["slow_gaps"]) > allowed * counts["gaps"]:
-        yield f"{percent(slow / counts['gaps'])} of token gaps are over the ITL target"
+    if tally.slow_gaps > allowed * tally.gaps:
+        yield f"{percent(tally.slow_gaps / tally.gaps)} of token gaps are over the ITL target"
     requests = int(tally.statuses.sum())
     if (failed := requests - int(tally.statuses[records.COMPLETED])) > slo.error_rate * requests:
         yield f"{percent(failed / requests)} of requests do not complete"

@@ -10,12 +10,12 @@ import numpy as np
 
 from gpuplan.simulation import prefix_cache, records
 from gpuplan.simulation.jit import Linked, Record, by_reference, constants, entry_point, jit
-from gpuplan.simulation.kernel import advance, end, report
+from gpuplan.simulation.kernel import advance, end, free_tokens, report
+from gpuplan.simulation.prefix_cache import CONVERSATIONS
 from gpuplan.simulation.records import DECODE, FAIL, NONE, ON, PREFILL, Memory
 
-_FIRST, _NEVER, _NO_REPLICA, LOST, REFUSED = constants(
-    0, 1 << 62, NONE, records.LOST, records.REFUSED
-)
+_FIRST, _NEVER = constants(0, 1 << 62)
+LOST, REFUSED = constants(records.LOST, records.REFUSED)
 # Of a prompt token to compute, against one that a running request holds.
 OVERLAP_WEIGHT = 8
 
@@ -59,12 +59,8 @@ def feed(
         request.next_turn = request.replica = NONE
         state.arrived += 1
         if state.free == NONE:  # the last slot is kept for saying so
-            report(memory, linked, slot, REFUSED, now_s, now_s)
-            continue
-        waits = False
-        if linked is not None:
-            waits = len(reuse) > 0 and _waits(memory, linked, slot, reuse[index])
-        if not waits:
+            report(memory, linked, slot, REFUSED, now_s)
+        elif linked is None or not len(reuse) or not _waits(memory, linked, slot, reuse[index]):
             _route(memory, linked, slot, now_s)
 
 
@@ -72,25 +68,22 @@ def feed(
 def _waits(memory: Memory, linked: Linked, slot: int, reuse: Record) -> bool:
     """Note what its prompt shares, and hold it back if the turn before it has not ended."""
     state, request = memory.run[0], memory.requests[slot]
-    request.blocks_at, request.blocks, request.conversation = (
-        reuse.blocks_at,
-        reuse.blocks,
-        reuse.conversation,
-    )
+    request.blocks_at, request.blocks = reuse.blocks_at, reuse.blocks
+    request.conversation = reuse.conversation
     request.reusable = request.prompt if state.hashed else reuse.earlier_tokens
     if not request.conversation:
         return False
-    entry = prefix_cache.find(memory, _NO_REPLICA, request.conversation)
+    entry = prefix_cache.find(memory, CONVERSATIONS, request.conversation)
     number = NONE if entry == NONE else memory.requests[memory.entries[entry].pins].replica
     if number != NONE:
         advance(memory, linked, number, request.arrival_s, _NEVER)
-        entry = prefix_cache.find(memory, _NO_REPLICA, request.conversation)
+        entry = prefix_cache.find(memory, CONVERSATIONS, request.conversation)
     waits = entry != NONE and reuse.earlier_tokens > 0 and state.turns_wait > 0
     if waits:
         memory.requests[memory.entries[entry].pins].next_turn = slot
         state.unrouted += 1
     elif entry == NONE:
-        entry = prefix_cache.add(memory, _NO_REPLICA, request.conversation)
+        entry = prefix_cache.add(memory, CONVERSATIONS, request.conversation)
     memory.entries[entry].pins = slot  # the conversation's latest request
     return bool(waits)
 
@@ -165,9 +158,8 @@ def _route(memory: Memory, linked: Linked, slot: int, now_s: float) -> None:
         if by_cache:
             if linked is not None:
                 own = request.prompt - prefix_cache.found_tokens(memory, number, request)
-            key = (
-                OVERLAP_WEIGHT * (replica.missing + own) + replica.prompts + request.prompt
-            ) / replica.share
+            cost = OVERLAP_WEIGHT * (replica.missing + own) + replica.prompts + request.prompt
+            key = cost / replica.share
         elif state.by_load:
             key = (replica.count + replica.leaving * (replica.clock_s > now_s) + 1) / replica.share
         if key < least:
@@ -183,9 +175,9 @@ def _route(memory: Memory, linked: Linked, slot: int, now_s: float) -> None:
                 break
     replica = replicas[max(chosen, 0)]
     if request.prompt + (1 if replica.role == PREFILL else request.output) > replica.cache_tokens:
-        report(memory, linked, slot, REFUSED, now_s, now_s)
+        report(memory, linked, slot, REFUSED, now_s)
     elif chosen == NONE:
-        report(memory, linked, slot, LOST, now_s, now_s)
+        report(memory, linked, slot, LOST, now_s)
     else:
         advance(memory, linked, chosen, now_s, _NEVER)
         request.replica, request.missing = chosen, missing
@@ -204,9 +196,7 @@ def _queue(memory: Memory, replica: Record, slot: int, ready_s: float) -> None:
     request = requests[slot]
     request.left, request.place, request.before, request.after = NONE, NONE, replica.tail, NONE
     request.waiting = replica.count - replica.decoding - (replica.reserved > 0)
-    request.cache_share = (
-        replica.context + replica.reserved - replica.shared
-    ) / replica.cache_tokens
+    request.cache_share = (replica.cache_tokens - free_tokens(replica)) / replica.cache_tokens
     request.admitted_s, request.first_token_s, request.offset_s = math.inf, request.arrival_s, 0.0
     request.beside = request.made = 0
     if replica.count:

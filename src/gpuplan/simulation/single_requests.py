@@ -9,7 +9,7 @@ from gpuplan.core.load import Floats, Ints, Mask
 from gpuplan.core.loadtest import Metric, Step
 from gpuplan.simulation.trials import Schedule
 
-_MOST_REQUESTS = 8000  # of a longer step, the first so many are used
+MOST_REQUESTS = 8000  # that are played, of a longer step
 _PARTS = 3
 _SAMPLED_MOMENTS = 500
 
@@ -28,9 +28,7 @@ class Batch(NamedTuple):
 
     sequences: int
     tokens: int
-    full: (
-        Floats  # a row for each request that waited for a place: the sequences and tokens it joined
-    )
+    full: Floats  # the sequences and tokens that it had, as each that waited for a place joined it
 
 
 class Singles(NamedTuple):
@@ -45,7 +43,7 @@ class Singles(NamedTuple):
 
 def singles(step: Step) -> Singles | None:
     """None unless the step's own requests can be played again."""
-    requests = step.requests[:_MOST_REQUESTS]
+    requests = step.requests[:MOST_REQUESTS]
     if not any(each.counted for each in requests):
         return None
     sent, prompts, outputs, ttft_s, e2e_s, counted = map(np.array, zip(*requests, strict=True))
@@ -58,10 +56,8 @@ def singles(step: Step) -> Singles | None:
     if step.open_rps:
         # By arrivals, since measured crowding is partly the result of the latency to be explained.
         life_s = float(e2e_s.mean())
-        near = np.searchsorted(sent_s, sent_s + life_s / 2) - np.searchsorted(
-            sent_s, sent_s - life_s
-        )
-        keys = {metric: [*own, near.astype(float)] for metric, own in keys.items()}
+        first, last = np.searchsorted(sent_s, [sent_s - life_s, sent_s + life_s / 2])
+        keys = {metric: [*own, (last - first).astype(float)] for metric, own in keys.items()}
     # Those that met no other show the cost of a length with no queue or stall to blur it.
     ends_s = np.maximum.accumulate(sent_s + e2e_s)
     lone = (np.r_[-1, ends_s[:-1]] < sent_s) & (ends_s < np.r_[sent_s[1:], np.inf]) & counted
@@ -103,16 +99,13 @@ def _lives(first_s: Floats, tpot_s: Floats, prompts: Ints, outputs: Ints) -> Flo
     def mean_of(each: Floats) -> Floats:
         levels = np.cumsum(np.r_[each, -each][order])
         area = np.r_[0, np.cumsum(levels[:-1] * np.diff(edges_s[order]))]
-        ends = (np.interp(at_s, edges_s[order], area) for at_s in (last_s, first_s))
-        return np.asarray((next(ends) - next(ends)) / (last_s - first_s))
+        before, after = np.interp([first_s, last_s], edges_s[order], area)
+        return np.asarray((after - before) / (last_s - first_s))
 
     def started(each: Floats) -> Floats:  # not those of its own first step
         total = np.r_[0, np.cumsum(each[starts])]
-        ends = (
-            np.searchsorted(first_s[starts], at_s, "right")
-            for at_s in (last_s + 1e-3, first_s + 1e-3)
-        )
-        return np.asarray(total[next(ends)] - total[next(ends)])
+        before, after = np.searchsorted(first_s[starts], [first_s + 1e-3, last_s + 1e-3], "right")
+        return np.asarray(total[after] - total[before])
 
     ones, tokens = np.ones(len(first_s)), prompts.astype(float)
     running, held = mean_of(ones), mean_of(tokens + outputs / 2)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuplan.core.engine import Engine
 from gpuplan.core.load import Floats, Ints, Mask
 from gpuplan.core.traffic import Requests, Steps, Traffic
 from gpuplan.simulation.burstiness import unevenness
@@ -86,9 +85,8 @@ class Rebuilt:
             while part.unevenness:
                 part = part._halved(random)
             times_s = np.repeat(part.starts_s, part.counts)
-            yield Requests(
-                np.sort(times_s + part.length_s * random.random(len(times_s))), prompts, outputs
-            )
+            times_s = np.sort(times_s + part.length_s * random.random(len(times_s)))
+            yield Requests(times_s, prompts, outputs)
 
     def sample(
         self, most_requests: float, window_s: float, busiest_s: tuple[float, float]
@@ -158,15 +156,15 @@ def share_cut_off(name: str, mean_tokens: float, longest_tokens: float) -> float
     return float(np.mean(drawn > longest_tokens))
 
 
-def longest_in_reach(engines: Sequence[Engine], setting: Setting) -> dict[str, float]:
+def longest_in_reach(setting: Setting) -> dict[str, float]:
     """By column. An assumed length must not put the objective out of reach of any fleet."""
     tried, found = np.geomspace(1, 1e7, 700), {}
     for index, name in enumerate(USUAL_VARIATION):
         lengths = [tried if side == index else tried * 0 + setting.usual[side] for side in (0, 1)]
         fits = np.ones(len(tried), dtype=np.bool_)
-        for engine in engines:
+        for engine in (group.model.engine for group in setting.groups.values()):
             fits &= lengths[0] + lengths[1] < _IN_REACH * engine.cache_tokens
             for metric, value_s in alone_s(engine, lengths[0], lengths[1], setting).items():
-                fits &= value_s <= _IN_REACH * setting.simulated_targets_s[metric]
+                fits &= value_s <= _IN_REACH * setting.simulated_target_s(metric)
         found[name] = float(tried[fits].max(initial=1.0))
     return found

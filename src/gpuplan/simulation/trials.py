@@ -63,8 +63,8 @@ class Trial:
         if lengths.sample is not None:
             rows = random.integers(len(lengths.sample[0]), size=count)
             return arrivals_s, lengths.sample[0][rows], lengths.sample[1][rows]
-        prompts = _drawn(np.full(count, lengths.prompt_tokens), lengths.prompt_spread, random)
-        outputs = _drawn(np.full(count, lengths.output_tokens), lengths.output_spread, random)
+        prompts = _drawn(count, lengths.prompt_tokens, lengths.prompt_spread, random)
+        outputs = _drawn(count, lengths.output_tokens, lengths.output_spread, random)
         return arrivals_s, prompts, outputs
 
 
@@ -91,12 +91,12 @@ def statistic_of(values: Floats, statistic: Statistic) -> float:
     return float(np.partition(values, rank)[rank])
 
 
-def _drawn(means: Floats, spread: float, random: np.random.Generator) -> Ints:
+def _drawn(count: int, mean: float, spread: float, random: np.random.Generator) -> Ints:
     """Whole lengths of at least one token. Each stretch of 32 covers the spread evenly, so that
     a short run has the mean that was asked for."""
-    slices = random.permuted(np.tile(np.arange(32), (-(-len(means) // 32), 1)), axis=1)
-    within = (slices.ravel()[: len(means)] + 0.5) / 16 - 1
-    lengths = means * (1 + spread * within) + random.random(len(means))
+    slices = random.permuted(np.tile(np.arange(32), (-(-count // 32), 1)), axis=1)
+    within = (slices.ravel()[:count] + 0.5) / 16 - 1
+    lengths = mean * (1 + spread * within) + random.random(count)
     return np.asarray(np.maximum(lengths, 1), dtype=np.int64)
 
 

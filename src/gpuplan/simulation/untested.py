@@ -25,41 +25,39 @@ class Speculation:
     draft_tokens: int
     draft_cost: float  # of one draft token, as a share of reading the weights and the cache
 
-    def step(self, engine: Engine) -> Engine:
-        """One real step: it drafts, and then checks each draft token as it would a prompt's."""
-        drafting = 1 + self.draft_tokens * self.draft_cost
-        return replace(
-            engine,
-            step_s=engine.step_s * drafting,
-            sequence_s=engine.sequence_s
-            + self.draft_tokens * engine.prefill_s * (1 + self.draft_cost),
-            cache_s=engine.cache_s * drafting,
-        )
-
     def applied(self, engine: Engine, context_tokens: float) -> Engine:
-        """A real step is run as one short step for each token that it gains. `context_tokens`
-        is what a usual sequence holds."""
-        real, gain = self.step(engine), self.acceptance_length
-        shared = ("step_s", "sequence_s", "cache_s", "crowd_s")
+        """A real step drafts, and then checks each draft token as it would a prompt's. It is run
+        as one short step for each token that it gains. A usual sequence holds `context_tokens`."""
+        gain, drafting = self.acceptance_length, 1 + self.draft_tokens * self.draft_cost
+        checking_s = self.draft_tokens * engine.prefill_s * (1 + self.draft_cost)
+        step_s, cache_s = engine.step_s * drafting, engine.cache_s * drafting
+        sequence_s = engine.sequence_s + checking_s
         # A prompt still waits out half of a real step, and then takes a whole one.
         longer = 1.5 * (1 - 1 / gain)
+        beside_s = longer * (sequence_s + cache_s * context_tokens)
         return replace(
-            real,
-            **{name: getattr(real, name) / gain for name in shared},
-            offset_s=real.offset_s + longer * real.step_s,
-            offset_token_s=real.offset_token_s + longer * real.step_s / real.batch_tokens,
-            offset_sequence_s=real.offset_sequence_s
-            + longer * (real.sequence_s + real.cache_s * context_tokens),
+            engine,
+            step_s=step_s / gain,
+            sequence_s=sequence_s / gain,
+            cache_s=cache_s / gain,
+            crowd_s=engine.crowd_s / gain,
+            offset_s=engine.offset_s + longer * step_s,
+            offset_token_s=engine.offset_token_s + longer * step_s / engine.batch_tokens,
+            offset_sequence_s=engine.offset_sequence_s + beside_s,
         )
 
 
-def prefill_slo(slo: Slo) -> Slo:
-    """The part of an objective that a split's prefill replicas, with the transfer, must meet."""
-    ttft_s = slo.e2e_s and _PREFILL_OF_E2E * slo.e2e_s
-    if slo.ttft_s is not None:
-        ttft_s = slo.ttft_s - min(
-            2 * (slo.tpot_s or slo.itl_s or slo.ttft_s), _MOST_FOR_DECODE * slo.ttft_s
-        )
+def own_slo(slo: Slo, role: int) -> Slo:
+    """The part of an objective that falls to replicas in a role. A transfer counts as prefill."""
+    ttft_s, e2e_s = slo.ttft_s, slo.e2e_s
+    if role == DECODE and e2e_s:
+        return replace(slo, e2e_s=e2e_s - min(ttft_s or e2e_s, _PREFILL_OF_E2E * e2e_s))
+    if role != PREFILL:
+        return slo
+    if ttft_s is not None:
+        ttft_s -= min(2 * (slo.tpot_s or slo.itl_s or ttft_s), _MOST_FOR_DECODE * ttft_s)
+    elif e2e_s:
+        ttft_s = _PREFILL_OF_E2E * e2e_s
     return Slo(ttft_s, percentile=slo.percentile, error_rate=slo.error_rate)
 
 
@@ -80,14 +78,12 @@ class Simulated:
         measured = self.tested.demand(load)
         if measured.rejection and not measured.mixes:  # the model does not fit
             return measured
-        note = Notice(
-            "simulated_goodput", f"Its goodput is simulated: no test measured {self.how}."
-        )
-        found = Demand("simulated", None, mixes=measured.mixes, assumptions=(note,))
+        note = f"Its goodput is simulated: no test measured {self.how}."
+        notes = (Notice("simulated_goodput", note),)
+        found = Demand("simulated", None, mixes=measured.mixes, assumptions=notes)
         if (replicas := self._replicas(load)) is None:
-            return replace(
-                found, rejection=f"simulated with {self.how}, no load meets the objective"
-            )
+            rejection = f"simulated with {self.how}, no load meets the objective"
+            return replace(found, rejection=rejection)
         # Where the tests give the plain replica less than the model does, this one gets as much
         # less. Or it would win only for not having been measured.
         plain = self._plain._replicas(load)
@@ -106,26 +102,17 @@ class Simulated:
         count = np.where(totals["requests"] > 0, totals["requests"], 1)
         means = totals["prompt_tokens"] / count, totals["output_tokens"] / count
         # Goodput need not follow the work of a request, but a replay then finds the margin.
-        more = work_s(engine, self.role, *means, self.hit_share) / work_s(
-            engine, self.role, *self.usual, 0
-        )
+        own_s = work_s(engine, self.role, *means, self.hit_share)
+        more = own_s / work_s(engine, self.role, *self.usual, 0)
         return np.asarray(totals["requests"] / load.grid.bucket_s / self._goodput_rps * more)
 
     @cached_property
     def _goodput_rps(self) -> float | None:
-        replica, slo, mix = self.replica(), self.slo, self.usual
+        replica, mix = self.replica(), self.usual
         model = replace(replica.model, engine=_own_part(replica.model.engine, self.role))
         if self.role == PREFILL:
-            slo, mix, model = (
-                prefill_slo(slo),
-                (mix[0], 1.0),
-                replace(model, spreads=(model.spreads[0], 0)),
-            )
-        elif self.role == DECODE and slo.e2e_s:
-            slo = replace(
-                slo, e2e_s=slo.e2e_s - min(slo.ttft_s or slo.e2e_s, _PREFILL_OF_E2E * slo.e2e_s)
-            )
-        goodput_rps = SteadyReplica(model, mix, slo).goodput_rps()
+            mix, model = (mix[0], 1.0), replace(model, spreads=(model.spreads[0], 0))
+        goodput_rps = SteadyReplica(model, mix, own_slo(self.slo, self.role)).goodput_rps()
         return goodput_rps and goodput_rps / replica.pessimism
 
 

@@ -51,11 +51,8 @@ def calibration_page(result: Calibration) -> Document:
 
 def prediction(result: Prediction) -> Document:
     ends_rps = result.top_throughput_low_rps, result.top_throughput_high_rps
-    low, high = (figure(rps or 0) for rps in ends_rps)
-    grounds = (
-        f"Objective: {result.slo}; {result.arrival} arrivals. Top throughput is "
-        f"{figure(result.top_throughput_rps)} req/s (range {low} to {high})."
-    )
+    top = _rate_in_range(result.top_throughput_rps, *ends_rps)
+    grounds = f"Objective: {result.slo}; {result.arrival} arrivals. Top throughput is {top}."
     points = Table(_point_rows(result), left=(0, 6))
     body = Heading(_predicted_goodput(result), 1), Paragraph(grounds, "note"), points
     return Document(body, assumptions(result)[:1])
@@ -83,17 +80,13 @@ def _fit_verdict(result: Calibration) -> Heading:
     model = result.model
     steps = plural(model.errors.steps, "load step")
     mixes = "1 token mix" if len(model.mixes) == 1 else f"{len(model.mixes)} token mixes"
-    verdict = (
-        "good enough to replay traffic on" if result.trusted else "poor, so replays are cautious"
-    )
-    return Heading(f"The fit to {steps} at {mixes} is {verdict}.", 1)
+    good, poor = "good enough to replay traffic on", "poor, so replays are cautious"
+    return Heading(f"The fit to {steps} at {mixes} is {good if result.trusted else poor}.", 1)
 
 
 def _model_tables(model: ReplicaModel) -> list[Table]:
     errors = [[f"On a left-out {model.errors.left_out}", "Mean error"]]
-    errors += [
-        [label, cell(getattr(model.errors, name), percent)] for name, label in _ERRORS.items()
-    ]
+    errors += [[text, cell(getattr(model.errors, name), percent)] for name, text in _ERRORS.items()]
     limits = [["Limit", "Value", "Basis"]]
     for name, label in _LIMITS.items():
         most = getattr(model.engine, name)
@@ -108,11 +101,13 @@ def _predicted_goodput(result: Prediction) -> str:
     mix = mix_label(result.prompt_tokens, result.output_tokens)
     if result.goodput_rps is None:
         return f"Simulated: at {mix}, no load meets the objective."
-    low, high = (figure(rps or 0) for rps in (result.goodput_low_rps, result.goodput_high_rps))
-    return (
-        f"Simulated{'' if result.trusted else ', and not to be relied on'}: at {mix}, one replica "
-        f"sustains {figure(result.goodput_rps)} req/s (range {low} to {high})."
-    )
+    rate = _rate_in_range(result.goodput_rps, result.goodput_low_rps, result.goodput_high_rps)
+    caution = "" if result.trusted else ", and not to be relied on"
+    return f"Simulated{caution}: at {mix}, one replica sustains {rate}."
+
+
+def _rate_in_range(rate_rps: float, low_rps: float | None, high_rps: float | None) -> str:
+    return f"{figure(rate_rps)} req/s (range {figure(low_rps or 0)} to {figure(high_rps or 0)})"
 
 
 def _point_rows(result: Prediction) -> list[list[str]]:

@@ -73,14 +73,11 @@ def calibrate(
     if model is not None and gpu is not None:
         known = load_catalog(catalog)
         card, notices = find_gpu(known, gpu, lambda card: (card.memory_gb, card.speeds))
-        replica, warnings = (
-            spec.replica(read_model(known, model), card, spec.gpus),
-            warnings + notices,
-        )
+        replica = spec.replica(read_model(known, model), card, spec.gpus)
+        warnings += notices
         if reason := replica.why_not(usual_context(replica, 0)):
-            raise InputError(
-                f"{replica.model.name} does not fit: {reason}; check --gpus and --weights"
-            )
+            fix = "check --gpus and --weights"
+            raise InputError(f"{replica.model.name} does not fit: {reason}; {fix}")
     fitted, checks = calibration.calibrate(steps, prior_engine(replica), spec.limits)
     if unused := len(steps) - fitted.errors.steps:
         message = (
@@ -127,14 +124,11 @@ def predict(
     asked = spec.prompt_tokens, spec.output_tokens
     tested = list(fitted.mixes)
     if not all(step.judged for step in steps):  # the others' lengths were only for the fit
-        tested = [
-            (m.prompt_tokens or 1, m.output_tokens or 1) for m in judge_mixes(steps, spec.slo)
-        ]
+        judged = judge_mixes(steps, spec.slo)
+        tested = [(mix.prompt_tokens or 1, mix.output_tokens or 1) for mix in judged]
     if None in asked and len(tested) > 1:
-        raise InputError(
-            f"the load tests cover {len(tested)} token mixes; give --prompt-tokens and "
-            "--output-tokens"
-        )
+        fix = "give --prompt-tokens and --output-tokens"
+        raise InputError(f"the load tests cover {len(tested)} token mixes; {fix}")
     if not checks:  # a saved model is set against the steps that it was saved with
         seen = observations(steps)
         checks = calibration.checks(seen, [run_trial(fitted.engine, each.trial) for each in seen])
