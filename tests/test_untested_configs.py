@@ -122,6 +122,14 @@ def test_a_split_loses_where_its_transfer_is_slow_or_stalls_do_not_matter(plan):
         assert list(decision.pools) == ["chat"] and decision.rejected[0].name == "chat.apart"
 
 
+def test_a_split_with_only_an_e2e_target_is_no_larger_than_a_fleet_that_passes(plan):
+    change = {"slo.ttft": None, "slo.tpot": None, "slo.e2e": "3s"}
+    assert gpuplan.replay(plan, replicas=4, config="apart", overrides=change).passed
+    decision = gpuplan.decide(plan, overrides=change)
+    assert decision.replay["chat"].passed and "chat (prefill)" in decision.pools
+    assert sum(decision.best.fixed_gpus.values()) <= 4
+
+
 def test_so_many_replicas_of_a_split_are_shared_by_need(plan):
     pool = gpuplan.replay(plan, replicas=5, config="apart").pools["chat"]
     assert pool.passed and pool.average_replicas == 5

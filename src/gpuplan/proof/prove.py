@@ -15,7 +15,8 @@ from gpuplan.proof.results import PoolProof, attainment
 from gpuplan.proof.scaling_rules import under, with_cheapest_rules, with_used_rules
 from gpuplan.proof.stage import Stage, for_each, rules_assumption
 from gpuplan.simulation.replay import MOST_REPLICAS, Tally
-from gpuplan.sizing.case import Case
+from gpuplan.simulation.untested import PREFILL_SHARES, Simulated
+from gpuplan.sizing.case import Case, Workload
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,26 @@ class Proved:
 
 
 def prove(case: Case) -> Proved:
+    """With no TTFT target, a split's two kinds share the end-to-end one in the cheapest way."""
+    best = prove_at_own_shares(case)
+    for pool in case.workloads:
+        if pool.split and pool.slo and pool.slo.e2e_s and pool.slo.ttft_s is None:
+            kinds = pool, case.workload(pool.prefill_name)
+            for share in PREFILL_SHARES[1:]:
+                other = case.having(*(_with_prefill_share(kind, share) for kind in kinds))
+                if (proved := prove_at_own_shares(other)).beats(best):
+                    case, best = other, proved
+    return best
+
+
+def _with_prefill_share(workload: Workload, share: float) -> Workload:
+    [only] = workload.candidates
+    assert isinstance(only.capacity, Simulated)
+    capacity = replace(only.capacity, prefill_share=share)
+    return workload.with_candidates([only.name], capacity=capacity)
+
+
+def prove_at_own_shares(case: Case) -> Proved:
     # Margins take many searches, so they are found under the HPA rule alone.
     terms, tested = case.autoscaler, any(c.calibrate for w in case.workloads for c in w.candidates)
     later = terms.kinds if tested and terms is not None and terms.chooses else ()

@@ -8,7 +8,7 @@ from gpuplan.core.results import Notice
 from gpuplan.optimise.horizon import best_course
 from gpuplan.optimise.ledger import Ledger, in_month
 from gpuplan.proof.margins import Attempt
-from gpuplan.proof.prove import Proved, prove
+from gpuplan.proof.prove import Proved, prove, prove_at_own_shares
 from gpuplan.sizing.case import Case
 
 _ROUNDS = 3  # orders that need a larger margin are planned again with it
@@ -41,7 +41,8 @@ def _orders(monthly: Proved, base: Attempt, outlook: Outlook) -> Proved:
         same = signed == monthly.options[0][1].fleet.fixed_gpus and then.offers == offers
         if course.short_month is not None or same:
             return monthly
-        proved = prove(replace(base.case, offers=then.offers, signed_gpus=dict(signed)))
+        ordered = replace(base.case, offers=then.offers, signed_gpus=dict(signed))
+        proved = prove_at_own_shares(ordered)
         margins = [[w.margin for w in each.case.workloads] for each in (base, proved.scaling)]
         if margins[0] == margins[1]:
             break

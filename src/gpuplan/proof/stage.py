@@ -18,10 +18,10 @@ from gpuplan.core.units import duration, percent
 from gpuplan.simulation import arrivals, calibration, synthetic_log
 from gpuplan.simulation.cautious_replica import Cautious
 from gpuplan.simulation.cluster import Rules
-from gpuplan.simulation.records import BOTH, LATE_TURN_S, PREFILL
+from gpuplan.simulation.records import LATE_TURN_S
 from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, run
 from gpuplan.simulation.synthetic_log import Rebuilt, longest_in_reach
-from gpuplan.simulation.untested import own_slo
+from gpuplan.simulation.untested import Simulated
 from gpuplan.sizing.case import Case, Workload
 from gpuplan.sizing.size import Sizing, size
 
@@ -285,7 +285,9 @@ def _stage(
         hits_save=all(each.hits_save for each in used),
         transfer_token_s=workload.split.transfer_token_s if workload.split else 0.0,
     )
-    # Decode replicas are replayed with the prefill ones, against the whole objective.
-    slo = own_slo(workload.slo or Slo(), PREFILL if workload.is_prefill else BOTH)
+    slo, capacity = workload.slo or Slo(), used[0].capacity
+    # Decode replicas are replayed with the prefill ones, and so against the whole objective.
+    if workload.is_prefill and isinstance(capacity, Simulated):
+        slo = capacity.own_slo
     setting = Setting(groups, slo, rules, traffic.load.grid, span_s, usual, max(pessimisms))
     return Stage(workload, factors, setting)

@@ -16,7 +16,8 @@ from gpuplan.simulation.predict import SteadyReplica
 from gpuplan.simulation.records import BOTH, DECODE, PREFILL
 
 _MOST_FOR_DECODE = 0.25  # of a split's TTFT, which ends with a step on the decode replica
-_PREFILL_OF_E2E = 0.4  # where the objective has no TTFT
+# What a split's prefill replicas may get of an end-to-end target, in the order of trying.
+PREFILL_SHARES = (0.4, 0.6, 0.8, 0.2)
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,6 @@ class Speculation:
         )
 
 
-def own_slo(slo: Slo, role: int) -> Slo:
-    """The part of an objective that falls to replicas in a role. A transfer counts as prefill."""
-    ttft_s, e2e_s = slo.ttft_s, slo.e2e_s
-    if role == DECODE and e2e_s:
-        return replace(slo, e2e_s=e2e_s - min(ttft_s or e2e_s, _PREFILL_OF_E2E * e2e_s))
-    if role != PREFILL:
-        return slo
-    if ttft_s is not None:
-        ttft_s -= min(2 * (slo.tpot_s or slo.itl_s or ttft_s), _MOST_FOR_DECODE * ttft_s)
-    elif e2e_s:
-        ttft_s = _PREFILL_OF_E2E * e2e_s
-    return Slo(ttft_s, percentile=slo.percentile, error_rate=slo.error_rate)
-
-
 @dataclass(frozen=True)
 class Simulated:
     """Goodput on the engine model, at the traffic's usual lengths."""
@@ -73,6 +60,21 @@ class Simulated:
     how: str  # what was not measured
     role: int
     hit_share: float  # of each prompt, beyond what the tests had
+    prefill_share: float = PREFILL_SHARES[0]
+
+    @property
+    def own_slo(self) -> Slo:
+        """The part of the objective that falls to its role. A transfer counts as prefill."""
+        slo, ttft_s, e2e_s = self.slo, self.slo.ttft_s, self.slo.e2e_s
+        if self.role == DECODE and e2e_s:
+            return replace(slo, e2e_s=e2e_s - min(ttft_s or e2e_s, self.prefill_share * e2e_s))
+        if self.role != PREFILL:
+            return slo
+        if ttft_s is not None:
+            ttft_s -= min(2 * (slo.tpot_s or slo.itl_s or ttft_s), _MOST_FOR_DECODE * ttft_s)
+        elif e2e_s:
+            ttft_s = self.prefill_share * e2e_s
+        return Slo(ttft_s, percentile=slo.percentile, error_rate=slo.error_rate)
 
     def demand(self, load: Load) -> Demand:
         measured = self.tested.demand(load)
@@ -112,7 +114,7 @@ class Simulated:
         model = replace(replica.model, engine=_own_part(replica.model.engine, self.role))
         if self.role == PREFILL:
             mix, model = (mix[0], 1.0), replace(model, spreads=(model.spreads[0], 0))
-        goodput_rps = SteadyReplica(model, mix, own_slo(self.slo, self.role)).goodput_rps()
+        goodput_rps = SteadyReplica(model, mix, self.own_slo).goodput_rps()
         return goodput_rps and goodput_rps / replica.pessimism
 
 
