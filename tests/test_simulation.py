@@ -313,6 +313,18 @@ def test_a_pool_with_no_load_tests_cannot_be_replayed(decide, write):
     assert "add load_tests" in refusal(gpuplan.replay, "plan.yaml")
 
 
+def test_a_replay_of_no_requests_does_not_pass(plan, write):
+    plan(steady(1))
+    write("idle.csv", series([0, 0, 0], step_s=60))
+    for change in ({"pools.chat.traffic_factor": 1e-6}, {"pools.chat.traffic": "idle.csv"}):
+        assert "no request to replay" in refusal(
+            gpuplan.replay, "plan.yaml", replicas=1, overrides=change
+        )
+    config = {"h100": {"gpu": "H100", "load_tests": "tests.csv"}}
+    beside = {"pools.idle": json.dumps({"traffic": "idle.csv", "configs": config})}
+    assert gpuplan.replay("plan.yaml", replicas=1, overrides=beside).requests == 180
+
+
 def test_pages_and_tables(plan, run, tests):
     plan(steady(5))
     for command in (

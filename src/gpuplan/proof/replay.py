@@ -23,6 +23,8 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
     with located("--fail"):
         stages = [_failing(stage, failures, restart_s) for stage in stages]
     pools, tallies = {}, for_each(Stage.run, stages)
+    if not any(tally.statuses.any() for tally in tallies):
+        raise InputError("there is no request to replay; check the traffic, and its traffic_factor")
     for stage, tally in zip(stages, tallies, strict=True):
         pools[stage.workload.name] = pool_replay(stage, tally)
         warnings += _doubts(stage, tally)
@@ -109,7 +111,8 @@ def _doubts(stage: Stage, tally: Tally) -> Iterator[Notice]:
         yield Notice("more_gpus_cannot_help", message)
     load = workload.traffic.load
     requests = load.columns["requests"] * load.observed
-    if (share := 1 - requests @ stage.factors / workload.traffic_factor / requests.sum()) > 1e-9:
+    replayed = requests @ stage.factors / workload.traffic_factor
+    if requests.any() and (share := 1 - replayed / requests.sum()) > 1e-9:
         yield Notice(
             "not_replayed",
             f"{workload.name}: {percent(share)} of its requests are not replayed: they go to a "
