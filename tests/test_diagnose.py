@@ -77,6 +77,7 @@ def found(write, text, **options):
         (incident(waiting=0, ttft_p99_ms=700, kv_usage=0.97), {"kv_pressure": None}),
         (incident(waiting=0, requests=30), {"slo_missed": None}),
         (incident(waiting=0, requests=400), {"saturated": None}),
+        (incident(only=0, gpu_busy=0, cpu_busy=1), {"hot_replica": None, "not_gpu_bound": "cpu"}),
     ],
 )
 def test_each_trouble_is_told_from_the_others(write, change, expected, noise):
@@ -234,6 +235,17 @@ def test_what_does_not_count_as_sustained(write, exception):
     assert gpuplan.goodput(write("m.csv", text), **SLO).goodput_rps <= 6
 
 
+@pytest.mark.parametrize("slo", [{}, SLO])
+def test_a_queue_alone_shows_that_a_replica_was_pushed_to_its_limit(write, slo):
+    def change(minute, _):
+        return {"requests": 420, "waiting": 30 * (minute - 20)} if minute > 20 else {}
+
+    text = metrics(change, minutes=40, replicas=1)
+    [service] = gpuplan.diagnose(write("m.csv", text), **slo).services
+    assert not service.lower_bound and service.loadtest_command is None
+    assert 300 / 60 <= service.goodput_rps <= service.goodput_high_rps <= 420 / 60
+
+
 def test_short_requests_do_not_pass_for_a_high_load(write):
     def change(minute, _):
         requests, length = (3000, 20) if minute < 15 else (300, 1000)
@@ -303,3 +315,22 @@ def test_cache_hits_cut_prefill_unless_the_tests_enjoyed_them(
         {"chat": {"traffic": "t.csv", "configs": configs}}, {"cloud": CLOUD}, slo={"ttft": "1s"}
     )
     assert decision.pools["chat"].configs["h100"].goodput_rps == pytest.approx(goodput_rps)
+
+
+def test_a_replicas_tenants_are_not_taken_for_replicas(write):
+    rows = [f"{T0 + 60 * minute},pod-0,{tenant},60" for minute in range(20) for tenant in "ab"]
+    path = write("metrics.csv", "\n".join(["timestamp,replica,tenant,requests", *rows]))
+    assert "keep one row for each replica" in refusal(gpuplan.diagnose, path)
+
+
+@pytest.mark.parametrize(("hits", "goodput_rps"), [({}, 5), ({"cache_hit_rate": "0%"}, 2.5)])
+def test_traffic_with_no_cache_hits_loses_those_that_the_service_enjoyed(
+    decide, write, hits, goodput_rps
+):
+    tokens = {"prompt_tokens": 300_000, "cached_tokens": 150_000, "output_tokens": 30_000}
+    write("m.csv", metrics(lambda *_: tokens, minutes=20, replicas=1))
+    write("t.csv", "timestamp,requests\n0,3600\n3600,3600\n")
+    traffic = {"files": "t.csv", "prompt_tokens": 1000, "output_tokens": 100} | hits
+    configs = {"now": {"gpu": "H100", "metrics": "m.csv"}}
+    decision = decide({"chat": {"traffic": traffic, "configs": configs}}, {"cloud": CLOUD}, slo=SLO)
+    assert decision.pools["chat"].configs["now"].goodput_rps == pytest.approx(goodput_rps)
