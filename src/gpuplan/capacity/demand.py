@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuplan.capacity.goodput import MixResult, mix_result
 from gpuplan.capacity.load_test_warnings import doubts, warm_cache_evidence
-from gpuplan.capacity.mix import Mix, mix_label
+from gpuplan.capacity.mix import Mix, mix_label, nearest_first
 from gpuplan.capacity.next_test import is_like
 from gpuplan.capacity.observed import Observation
 from gpuplan.capacity.sweeps import LIKE_THE_TESTS, SAME_MIX, length_ratio
@@ -86,17 +86,17 @@ class LoadTested:
 
     def demand(self, load: Load) -> Demand:
         usual = load.mean_lengths()
-        by_nearness = sorted(self.mixes, key=lambda m: (length_ratio(usual, m.lengths), not m.best))
+        ranked = nearest_first(self.mixes, usual)
         results = tuple(map(mix_result, self.mixes))
         # Mixes that pass cannot vouch for traffic that is more like one that never does.
-        if (nearest := by_nearness[0]).best is None:
+        if (nearest := ranked[0]).best is None:
             where = f" at {nearest.label}, the mix most like the traffic" * (len(self.mixes) > 1)
             rejection = f"no load step passes{where}; the nearest is {nearest.nearest_miss()}"
             return Demand("measured", None, rejection=rejection, mixes=results)
         passing = [mix for mix in self.mixes if mix.goodput_rps]
         sized = [mix for mix in passing if all(mix.lengths)]
         moot = {"derated": not self.derated, "warm_prefix_cache": self.stated_hit_rate is not None}
-        warnings = [n for n in doubts(by_nearness[:_DECIDING_MIXES]) if not moot.get(n.code)]
+        warnings = [n for n in doubts(ranked[:_DECIDING_MIXES]) if not moot.get(n.code)]
         if None in usual or not sized:
             if len(self.mixes) > 1:
                 raise InputError(

@@ -110,20 +110,19 @@ def overloaded(step: Step) -> bool:
     if len(step.ttfts_s) >= _TREND_REQUESTS:
         early_s, late_s, apart = _ends(step.ttfts_s)
         return late_s - early_s > max(SLACK * apart / step.open_rps, 0.25 * early_s)
-    decode_s = _decode_s(step)
     if step.duration_s is None:
         return shortfall > _BLIND_SHORTFALL
     slack = SLACK
     if step.spacing != "constant":  # N random arrivals span their mean time ± 1/√N of it
         slack = max(slack, 2 / math.sqrt(step.open_rps * step.duration_s))
-    if decode_s is None:
+    if (decode_s := step.decode_s) is None:
         return shortfall > max(slack, _BLIND_SHORTFALL)
     return shortfall > slack + _DRAIN_REQUESTS * decode_s / step.duration_s
 
 
 def queue_is_guessed(step: Step) -> bool:
     """Whether `overloaded` had only the ratio of throughput to offered rate to go by."""
-    known = step.duration_s is not None and _decode_s(step) is not None
+    known = step.duration_s is not None and step.decode_s is not None
     return bool(step.open_rps) and not known and len(step.ttfts_s) < _TREND_REQUESTS
 
 
@@ -131,20 +130,6 @@ def _sending_lagged(step: Step) -> bool:
     """A client that runs out of connections keeps the queue itself, out of sight of TTFT."""
     allowed_s = max(SLACK * (step.duration_s or 0), _LAG_S)
     return bool(step.open_rps) and (step.send_delay_s or 0) > allowed_s
-
-
-def some_s(step: Step, metric: Metric) -> float | None:
-    """The typical latency, or else the lowest percentile that was measured above the median."""
-    tail = step.at_least(metric, 50)
-    return step.typical_s(metric) or (tail[1] if tail else None)
-
-
-def _decode_s(step: Step) -> float | None:
-    tpot_s = step.typical_s("tpot") or step.statistic_s("itl", "mean") or some_s(step, "tpot")
-    if tpot_s and step.output_tokens:
-        return tpot_s * step.output_tokens
-    e2e_s, ttft_s = step.typical_s("e2e"), step.typical_s("ttft")
-    return max(e2e_s - ttft_s, 0.0) if e2e_s and ttft_s else None
 
 
 def in_flight(sent_s: Floats, e2e_s: Floats) -> list[int]:

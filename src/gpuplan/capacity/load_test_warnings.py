@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gpuplan.capacity.judge import queue_is_guessed, some_s
+from gpuplan.capacity.judge import queue_is_guessed
 from gpuplan.capacity.mix import Mix, load_label
 from gpuplan.capacity.sweeps import load_level, wander
 from gpuplan.core.errors import InputError
@@ -71,7 +71,7 @@ def _of_data(mix: Mix) -> Iterator[tuple[str, str]]:
                     f"a {name} {METRIC_LABELS[metric]} of {value_s * 1000:.3g} ms is impossible "
                     "and counts as not measured; run that step again",
                 )
-        if (tpot_s := some_s(step, "tpot")) and tpot_s < _FASTEST_TPOT_S:
+        if (tpot_s := step.some_s("tpot")) and tpot_s < _FASTEST_TPOT_S:
             doubt = f"a TPOT of {duration(tpot_s)} is too fast to believe"
             yield "check_units", f"at {load_label(step)}, {doubt}; is the column in seconds?"
         if judged.passed and step.error_rate is None:

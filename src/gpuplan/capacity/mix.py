@@ -7,7 +7,14 @@ from functools import cached_property
 from statistics import NormalDist
 
 from gpuplan.capacity.judge import misses, overloaded, unmeasured
-from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, load_level, mean_lengths
+from gpuplan.capacity.sweeps import (
+    SAME_MIX,
+    Lengths,
+    by_mix,
+    length_ratio,
+    load_level,
+    mean_lengths,
+)
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.rule import Pace
 from gpuplan.core.units import figure
@@ -35,7 +42,7 @@ class Mix:
     slo: Slo
 
     @property
-    def lengths(self) -> tuple[float | None, float | None]:
+    def lengths(self) -> Lengths:
         return self.prompt_tokens, self.output_tokens
 
     @property
@@ -136,6 +143,11 @@ def judge_mixes(steps: Sequence[Step], slo: Slo) -> list[Mix]:
             mix = Mix(*own, mix.steps, slo)
         mixes.append(mix)
     return mixes
+
+
+def nearest_first(mixes: Sequence[Mix], lengths: Lengths) -> list[Mix]:
+    """Of those that are equally near, one with a passing step goes first."""
+    return sorted(mixes, key=lambda mix: (length_ratio(lengths, mix.lengths), not mix.best))
 
 
 def _judged(sweep: list[Step], slo: Slo) -> Iterator[Judged]:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuplan.capacity.judge import overloaded, some_s, unmeasured
+from gpuplan.capacity.judge import overloaded, unmeasured
 from gpuplan.capacity.load_test_warnings import (
     SHORTEST_RUN_S,
     WIDE_BRACKET,
@@ -132,7 +132,7 @@ def longer_time(
         if mix.best:  # the requests of a step that failed may have lived in its queue
             longer = lengths[1] / mix.output_tokens if lengths[1] and mix.output_tokens else 1
             life_s = step.life_s * longer
-        tpot_s = some_s(step, "tpot") or tpot_s
+        tpot_s = step.some_s("tpot") or tpot_s
         if is_like(mix, lengths):  # the same test in the same time would settle no more
             earlier_s = sum(j.step.duration_s or 0 for j in mix.steps if "url" in j.step.setup)
     life_s = life_s or (tpot_s or 0) * (lengths[1] or 0) or slo.e2e_s or 0

@@ -11,7 +11,7 @@ SAME_MIX = 1.1  # mean lengths within this ratio are one mix
 _WANDER_ACROSS_FILES = 1.3
 _WANDER_IN_A_FILE = 1.9
 _DISTINCT = 8  # groups this many times further apart than their own spread are not wandering
-_TRUSTED_ERROR_RATE = 0.05  # past it the survivors' lengths say little about what was sent
+_TRUSTED_ERROR_RATE = 0.05  # past it the survivors say little of what was sent, or of speed
 LIKE_THE_TESTS = 1.25  # lengths this far from those tested are not yet extrapolation
 
 Lengths = tuple[float | None, float | None]
@@ -24,7 +24,7 @@ def by_mix(steps: Iterable[Step]) -> list[list[Step]]:
     mixes: list[list[Step]] = []
     doubtful = []
     for sweep in sweeps.values():
-        if sweep[0].sweep is None and not _trusted(sweep[0]):
+        if sweep[0].sweep is None and not trusted(sweep[0]):
             doubtful.append(sweep[0])
             continue
         near = min(mixes, key=lambda mix: _apart(mix, sweep), default=None)
@@ -45,7 +45,7 @@ def by_mix(steps: Iterable[Step]) -> list[list[Step]]:
 
 def mean_lengths(steps: Sequence[Step]) -> Lengths:
     """Prompt and output tokens per request over a mix's steps."""
-    steps = [step for step in steps if _trusted(step)] or steps
+    steps = [step for step in steps if trusted(step)] or steps
 
     def mean(lengths: list[float | None]) -> float | None:
         known = [(n, step.completed or 1) for n, step in zip(lengths, steps, strict=True) if n]
@@ -57,7 +57,7 @@ def mean_lengths(steps: Sequence[Step]) -> Lengths:
 
 def wander(steps: Sequence[Step]) -> float:
     """The ratio between the lengths of a mix's two least alike steps."""
-    kept = [step for step in steps if _trusted(step) and step.prompt_tokens and not step.sweep]
+    kept = [step for step in steps if trusted(step) and step.prompt_tokens and not step.sweep]
     return _spread(kept) if len(kept) > 1 else 1.0
 
 
@@ -85,7 +85,7 @@ def _canonical(step: Step) -> tuple[float, ...]:
     return *lengths, *load_level(step), step.throughput_rps, step.failed or 0, latency_s
 
 
-def _trusted(step: Step) -> bool:
+def trusted(step: Step) -> bool:
     return (step.error_rate or 0) <= _TRUSTED_ERROR_RATE and step.throughput_rps > 0
 
 

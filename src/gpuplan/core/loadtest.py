@@ -175,11 +175,24 @@ class Step:
             return None
         return min((s for at, s in self.tpot_bounds_s if at >= percentile and s > 0), default=None)
 
+    def some_s(self, metric: Metric) -> float | None:
+        """The typical latency, or else the lowest percentile that was measured above the median."""
+        tail = self.at_least(metric, 50)
+        return self.typical_s(metric) or (tail[1] if tail else None)
+
     @property
     def life_s(self) -> float:
         """How long a typical request took; 0 if the file does not say."""
-        tpot_s = self.typical_s("tpot") or (self.at_least("tpot", 50) or (0, 0))[1]
-        return self.typical_s("e2e") or tpot_s * (self.output_tokens or 0)
+        return self.typical_s("e2e") or (self.some_s("tpot") or 0) * (self.output_tokens or 0)
+
+    @property
+    def decode_s(self) -> float | None:
+        """From a typical request's first token to its last."""
+        tpot_s = self.typical_s("tpot") or self.statistic_s("itl", "mean") or self.some_s("tpot")
+        if tpot_s and self.output_tokens:
+            return tpot_s * max(self.output_tokens - 1, 1)
+        e2e_s, ttft_s = self.typical_s("e2e"), self.typical_s("ttft")
+        return max(e2e_s - ttft_s, 0.0) if e2e_s and ttft_s else None
 
     @property
     def implied_tpot_s(self) -> float | None:

@@ -13,6 +13,7 @@ from gpuplan.core.units import HOUR_S
 Layout = Literal["request_log", "traffic_series", "demand_series", "described"]
 Reason = Literal["batch", "refused", "duplicate", "gateway_cache", "not_generated", "other_event"]
 REASONS: tuple[Reason, ...] = get_args(Reason)
+JITTER = 0.1  # of a step: scrapes drift, and days and months differ in length
 
 
 class Reuse(NamedTuple):
@@ -36,7 +37,7 @@ class Requests(NamedTuple):
 
 @dataclass(frozen=True)
 class Spread:
-    """Tokens per request. Only a request log has percentiles."""
+    """Of requests' tokens or latencies. Only single requests give percentiles."""
 
     mean: float | None = None
     p50: float | None = None
@@ -80,7 +81,7 @@ class Steps:
     @property
     def meant_s(self) -> Floats:
         """A time just inside each, since a drifting clock may have a row a moment early."""
-        return self.starts_s + self.step_s / 10
+        return self.starts_s + JITTER * self.step_s
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, Observed, StatedGoodput
 from gpuplan.capacity.load_test_warnings import doubts
-from gpuplan.capacity.mix import Mix
+from gpuplan.capacity.mix import Mix, nearest_first
 from gpuplan.capacity.next_test import is_like, loadtest_command
 from gpuplan.capacity.on_hardware import OnHardware
-from gpuplan.capacity.sweeps import Lengths, length_ratio
+from gpuplan.capacity.sweeps import Lengths
 from gpuplan.core.loadtest import Slo
 from gpuplan.core.units import plural
 from gpuplan.decision.kept_pools import in_use
@@ -53,7 +53,7 @@ def _known(candidate: Candidate) -> Capacity | None:
 
 def _nearest(known: Capacity | None, usual: Lengths) -> Mix | None:
     if isinstance(known, LoadTested):
-        return min(known.mixes, key=lambda mix: (not mix.best, length_ratio(usual, mix.lengths)))
+        return nearest_first(known.mixes, usual)[0]
     return known.observation.mix if isinstance(known, Observed) else None
 
 

@@ -9,22 +9,12 @@ import numpy as np
 from gpuplan.core.load import Grid
 from gpuplan.core.loadtest import Metric, Slo
 from gpuplan.core.results import ADDED, NOT_IN_JSON, Basis, Result
+from gpuplan.core.traffic import Spread
 from gpuplan.proof.stage import Stage
 from gpuplan.simulation import records
 from gpuplan.simulation.replay import METRICS, Tally, percentile_s
 
 _WORST_WINDOWS = 5
-
-
-@dataclass(frozen=True)
-class Latencies:
-    """Of the requests that completed."""
-
-    mean: float | None
-    p50: float | None
-    p90: float | None
-    p99: float | None
-    max: float | None
 
 
 @dataclass(frozen=True)
@@ -53,9 +43,9 @@ class PoolReplay:
     lost: int
     refused: int
     slo_attainment: float | None
-    ttft_s: Latencies
-    tpot_s: Latencies
-    e2e_s: Latencies
+    ttft_s: Spread
+    tpot_s: Spread
+    e2e_s: Spread
     average_replicas: float
     preemptions: int
     peak_queue: int
@@ -76,9 +66,9 @@ class Replay(Result):
     requests: int
     completed: int
     slo_attainment: float | None
-    ttft_s: Latencies
-    tpot_s: Latencies
-    e2e_s: Latencies
+    ttft_s: Spread
+    tpot_s: Spread
+    e2e_s: Spread
     cache_hit_rate: float = field(metadata=ADDED)  # the share of prompt tokens found in a cache
     pools: Mapping[str, PoolReplay]
 
@@ -110,13 +100,14 @@ class Routed:
     cache_hit_rates: Mapping[str, float | None]  # by pool
 
 
-def _latencies(tallies: Sequence[Tally], metric: Metric) -> Latencies:
+def _latencies(tallies: Sequence[Tally], metric: Metric) -> Spread:
+    """Of the requests that completed."""
     totals = [tally.latencies[METRICS.index(metric)] for tally in tallies]
     if not (count := sum(total["count"] for total in totals)):
-        return Latencies(None, None, None, None, None)
+        return Spread()
     mean_s = float(sum(total["total_s"] for total in totals) / count)
     p50, p90, p99 = (percentile_s(tallies, metric, percentile) for percentile in (50, 90, 99))
-    return Latencies(mean_s, p50, p90, p99, float(max(total["most_s"] for total in totals)))
+    return Spread(mean_s, p50, p90, p99, float(max(total["most_s"] for total in totals)))
 
 
 def attainment(tallies: Sequence[Tally]) -> float | None:

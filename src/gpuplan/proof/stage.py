@@ -22,7 +22,7 @@ from gpuplan.simulation.records import LATE_TURN_S
 from gpuplan.simulation.replay import Group, Setting, Tally, out_of_reach, run
 from gpuplan.simulation.synthetic_log import Rebuilt, longest_in_reach
 from gpuplan.simulation.untested import Simulated
-from gpuplan.sizing.case import Case, Workload
+from gpuplan.sizing.case import Case, Workload, prefill_name
 from gpuplan.sizing.size import Sizing, size
 
 _MOST_REBUILT = 200_000  # requests, when a margin is sought; of more, windows are taken
@@ -110,7 +110,7 @@ class Stage:
         """Of prompt tokens: as this replay found it, or else as the traffic has it."""
         if self.workload.traffic.reuse is None:
             return self.workload.traffic.load.cache_hit_rate or 0.0
-        return tally.hit_tokens / max(tally.prompt_tokens, 1)
+        return tally.hit_rate
 
     def _hits(self) -> str:
         rules = self.setting.rules
@@ -266,7 +266,7 @@ def _stage(
     groups, pessimisms = {}, []
     for (pool, config), timeline in running.items():
         own = workload if pool == workload.name else case.workload(pool)
-        name, replica = config if own is workload else f"{config} (prefill)", _replica(own, config)
+        name, replica = config if own is workload else prefill_name(config), _replica(own, config)
         groups[name] = Group(replica.model, own.candidate(config).role, *timeline)
         pessimisms.append(replica.pessimism)
     traffic, tested = workload.traffic, next(iter(groups.values())).model.mixes

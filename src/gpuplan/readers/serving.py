@@ -10,6 +10,7 @@ from gpuplan.core.load import Floats, Grid
 from gpuplan.core.loadtest import Metric, Statistic
 from gpuplan.core.results import Notice
 from gpuplan.core.serving import SHARES, Serving
+from gpuplan.core.traffic import JITTER
 from gpuplan.core.units import listed
 from gpuplan.readers.files import Source
 from gpuplan.readers.loadtests import plain
@@ -17,7 +18,7 @@ from gpuplan.readers.private import shown_header
 from gpuplan.readers.table import leaf, open_table, words
 from gpuplan.readers.traffic.columns import count_known, is_mean, match_columns, period_s
 from gpuplan.readers.traffic.file import Found, Rows, TrafficFile, among
-from gpuplan.readers.traffic.intervals import JITTER, read_rows, refuse_repeats, steady_step_s
+from gpuplan.readers.traffic.intervals import read_rows, refuse_repeats, steady_step_s
 from gpuplan.readers.traffic.opening import open_files, take_time_columns
 from gpuplan.readers.traffic.options import TrafficOptions
 from gpuplan.readers.traffic.selection import MODELS, REPLICAS, named, text_sql

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuplan.capacity.mix import Mix
+from gpuplan.capacity.mix import Mix, nearest_first
 from gpuplan.capacity.sweeps import length_ratio
 from gpuplan.core.engine import NO_CACHE_LIMIT, ReplicaModel
 from gpuplan.core.loadtest import Step
@@ -43,15 +43,12 @@ def cautious(
     if poor:
         ttft_tail, tpot_tail = (min(factor, _MOST_TAIL) for factor in model.tail_factors)
         model = replace(model, tail_factors=(ttft_tail, tpot_tail))
-
-    def lengths(mix: Mix) -> tuple[float, float]:
-        return mix.prompt_tokens or usual[0], mix.output_tokens or usual[1]
-
-    nearest = min(mixes, key=lambda mix: (not mix.best, length_ratio(lengths(mix), usual)))
+    nearest = next((mix for mix in nearest_first(mixes, usual) if mix.best), mixes[0])
     if not (tested_rps := nearest.derated_rps):
         return Cautious(model, doubt)
+    tested = nearest.prompt_tokens or usual[0], nearest.output_tokens or usual[1]
     for _ in range(20):  # a test passed, so an engine on which nothing does is too slow
-        if modelled_rps := SteadyReplica(model, lengths(nearest), nearest.slo).goodput_rps():
+        if modelled_rps := SteadyReplica(model, tested, nearest.slo).goodput_rps():
             break
         model = replace(model, engine=model.engine.slowed(_QUICKER, _QUICKER))
     else:
@@ -59,7 +56,7 @@ def cautious(
     # At the tested mix, goodput lies within its bracket whatever the model says.
     least = modelled_rps / (nearest.goodput_high_rps or math.inf)
     at_the_tests = min(modelled_rps / tested_rps, max(doubt, least))
-    away = math.log(length_ratio(lengths(nearest), usual), _WHOLLY_UNTESTED)
+    away = math.log(length_ratio(tested, usual), _WHOLLY_UNTESTED)
     elsewhere = min(at_the_tests * doubt ** min(away, 1), max(least, 1) * doubt)
     return Cautious(model, max(at_the_tests, elsewhere))
 

@@ -7,18 +7,17 @@ from statistics import median
 
 import numpy as np
 
-from gpuplan.capacity.judge import overloaded, some_s
-from gpuplan.capacity.sweeps import by_mix
+from gpuplan.capacity.judge import overloaded
+from gpuplan.capacity.sweeps import by_mix, trusted
 from gpuplan.core.engine import Engine
 from gpuplan.core.load import Floats
-from gpuplan.core.loadtest import UNSETTLED, Metric, Statistic, Step
+from gpuplan.core.loadtest import Metric, Statistic, Step
 from gpuplan.simulation.replay import METRICS
 from gpuplan.simulation.single_requests import MOST_REQUESTS, Group, Singles, singles
 from gpuplan.simulation.trials import Lengths, Trial
 
 _USUAL_SPREAD = 0.5  # for lengths that vary by an amount that the file does not give
 _NEARLY_EQUAL = 0.15  # a spread under this is told from the usual one by a few steps
-_MOST_ERRORS = 0.05  # a step with more failures says little about speed
 _LIVES = 12  # a long step is imitated for this many requests' lives
 _FEWEST_REQUESTS = 300
 UNFIT = (
@@ -83,16 +82,15 @@ def observations(steps: Sequence[Step]) -> list[Observation]:
     usable = [
         step
         for step in steps
-        if step.prompt_tokens and step.output_tokens and step.throughput_rps > 0
-        if (step.error_rate or 0) <= _MOST_ERRORS and _decode_s(step) and step.load_known
-        if all(notice.code != UNSETTLED for notice in step.notices)
+        if step.prompt_tokens and step.output_tokens and _decode_s(step)
+        if trusted(step) and step.load_known and not step.unsettled
     ]
     return [each for mix, sweep in enumerate(by_mix(usable)) for each in _of_sweep(mix, sweep)]
 
 
 def _of_sweep(mix: int, sweep: Sequence[Step]) -> Iterator[Observation]:
     usual_output = median(step.output_tokens or 0 for step in sweep)
-    least_ttft_s = min(filter(None, (some_s(step, "ttft") for step in sweep)), default=math.inf)
+    least_ttft_s = min(filter(None, (step.some_s("ttft") for step in sweep)), default=math.inf)
     means = [s.prompt_tokens or 1 for s in sweep], [s.output_tokens or 1 for s in sweep]
     usual_spreads = [_spread(each, [step.completed or 0 for step in sweep]) for each in means]
     for step in sweep:
@@ -101,7 +99,7 @@ def _of_sweep(mix: int, sweep: Sequence[Step]) -> Iterator[Observation]:
         # The requests that beat a time limit are the shorter ones.
         output_tokens = usual_output if step.time_limited else step.output_tokens
         lengths = Lengths(step.prompt_tokens, output_tokens, *spreads)
-        decode_s, ttft_s = _decode_s(step), some_s(step, "ttft") or 0.0
+        decode_s, ttft_s = _decode_s(step), step.some_s("ttft") or 0.0
         running = step.throughput_rps * decode_s
         saturated = overloaded(step) or ttft_s > max(20 * least_ttft_s, decode_s / 10)
         if (own := singles(step)) is None:
@@ -124,10 +122,8 @@ def _spread(means: Sequence[float], counts: Sequence[float]) -> float:
 
 
 def _decode_s(step: Step) -> float:
-    tpot_s = some_s(step, "tpot") or step.statistic_s("itl", "mean")
-    if tpot_s:
-        return tpot_s * max((step.output_tokens or 0) - 1, 1)
-    return max((some_s(step, "e2e") or 0) - (some_s(step, "ttft") or 0), 0)
+    """Percentiles will do for a first guess, though not to judge a queue by."""
+    return step.decode_s or max((step.some_s("e2e") or 0) - (step.some_s("ttft") or 0), 0)
 
 
 def _to_fit(step: Step, own: Singles | None) -> dict[tuple[Metric, Statistic], float]:
@@ -174,7 +170,7 @@ def usual_engine(seen: Sequence[Observation]) -> Engine:
     per_token = [
         max(ttft_s - step_s, ttft_s / 4) / each.trial.lengths.prompt_tokens
         for each in seen
-        if (ttft_s := some_s(each.step, "ttft"))
+        if (ttft_s := each.step.some_s("ttft"))
     ]
     # Prompts cannot take up more than all of the time, whatever a queue does to TTFT.
     most_s = min(0.6 / e.step.throughput_rps / e.trial.lengths.prompt_tokens for e in seen)

@@ -20,7 +20,7 @@ from gpuplan.simulation.priors import WEIGHTS, Prior
 from gpuplan.simulation.single_requests import Group
 from gpuplan.simulation.trials import Outcome, run_trial
 
-_NOISE = 0.05  # a relative error of this size is ordinary
+NOISE = 0.05  # a relative error of this size is ordinary
 _WEIGHTS = {"ttft": 0.6, "tpot": 1.0, "e2e": 1.0, "throughput": 1.5}
 _GROUP_WEIGHT = 0.6  # a step's groups overlap, and each has fewer requests
 _FEWEST_LIVES, _LEAST_SHARE = 50, 0.01
@@ -128,7 +128,7 @@ class _Problem:
             ratios += [outcome.throughput_rps / each.throughput_rps] * each.throughput_is_its_own
             ratios += [_typical_s(outcome, group) / group.typical_s for group in each.groups]
         errors = np.log(np.nan_to_num(ratios, nan=1e3).clip(1e-3, 1e3)) * self._weights
-        loss = float(np.log1p((errors / _NOISE) ** 2).sum()) + self._belief(point)[1]
+        loss = float(np.log1p((errors / NOISE) ** 2).sum()) + self._belief(point)[1]
         return _Tried(point, errors, outcomes, loss)
 
     def for_each_error(self, by_step: Sequence[int]) -> Ints:
@@ -145,8 +145,8 @@ class _Problem:
             parts = shares * np.exp(point[: len(weights)])
             slopes = np.zeros((len(parts), len(point)))
             slopes[:, : len(weights)] = parts / parts.sum(axis=1, keepdims=True)
-            errors = np.append(np.log(parts.sum(axis=1)), _NOISE * (point @ prefill - rough))
-            point = self.solve(point, errors, np.vstack([slopes, _NOISE * prefill]))
+            errors = np.append(np.log(parts.sum(axis=1)), NOISE * (point @ prefill - rough))
+            point = self.solve(point, errors, np.vstack([slopes, NOISE * prefill]))
         return point
 
     def from_lives(self, point: Floats) -> list[Floats]:
@@ -161,7 +161,7 @@ class _Problem:
         sizes, trust = np.maximum(shares.mean(axis=0), 1e-30), np.ones(len(shares))
         for _ in range(5):
             found = nnls(shares / sizes * trust[:, None], trust)[0]
-            trust = (_NOISE**2 + (shares / sizes @ found - 1) ** 2) ** -0.5
+            trust = (NOISE**2 + (shares / sizes @ found - 1) ** 2) ** -0.5
         # A weight that explains next to nothing keeps its first guess, or less.
         own, seen = point.copy(), np.flatnonzero(found > _LEAST_SHARE)
         own[: len(sizes)] = np.minimum(own[: len(sizes)], np.log(_LEAST_SHARE / sizes))
@@ -242,7 +242,7 @@ class _Problem:
         centre, found = self.solve(point, errors, slopes, floors=floors), []
         for _ in range(_DRAWS // 2):
             prior = root @ random.normal(size=len(point))
-            noise = _NOISE * random.normal(size=len(errors))
+            noise = NOISE * random.normal(size=len(errors))
             noise += _SHARED_NOISE * random.normal(size=mixes.max() + 1)[mixes] * self._weights
             for way in (1, -1):
                 own = self.solve(point, errors, slopes, True, floors, (way * prior, way * noise))
@@ -291,7 +291,7 @@ class _Problem:
 
 def _trust(errors: Floats, slopes: Floats) -> Floats:
     """One over each error's variance. One that moves wildly, as near saturation, is not linear."""
-    return np.asarray(1 / (_NOISE**2 + errors**2 + (_NUDGE * slopes.sum(axis=1)) ** 2))
+    return np.asarray(1 / (NOISE**2 + errors**2 + (_NUDGE * slopes.sum(axis=1)) ** 2))
 
 
 def _error_weights(each: Observation) -> list[float]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuplan.capacity.judge import SLACK
 from gpuplan.core.engine import NO_CACHE_LIMIT, Engine, ReplicaModel, tail_factor
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Ints
@@ -22,7 +23,6 @@ from gpuplan.simulation.cluster import Cluster, Count, Rules
 
 METRICS: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
 MOST_REPLICAS = 5000
-_SLACK = 0.02  # of the time between: waits that grow by less are not a growing queue
 _SAMPLE = 4096  # of a chunk's requests, for the work that they bring
 _FEWEST_FOR_A_RATE = 10
 _NOTHING = np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64)
@@ -87,6 +87,10 @@ class Tally(NamedTuple):
     mean_replicas: float = 0.0
     reasons: tuple[str, ...] = ()  # why it fails
 
+    @property
+    def hit_rate(self) -> float:
+        return self.hit_tokens / max(self.prompt_tokens, 1)
+
 
 def run(draws: Sequence[Iterable[Requests]], setting: Setting) -> Tally:
     """Each draw of the traffic meets fresh replicas, and all are judged together."""
@@ -119,7 +123,7 @@ def run(draws: Sequence[Iterable[Requests]], setting: Setting) -> Tally:
     reasons = tuple(_missed(tally, setting.slo))
     replica_s = np.array([group.replica_s(start_s, end_s) for group in groups])
     if setting.rules.hits_save and not setting.rules.hit_share:  # stated hits are in it already
-        work_s[:, 0] *= 1 - tally.hit_tokens / max(tally.prompt_tokens, 1)
+        work_s[:, 0] *= 1 - tally.hit_rate
     enough = tally.statuses.sum() >= _FEWEST_FOR_A_RATE
     overloaded = enough and _overloaded(groups, replica_s * len(draws) / pace, work_s)
     if overloaded or _waits_grew(tally.quarters, (end_s - start_s) / pace):
@@ -266,5 +270,5 @@ def _waits_grew(quarters: NDArray[Any], span_s: float) -> bool:
     if quarters["requests"][1:].min() < _FEWEST_FOR_A_RATE / 4:
         return False
     early_s, middle_s, late_s = (quarters["wait_s"][1:] / quarters["requests"][1:]).tolist()
-    rise_s = max(_SLACK * span_s / 2, early_s / 4, 0.1)
+    rise_s = max(SLACK * span_s / 2, early_s / 4, 0.1)
     return bool(early_s <= middle_s < late_s and late_s - early_s > rise_s)

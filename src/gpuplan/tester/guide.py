@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuplan.capacity.judge import crowd_grew, growth, in_flight
-from gpuplan.core.engine import STEP_WEIGHTS, Engine
+from gpuplan.core.engine import Engine
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.simulation.calibration import calibrate
 from gpuplan.simulation.evidence import Observation, mean_step
+from gpuplan.simulation.fitting import NOISE
 from gpuplan.simulation.predict import SteadyReplica
 from gpuplan.simulation.trials import Lengths, Outcome
 from gpuplan.tester.schedules import Pattern, longest
@@ -25,7 +26,6 @@ _FAR_PAST = 1.6  # times a target; a long run that is overloaded has no latency 
 # Shares of the knee, at which a pattern should be like a long run.
 _NEAR = (1.0, 0.85, 0.93, 1.07, 1.15)
 FACTORS = (0.25, 1.0, 4.0)  # times the usual lengths, for other mixes
-_NOISE = 0.05  # of a measured time, as in the fit
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def least_sure(
     """Prompt and output lengths around the usual ones, by how far the runs so far leave their TTFT
     and TPOT in doubt. Both are linear in the engine's weights, so this is a linear regression's
     variance, from a prior that knows each weight to a factor of e."""
-    weights = np.array([getattr(engine, name) for name in STEP_WEIGHTS])
+    weights = engine.step_weights
 
     def shares(lengths: Lengths, batch: float) -> Floats:
         decoding = mean_step(lengths, batch, batch / lengths.output_tokens * (batch > 1))
@@ -102,7 +102,7 @@ def least_sure(
         return np.asarray(parts / parts.sum(axis=1, keepdims=True))
 
     rows = np.vstack([shares(each.trial.lengths, max(each.running, 1)) for each in seen])
-    doubts = np.linalg.inv(np.eye(len(weights)) + rows.T @ rows / _NOISE**2)
+    doubts = np.linalg.inv(np.eye(len(weights)) + rows.T @ rows / NOISE**2)
 
     def doubt(mix: tuple[float, float]) -> float:
         own = shares(Lengths(*mix), sequences)

@@ -12,6 +12,7 @@ import numpy as np
 from gpuplan.core.loadtest import Slo, Stop
 from gpuplan.core.runs import PERCENTILES, UNFINISHED, Purpose, Run, Timings
 from gpuplan.core.units import duration, percent
+from gpuplan.simulation.records import BINS, BINS_PER_E, LEAST_S
 from gpuplan.simulation.trials import Schedule, statistic_of
 from gpuplan.tester.client import NO_SOCKETS, Flight
 from gpuplan.tester.metrics import Scrape
@@ -24,7 +25,6 @@ _MOST_LAG_S = 0.05  # at p99
 _LONGEST_PAUSE_S = 0.5
 _LEAST_IDLE = 0.05  # of the time; a busier client reads tokens late, though it may send on time
 _FULL_ANSWERS = 0.9  # of the tokens asked for
-_LEAST_GAP_S, _BINS_PER_E, _BINS = 1e-6, 500, 12_000
 _MOMENTS = 20_000
 _NEARER = "run it on a faster or less busy machine, or set --max-rate"
 
@@ -45,7 +45,7 @@ class Runner:
         self._cache_usage: float | None = None
         self._served_due_s = -math.inf  # of the newest request to have had a token
         self._lags_s: list[float] = []
-        self._gaps, self._gaps_s = np.zeros(_BINS, np.int64), 0.0
+        self._gaps, self._gaps_s = np.zeros(BINS, np.int64), 0.0
         self._made = np.zeros(_MOMENTS)  # tokens, in each moment
         self._moment_s = max(4 * float(schedule.due_s[-1]), 60) / _MOMENTS
         self._missed = Counter[str]()  # by the counted requests that have ended
@@ -131,8 +131,8 @@ class Runner:
         moments = (np.cumsum(gaps_s) / self._moment_s).astype(int).clip(0, _MOMENTS - 1)
         np.add.at(self._made, moments, flight.output_tokens / len(gaps_s))
         if flight.counted:
-            bins = np.log(np.maximum(gaps_s[1:] / _LEAST_GAP_S, 1)) * _BINS_PER_E
-            np.add.at(self._gaps, np.ceil(bins).astype(int).clip(0, _BINS - 1), 1)
+            bins = np.log(np.maximum(gaps_s[1:] / LEAST_S, 1)) * BINS_PER_E
+            np.add.at(self._gaps, np.ceil(bins).astype(int).clip(0, BINS - 1), 1)
             self._gaps_s += float(gaps_s[1:].sum())
 
     def _reached_rps(self) -> float:
@@ -251,7 +251,7 @@ class Runner:
             return {}
         percentiles = sorted({*PERCENTILES, self._rules.slo.percentile})
         ranks = [min(int(count * at / 100) + 1, count) for at in percentiles]
-        gaps_s = _LEAST_GAP_S * np.exp(np.searchsorted(below, ranks) / _BINS_PER_E)
+        gaps_s = LEAST_S * np.exp(np.searchsorted(below, ranks) / BINS_PER_E)
         named = {f"p{at:g}": float(s) for at, s in zip(percentiles, gaps_s, strict=True)}
         return {"mean": self._gaps_s / count, **named}
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Ints, Mask, runs
 from gpuplan.core.results import Notice
-from gpuplan.core.traffic import LeftOut
+from gpuplan.core.traffic import JITTER, LeftOut
 from gpuplan.core.units import (
     DAY_S,
     HOUR_S,
@@ -25,7 +25,6 @@ from gpuplan.readers.traffic.file import Rows, TrafficFile, among, joined
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS, naming, option
 from gpuplan.readers.traffic.selection import left_out, left_out_notice, named, owners
 
-JITTER = 0.1  # of a step: scrapes drift, and days and months differ in length
 MAX_ROWS = 20_000_000
 _NEW_STEP_ROWS = 6  # this many equal gaps in a row are a change of step
 

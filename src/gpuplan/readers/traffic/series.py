@@ -7,13 +7,13 @@ import numpy as np
 from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Load, Mask, residency_of_totals
 from gpuplan.core.results import Notice
-from gpuplan.core.traffic import Gap, Spread, Steps, Traffic
+from gpuplan.core.traffic import JITTER, Gap, Spread, Steps, Traffic
 from gpuplan.core.units import duration, percent, plural
 from gpuplan.readers.prometheus.histograms import quantile
 from gpuplan.readers.traffic.columns import HISTOGRAM, basis
 from gpuplan.readers.traffic.coverage import added, fill_out
 from gpuplan.readers.traffic.file import TrafficFile
-from gpuplan.readers.traffic.intervals import JITTER, Intervals
+from gpuplan.readers.traffic.intervals import Intervals
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS
 from gpuplan.readers.traffic.sanity import empty_column
 from gpuplan.readers.traffic.shapes import weights

@@ -72,7 +72,7 @@ def calibrate(
     replica = None
     if model is not None and gpu is not None:
         known = load_catalog(catalog)
-        card, notices = find_gpu(known, gpu, lambda card: (card.memory_gb, card.speeds))
+        card, notices = find_gpu(known, gpu)
         replica = spec.replica(read_model(known, model), card, spec.gpus)
         warnings += notices
         if reason := replica.why_not(usual_context(replica, 0)):
