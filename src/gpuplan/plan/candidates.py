@@ -1,10 +1,10 @@
 """A plan's configs, with what each can sustain: tested, stated or estimated."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from gpuplan.capacity.by_length import ByLength, Ends
 from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, Observed, StatedGoodput
@@ -18,24 +18,22 @@ from gpuplan.capacity.mix import judge_mixes
 from gpuplan.capacity.observed import observe
 from gpuplan.capacity.on_hardware import OnHardware
 from gpuplan.core.engine import Engine, ReplicaModel
-from gpuplan.core.errors import InputError, Problems
+from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Spread, Traffic
-from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.estimate import likely_engine
 from gpuplan.hardware.fit import usual_context
 from gpuplan.hardware.model import Model
-from gpuplan.hardware.names import find_gpu, find_model, gpu_key, matching_gpus
+from gpuplan.hardware.names import find_gpu, find_model, matching_gpus
 from gpuplan.hardware.replica import Replica
 from gpuplan.hardware.server import Server
-from gpuplan.plan.file.document import Document
-from gpuplan.plan.file.schema import ConfigSpec, Plan, PoolSpec
+from gpuplan.plan.file.schema import ConfigSpec
+from gpuplan.plan.reading import Reading
 from gpuplan.plan.running import Running
 from gpuplan.plan.untested import changed, speculating, split_of
 from gpuplan.readers.files import Source
 from gpuplan.readers.loadtests.calibration import saved_model
-from gpuplan.readers.loadtests.formats import read_load_tests
 from gpuplan.readers.model_config import read_model
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS
 from gpuplan.simulation import calibration
@@ -45,87 +43,79 @@ from gpuplan.simulation.evidence import UNFIT, observations
 from gpuplan.sizing.case import Candidate, Split
 
 
-class Candidates:
-    def __init__(self, plan: Plan, document: Document, catalog: Catalog, running: Running) -> None:
-        self._running = running
-        self._plan, self._document, self._catalog = plan, document, catalog
-        self._read_once = cache(read_load_tests)  # pools often share one set of tests
-        # A GPU goes by the name that its first offer gives it.
-        self._names = {
-            gpu_key(catalog, o.gpu): o.gpu for o in reversed(plan.offers.values()) if o.gpu
-        }
+class PoolConfigs:
+    """One pool's. If its traffic or model could not be read, they are still checked."""
 
-    def gpu_name(self, name: str) -> str:
-        return self._names.get(gpu_key(self._catalog, name), name)
-
-    def of_pool(
-        self, name: str, traffic: Traffic | None, problems: Problems
-    ) -> tuple[Candidate, ...]:
-        pool, model = self._plan.pools[name], None
-        if pool.gpu is not None:
-            return (Candidate(pool.gpu, self.gpu_name(pool.gpu), 1, GivenInGpus()),)
+    def __init__(
+        self, reading: Reading, entry: str, traffic: Traffic | None, running: Running
+    ) -> None:
+        self._reading, self._entry, self._traffic, self._running = reading, entry, traffic, running
+        self._pool = pool = reading.plan.pools[entry]
+        self._slo = reading.plan.slo_of(pool) or Slo()
+        self._at = partial(reading.at, "pools", entry)
+        self._model, self._ranges = None, None
         if pool.model is not None:
-            with problems.at(self._document.place("pools", name, "model")):
-                model = read_model(self._catalog, pool.model, self._document.path.parent)
-        found, ranges = [], None
-        with problems.at(self._document.place("pools", name, "traffic")):
-            ranges = self._length_ranges(name, traffic)
-        for label, config in pool.configs.items():
-            key = "load_tests" if config.load_tests else "metrics" if config.metrics else "gpu"
-            with problems.at(self._document.place("pools", name, "configs", label, key)):
-                capacity, warnings = self._known(pool, config, model)
-                capacity, hits_save = _for_shared_prefixes(capacity, traffic)
-                tested = capacity
-                hit_share = self._hit_share(capacity, traffic)
-                serving = self._running.servings.get((name, label))
-                if isinstance(capacity, LoadTested):
-                    stated = "gpus_per_replica" in config.model_fields_set
-                    gpus = replica_gpus(capacity.mixes, config.gpus_per_replica if stated else None)
-                    config = config.model_copy(update={"gpus_per_replica": gpus})
-                elif capacity is None and serving:
-                    capacity = Observed(observe(serving, self._plan.slo_of(pool) or Slo()))
-                if model is not None:
-                    capacity = self._on_hardware(
-                        pool, config, model, traffic, ranges, capacity, warnings
-                    )
-                if capacity is not None:  # else the model could not be read, which is reported
-                    gpu = self.gpu_name(config.gpu)
-                    calibrate = self._calibrate(config, capacity, traffic, warnings)
-                    found.append(
-                        Candidate(
-                            label,
-                            gpu,
-                            config.gpus_per_replica,
-                            capacity,
-                            (*warnings,),
-                            calibrate,
-                            hit_share,
-                            hits_save=hits_save,
-                            server=Server.of(model, capacity.replica, capacity.context)
-                            if model and isinstance(capacity, OnHardware)
-                            else None,
-                        )
-                    )
-                    own = ("pools", name, "configs", label)
-                    if traffic and config.cache_tokens:
-                        with problems.at(self._document.place(*own, "cache_tokens")):
-                            _check_cache(config.cache_tokens, traffic)
-                    if config.speculation and traffic and isinstance(tested, LoadTested):
-                        with problems.at(self._document.place(*own, "speculation")):
-                            slo = self._plan.slo_of(pool) or Slo()
-                            found[-1] = speculating(
-                                found[-1], tested, config.speculation.speculation, slo, traffic
-                            )
-        return tuple(_over(ranges, each) if ranges else each for each in found)
+            with self._at("model"):
+                self._model = read_model(reading.catalog, pool.model, reading.document.path.parent)
+        with self._at("traffic"):
+            self._ranges = self._length_ranges()
 
-    def _length_ranges(self, name: str, traffic: Traffic | None) -> tuple[Ends, Ends] | None:
-        stated = [
-            self._document.ranges.get(("pools", name, "traffic", key)) for key in TOKEN_COLUMNS
-        ]
-        if traffic is None or not any(stated):
+    def candidates(self) -> tuple[Candidate, ...]:
+        if (gpu := self._pool.gpu) is not None:
+            return (Candidate(gpu, self._reading.gpu_name(gpu), 1, GivenInGpus()),)
+        found: list[Candidate] = []
+        for label, config in self._pool.configs.items():
+            key = "load_tests" if config.load_tests else "metrics" if config.metrics else "gpu"
+            with self._at("configs", label, key):
+                found += filter(None, [self._candidate(label, config)])
+        return tuple(_over(self._ranges, each) if self._ranges else each for each in found)
+
+    def splits(self, candidates: Sequence[Candidate], traffic: Traffic) -> Iterator[Split]:
+        for label, spec in self._pool.splits.items():
+            if {spec.prefill, spec.decode} <= {each.name for each in candidates}:
+                with self._at("splits", label):
+                    yield split_of(label, spec, candidates, self._slo, traffic)
+
+    def _candidate(self, label: str, config: ConfigSpec) -> Candidate | None:
+        traffic, model, warnings = self._traffic, self._model, self._spellings(config.gpu)
+        capacity: Capacity | None = None
+        tested, hits_save, hit_share, gpus = None, True, 0.0, config.gpus_per_replica
+        if config.goodput_rps is not None:
+            capacity = StatedGoodput(config.goodput_rps)
+        elif config.load_tests is not None:
+            tested, hits_save = _for_shared_prefixes(self._tested(config, warnings), traffic)
+            capacity, hit_share = tested, _hit_share(tested, traffic) if traffic else 0.0
+            stated = "gpus_per_replica" in config.model_fields_set
+            gpus = replica_gpus(tested.mixes, gpus if stated else None)
+        elif serving := self._running.servings.get((self._entry, label)):
+            capacity = Observed(observe(serving, self._slo))
+        replica = server = None
+        if model and (sized := self._on_hardware(config, gpus, model, capacity, warnings)):
+            capacity, replica = sized, sized.replica
+            server = Server.of(model, replica, sized.context)
+        if capacity is None:  # the model or the metrics could not be read, which is reported
             return None
-        found = []
-        for key, ends, mean in zip(TOKEN_COLUMNS, stated, traffic.load.mean_lengths(), strict=True):
+        calibrate = self._calibrate(config, tested, replica, warnings) if tested else None
+        gpu = self._reading.gpu_name(config.gpu)
+        found = Candidate(label, gpu, gpus, capacity, (*warnings,), calibrate, hit_share)
+        found = replace(found, hits_save=hits_save, server=server)
+        if traffic and config.cache_tokens:
+            with self._at("configs", label, "cache_tokens"):
+                _check_cache(config.cache_tokens, traffic)
+        if traffic and tested and config.speculation:
+            with self._at("configs", label, "speculation"):
+                found = speculating(
+                    found, tested, config.speculation.speculation, self._slo, traffic
+                )
+        return found
+
+    def _length_ranges(self) -> tuple[Ends, Ends] | None:
+        ranges = self._reading.document.ranges
+        stated = [ranges.get(("pools", self._entry, "traffic", key)) for key in TOKEN_COLUMNS]
+        if self._traffic is None or not any(stated):
+            return None
+        found, means = [], self._traffic.load.mean_lengths()
+        for key, ends, mean in zip(TOKEN_COLUMNS, stated, means, strict=True):
             if not mean:
                 raise InputError(f"a range of lengths needs {key} too; add it")
             if ends and not math.isclose(mean, ends[1]):
@@ -133,46 +123,22 @@ class Candidates:
             found.append(ends or (mean, mean, mean))
         return found[0], found[1]
 
-    def splits(
-        self,
-        name: str,
-        candidates: Sequence[Candidate],
-        traffic: Traffic | None,
-        problems: Problems,
-    ) -> tuple[Split, ...]:
-        pool, found = self._plan.pools[name], []
-        for label, spec in pool.splits.items():
-            if traffic and {spec.prefill, spec.decode} <= {each.name for each in candidates}:
-                with problems.at(self._document.place("pools", name, "splits", label)):
-                    found.append(
-                        split_of(label, spec, candidates, self._plan.slo_of(pool) or Slo(), traffic)
-                    )
-        return tuple(found)
-
-    def _hit_share(self, capacity: Capacity | None, traffic: Traffic | None) -> float:
-        if not isinstance(capacity, LoadTested) or traffic is None:
-            return 0.0
-        misses = (1 - (traffic.load.cache_hit_rate or 0)) / (1 - capacity.hit_rate(traffic.load))
-        return max(1 - misses, 0.0)
-
     def _calibrate(
         self,
         config: ConfigSpec,
-        capacity: Capacity,
-        traffic: Traffic | None,
+        tested: LoadTested,
+        replica: Replica | None,
         warnings: list[Notice],
     ) -> Callable[[], Cautious] | None:
-        tested = capacity.known if isinstance(capacity, OnHardware) else capacity
-        if not isinstance(tested, LoadTested) or config.load_tests is None or traffic is None:
+        if (traffic := self._traffic) is None:
             return None
-        sources, limits = tuple(config.load_tests), config.limits
-        replica = capacity.replica if isinstance(capacity, OnHardware) else None
+        sources, limits = tuple(config.load_tests or ()), config.limits
         prompt, output = traffic.load.mean_lengths()
         steps = [  # as in sizing, tests with no lengths are taken to be like the traffic
             replace(
                 s, prompt_tokens=s.prompt_tokens or prompt, output_tokens=s.output_tokens or output
             )
-            for s in self._read_once(sources)[0]
+            for s in self._reading.load_tests(sources)[0]
         ]
         if not observations(steps):
             warnings.append(Notice("not_replayed", f"it cannot be replayed, as {UNFIT}"))
@@ -192,59 +158,52 @@ class Candidates:
             lambda e: replace(e, prefill_s=e.prefill_s * cold, attention_s=e.attention_s * cold),
         )
 
-    def _known(
-        self, pool: PoolSpec, config: ConfigSpec, model: Model | None
-    ) -> tuple[Capacity | None, list[Notice]]:
-        warnings = []
-        # Two spellings that meet in one card must not do so unseen.
-        if pool.model is None and self.gpu_name(config.gpu).casefold() != config.gpu.casefold():
-            for spelling in (config.gpu, self.gpu_name(config.gpu)):
-                if matching_gpus(self._catalog, spelling):
-                    warnings += find_gpu(self._catalog, spelling, lambda gpu: gpu.name)[1]
-        if config.goodput_rps is not None:
-            return StatedGoodput(config.goodput_rps), warnings
-        if config.load_tests is None:
-            return None, warnings
-        steps, notices = self._read_once(tuple(config.load_tests))
-        mixes = judge_mixes(steps, self._plan.slo_of(pool) or Slo())
+    def _spellings(self, gpu: str) -> list[Notice]:
+        """Two spellings that meet in one card must not do so unseen."""
+        catalog, name = self._reading.catalog, self._reading.gpu_name(gpu)
+        if self._pool.model is not None or name.casefold() == gpu.casefold():
+            return []
+        known = [spelling for spelling in (gpu, name) if matching_gpus(catalog, spelling)]
+        return [notice for each in known for notice in find_gpu(catalog, each, lambda g: g.name)[1]]
+
+    def _tested(self, config: ConfigSpec, warnings: list[Notice]) -> LoadTested:
+        steps, notices = self._reading.load_tests(tuple(config.load_tests or ()))
+        warnings += notices
+        mixes, model = judge_mixes(steps, self._slo), self._model
         if reasons := list(differences(mixes)):
             raise InputError(*reasons)
         name, tested = mixes[0].setup.get("model", ""), None
         with suppress(InputError):  # a name that the catalog lacks settles nothing
-            tested = find_model(self._catalog, name)
+            tested = find_model(self._reading.catalog, name)
         if model and tested and not math.isclose(tested.parameters, model.parameters, rel_tol=0.05):
             raise InputError(
                 f"the tests are of {name}, but the pool's model is {model.name}; give its own tests"
             )
         # A stated burst factor is the plan's whole allowance for how requests arrive.
-        capacity = LoadTested(mixes, config.tested_cache_hit_rate, pool.burst_factor is None)
-        return capacity, [*warnings, *notices]
+        return LoadTested(mixes, config.tested_cache_hit_rate, self._pool.burst_factor is None)
 
     def _on_hardware(
         self,
-        pool: PoolSpec,
         config: ConfigSpec,
+        gpus: int,
         model: Model,
-        traffic: Traffic | None,
-        ranges: tuple[Ends, Ends] | None,
         known: Capacity | None,
         warnings: list[Notice],
-    ) -> Capacity | None:
+    ) -> OnHardware | None:
+        traffic, catalog = self._traffic, self._reading.catalog
         try:
-            gpu, notices = find_gpu(
-                self._catalog, config.gpu, lambda gpu: (gpu.memory_gb, gpu.speeds)
-            )
+            gpu, notices = find_gpu(catalog, config.gpu, lambda gpu: (gpu.memory_gb, gpu.speeds))
         except InputError:
             if known is None:
                 raise
             message = f"{config.gpu} is not in the catalog, so its fit and ceiling are not checked"
             warnings.append(Notice("check_hardware", f"{message}; add it to a catalog of your own"))
-            return known
+            return None
         warnings += notices
-        replica = config.replica(model, gpu, config.gpus_per_replica)
+        replica = config.replica(model, gpu, gpus)
         lengths = traffic.long_lengths if traffic else [0.0]
-        high = sum(ends[2] for ends in ranges or ())
-        context = pool.context or usual_context(replica, max(sum(lengths), high))
+        high = sum(ends[2] for ends in self._ranges or ())
+        context = self._pool.context or usual_context(replica, max(sum(lengths), high))
         # A request with a long prompt need not have a long output too, but a mean one has both.
         means = traffic.load.mean_lengths() if traffic else ()
         longest = max(*lengths, sum(filter(None, means)), high)
@@ -256,12 +215,10 @@ class Candidates:
             warnings.append(Notice("tight_fit", message))
         elif longest <= context < (most := _longest_prompt(traffic)):
             message = f"the longest prompt has {most:,.0f} tokens, so a context of {context:,}"
-            warnings.append(
-                Notice("tight_fit", f"{message} refuses a few requests; check that it may")
-            )
-        slo = self._plan.slo_of(pool) or Slo()
-        tail = traffic.prompt_tail(slo.percentile) if traffic else 1.0
-        return OnHardware(replica, context, slo, known, longest, tail)
+            message += " refuses a few requests; check that it may"
+            warnings.append(Notice("tight_fit", message))
+        tail = traffic.prompt_tail(self._slo.percentile) if traffic else 1.0
+        return OnHardware(replica, context, self._slo, known, longest, tail)
 
 
 def _over(ranges: tuple[Ends, Ends], candidate: Candidate) -> Candidate:
@@ -272,18 +229,18 @@ def _over(ranges: tuple[Ends, Ends], candidate: Candidate) -> Candidate:
     return replace(candidate, by_length=found)
 
 
-def _for_shared_prefixes(
-    capacity: Capacity | None, traffic: Traffic | None
-) -> tuple[Capacity | None, bool]:
+def _for_shared_prefixes(tested: LoadTested, traffic: Traffic | None) -> tuple[LoadTested, bool]:
     """And whether the hits that a replay finds save work: not if the tests may have had them."""
-    if (
-        not (isinstance(capacity, LoadTested) and traffic and traffic.reuse)
-        or capacity.stated_hit_rate is not None
-    ):
-        return capacity, True
-    if any(warm_cache_evidence(mix) and not shown_cold(mix) for mix in capacity.mixes):
-        return capacity, False
-    return replace(capacity, stated_hit_rate=0.0), True
+    if not (traffic and traffic.reuse) or tested.stated_hit_rate is not None:
+        return tested, True
+    if any(warm_cache_evidence(mix) and not shown_cold(mix) for mix in tested.mixes):
+        return tested, False
+    return replace(tested, stated_hit_rate=0.0), True
+
+
+def _hit_share(tested: LoadTested, traffic: Traffic) -> float:
+    misses = (1 - (traffic.load.cache_hit_rate or 0)) / (1 - tested.hit_rate(traffic.load))
+    return max(1 - misses, 0.0)
 
 
 def _longest_prompt(traffic: Traffic | None) -> float:
@@ -291,9 +248,8 @@ def _longest_prompt(traffic: Traffic | None) -> float:
 
 
 def _check_cache(cache_tokens: int, traffic: Traffic) -> None:
-    if (
-        needed := max(_longest_prompt(traffic), sum(filter(None, traffic.load.mean_lengths())))
-    ) >= cache_tokens:
+    needed = max(_longest_prompt(traffic), sum(filter(None, traffic.load.mean_lengths())))
+    if needed >= cache_tokens:
         raise InputError(
             f"{cache_tokens:,} tokens cannot hold one of the traffic's requests, of {needed:,.0f}; "
             "raise it, or leave out the requests that the server would refuse"

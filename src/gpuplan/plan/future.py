@@ -1,7 +1,6 @@
 """A plan's scenarios, horizon and ranges, with their defaults."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,8 @@ from gpuplan.core.offers import Offer
 from gpuplan.plan.file.document import Document
 from gpuplan.plan.file.schema import Plan
 from gpuplan.plan.offers import offers_of
-from gpuplan.sizing.case import Candidate, Doubts, Key, Offers, Range
+from gpuplan.plan.reading import Reading
+from gpuplan.sizing.case import Doubts, Key, Offers, Range, Workload
 
 HIGH_PEAK_FACTOR = 1.25
 _MAIN_PRICES = (
@@ -25,16 +25,12 @@ _MAIN_PRICES = (
 
 
 def scenarios(
-    plan: Plan,
-    offers: Sequence[Offer],
-    candidates: Mapping[str, Sequence[Candidate]],
-    gpu_name: Callable[[str], str],
-    entries: Mapping[str, str],
+    reading: Reading, offers: Sequence[Offer], pools: Sequence[Workload], entries: Mapping[str, str]
 ) -> tuple[Scenario, ...]:
     """The defaults, as far as the plan does not change them, and then its own."""
     sizes = [offer.gpus_per_node for offer in offers if offer.fixed]
     held = {offer.gpu for offer in offers if offer.fixed}
-    sizes += [c.gpus_per_replica for pool in candidates.values() for c in pool if c.gpu in held]
+    sizes += [c.gpus_per_replica for pool in pools for c in pool.candidates if c.gpu in held]
     usual, peak, half, failure = DEFAULT_SCENARIOS
     found = {
         usual: Scenario(usual),
@@ -42,11 +38,11 @@ def scenarios(
         half: Scenario(half, 0.5),
         failure: Scenario(failure, failed_gpus=max(sizes, default=1)),
     }
-    for name, spec in plan.scenarios.items():
+    for name, spec in reading.plan.scenarios.items():
         given = spec.model_dump(exclude_unset=True)
         if spec.pools is not None:
             given["pools"] = tuple(pool for pool in entries if entries[pool] in spec.pools)
-        given |= {"gpu": gpu_name(spec.gpu)} if spec.gpu is not None else {}
+        given |= {"gpu": reading.gpu_name(spec.gpu)} if spec.gpu is not None else {}
         # Plans written before half_traffic was a default keep the meaning of their own.
         own = name not in found or (name == half and "failed_gpus" in given)
         found[name] = replace(Scenario(name) if own else found[name], **given)
@@ -66,16 +62,12 @@ def outlook(plan: Plan) -> Outlook | None:
     return Outlook(spec.length, each, spec.rent_change, rate, min(spec.known_after, spec.length))
 
 
-def doubts(
-    plan: Plan, document: Document, gpu_name: Callable[[str], str], entries: Mapping[str, str]
-) -> Doubts:
-    gpu_name = functools.cache(gpu_name)
-
+def doubts(plan: Plan, document: Document, entries: Mapping[str, str]) -> Doubts:
     def offers_with(values: Mapping[Key, float]) -> Offers:
         changed = plan
         for key, value in values.items():
             changed = _with(changed, key, value)
-        return offers_of(changed, document.market, gpu_name)
+        return offers_of(changed, document.market)
 
     ranges = {key: Range(*ends) for key, ends in document.ranges.items()}
     if "uncertainty" in plan.model_fields_set:  # asked for, so no market price is taken as sure

@@ -1,99 +1,88 @@
-"""A plan's offers, and prices that look like a slip between a GPU and a node."""
+"""A plan's offers. Those at market prices give way to the user's own quotes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import median
 
-from gpuplan.core.errors import InputError, Problems
 from gpuplan.core.offers import Offer
-from gpuplan.core.results import Notice, about
-from gpuplan.core.slips import ANY_CARD_USD, NEAR_USD, longer_than_an_hour
-from gpuplan.core.units import money, plural
-from gpuplan.hardware.catalog import Catalog, example_prices
-from gpuplan.hardware.names import gpu_key
-from gpuplan.plan.file.document import Document
-from gpuplan.plan.file.offers import OfferSpec
+from gpuplan.core.results import Notice
+from gpuplan.core.units import money
+from gpuplan.hardware.market import MarketPrice, old_prices
 from gpuplan.plan.file.schema import Plan
-from gpuplan.plan.market import Market, with_quotes_first
 from gpuplan.sizing.case import Offers
 
-_HOURS_OF_RENT = (1_500, 25_000)  # what a GPU's purchase price plausibly amounts to
+Market = Mapping[str, MarketPrice]  # by the offer's name
 
 
-def check_fallbacks(
-    plan: Plan, document: Document, gpu_name: Callable[[str], str], problems: Problems
-) -> None:
-    for name, spec in plan.offers.items():
-        with problems.at(document.place("offers", name, "fallback")):
-            other = plan.offers[spec.fallback].gpu if spec.fallback else spec.gpu
-            if other != spec.gpu and gpu_name(other) != gpu_name(spec.gpu):
-                raise InputError(f"rents {other}; name an offer for {spec.gpu}")
-
-
-def offers_of(plan: Plan, market: Market, gpu_name: Callable[[str], str]) -> Offers:
-    specs, offers = with_quotes_first(plan, market, gpu_name), []
-    for name, spec in specs.items():
-        if spec.kind != "api":
-            offer = spec.offer(name, gpu_name(spec.gpu), specs)
-            if price := market.get(name):
-                raised = offer.price_per_gpu_hour  # to a quote, below which it cannot go
-                low = raised if raised > price.middle else price.low
-                ends = low, max(price.high, raised)
-                offer = replace(offer, market=ends, price_date=price.date)
-            offers.append(offer)
-    return tuple(offers), tuple(s.api(name) for name, s in specs.items() if s.kind == "api")
-
-
-def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Iterator[Notice]:
-    for name, spec in plan.offers.items():
-        yield from about(name, _unit_doubts(spec, plan.currency))
-    for offer in offers:
-        if offer.market and not offer.held:
+def offers_of(plan: Plan, market: Market) -> Offers:
+    """A market offer is left out if a quote can do all that it does, and else costs no less."""
+    specs = dict(plan.offers)
+    for name in market:
+        if (quote := _quote(plan, name, market)) is None:
             continue
-        card = gpu_key(catalog, offer.gpu)
-        examples = [
-            example.price_per_gpu_hour
-            for example in example_prices()
-            if plan.currency in NEAR_USD and example.gpu.casefold() == card
-        ]
-        peers = [o.price_per_gpu_hour for o in offers if o.gpu == offer.gpu and o is not offer]
-        low, high = ANY_CARD_USD if plan.currency in NEAR_USD else (0.0, float("inf"))
-        if examples:
-            low, high = min(examples) / 3, max(1.5 * max(examples), 2.5 * median(examples))
-        elif peers:
-            low, high = max(low, min(peers) / 4), min(high, 5 * max(peers))
-        if offer.held and offer.held.price_per_gpu_hour > max(high, offer.price_per_gpu_hour):
-            cash = money(offer.held.price_per_gpu_hour, plan.currency)
-            message = f"{offer.name}: {cash} a held GPU-hour looks like a whole node's price"
-            yield Notice("check_units", f"{message}; divide it by the node's GPUs")
-        price, node = offer.price_per_gpu_hour, f"a node of {plural(offer.gpus_per_node, 'GPU')}"
-        per_node = bool(plan.offers[offer.name].price_per_node_hour)
-        if offer.ownership is not None:
-            price = offer.ownership.node_price / offer.gpus_per_node
-            per_node, unit, key = True, "a GPU", "node_price"
-            low, high = (h * median(examples) for h in _HOURS_OF_RENT) if examples else (0, price)
+        price = plan.offers[quote].whole_price_per_gpu_hour
+        if _replaces(plan, quote, name):
+            del specs[name]
+        elif price > specs[name].price_per_gpu_hour:
+            specs[name] = specs[name].model_copy(update={"price_per_gpu_hour": price})
+    offers = [spec.offer(name, specs) for name, spec in specs.items() if spec.kind != "api"]
+    return (
+        tuple(_with_range(o, market[o.name]) if o.name in market else o for o in offers),
+        tuple(spec.api(name) for name, spec in specs.items() if spec.kind == "api"),
+    )
+
+
+def _with_range(offer: Offer, price: MarketPrice) -> Offer:
+    raised = offer.price_per_gpu_hour  # to a quote, below which it cannot go
+    low = raised if raised > price.middle else price.low
+    return replace(offer, market=(low, max(price.high, raised)), price_date=price.date)
+
+
+def market_notices(plan: Plan, market: Market, offers: Sequence[Offer]) -> Iterator[Notice]:
+    kept = {offer.name: offer.price_per_gpu_hour for offer in offers}
+    for name, price in market.items():
+        low, middle, high = (money(each, "USD") for each in (price.low, price.middle, price.high))
+        quote = _quote(plan, name, market)
+        if name not in kept:
+            taken = f"left out, since your quote {quote} stands in place of {middle} a GPU-hour"
+        elif kept[name] > price.middle:
+            cash = money(kept[name], "USD")
+            taken = f"priced as your quote {quote}, at {cash} a GPU-hour and not {middle}"
         else:
-            unit, key = "a GPU-hour", "price_per_node_hour"
-        cash = f"{offer.name}: {money(price, plan.currency)} {unit}"
-        if price > high and not per_node and (why := longer_than_an_hour(price, plan.currency)):
-            yield Notice("check_units", f"{cash} {why}")
-        elif price > high:
-            fix = "check gpus_per_node" if per_node else f"if so, give {key} and gpus_per_node"
-            yield Notice("check_units", f"{cash} looks like a whole node's price; {fix}")
-        elif price < low and per_node and offer.gpus_per_node > 1:
-            message = f"{cash} is very low; {key} is for {node}, and looks like one GPU's price"
-            yield Notice("check_units", message)
-
-
-def _unit_doubts(spec: OfferSpec, currency: str) -> Iterator[Notice]:
-    if (owned := spec.ownership) is not None:
-        if (gpu_kw := owned.node_power_kw / spec.gpus_per_node) > 3:
-            message = f"{gpu_kw:g} kW for each GPU is unlikely; check gpus_per_node, and give kW"
-            yield Notice("check_units", message)
-        if currency in NEAR_USD and owned.price_per_kwh > 1.5:
-            yield Notice("check_units", "price_per_kwh looks to be in cents; write it like 0.12")
-    if spec.kind == "api" and spec.price_per_million_output_tokens < 0.01:
+            taken = f"priced at {middle} a GPU-hour"
         yield Notice(
-            "check_units",
-            "its prices look to be for one token or 1,000, not a million; multiply them",
+            "market_price",
+            f"{name} is {taken}, the middle of the market for {price.gpu} on {price.date} "
+            f"({low} to {high}, from {price.evidence}).",
         )
+    yield from old_prices(price.date for name, price in market.items() if name in kept)
+
+
+def _quote(plan: Plan, name: str, market: Market) -> str | None:
+    """Of the quotes for the same GPU, kind and term: one that replaces it, or else the dearest."""
+    offers, own = plan.offers, plan.offers[name]
+    quotes = [
+        other
+        for other, spec in offers.items()
+        if (spec.gpu, spec.kind, spec.term) == (own.gpu, own.kind, own.term)
+        and other not in market
+        and spec.example_price_date is None
+    ]
+    return max(
+        sorted(quotes),
+        key=lambda quote: (_replaces(plan, quote, name), offers[quote].whole_price_per_gpu_hour),
+        default=None,
+    )
+
+
+def _replaces(plan: Plan, quote: str, name: str) -> bool:
+    new, old, today = plan.offers[quote], plan.offers[name], plan.current
+    named = [spec.fallback for spec in plan.offers.values()]
+    named += [today.offer, today.elastic, *today.gpus] if today else []
+    return (
+        name not in named
+        and old.held is None
+        and (new.max_gpus is None or (old.max_gpus is not None and new.max_gpus >= old.max_gpus))
+        and new.available_from <= old.available_from
+        and (new.lead_time or 0) <= (old.lead_time or 0)
+        and all(quote in p.offers for p in plan.pools.values() if p.offers and name in p.offers)
+    )

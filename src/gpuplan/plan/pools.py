@@ -1,62 +1,54 @@
 """A plan's pools with their traffic read. An entry that is split becomes several pools."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gpuplan.core.errors import InputError, Problems
+from gpuplan.core.errors import InputError
 from gpuplan.core.traffic import Traffic
-from gpuplan.plan.file.document import Document
-from gpuplan.plan.file.schema import Plan, PoolSpec
+from gpuplan.plan.file.document import Raw
+from gpuplan.plan.file.schema import PoolSpec
 from gpuplan.plan.file.values import as_list
+from gpuplan.plan.reading import Reading
 from gpuplan.readers.private import is_private
-from gpuplan.readers.traffic.requests import RequestLog
 from gpuplan.readers.traffic.source import TrafficSource, default_bucket_s
 from gpuplan.sizing.size import shared_grid
 
 
-@dataclass
-class Pools:
-    entries: dict[str, str]  # by pool: the plan's name for it
-    traffics: dict[str, Traffic]
-    logs: dict[str, RequestLog | None]
-    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
+class PoolTraffic(NamedTuple):
+    entry: str  # the plan's name for the pool
+    source: TrafficSource | None  # each is None where it could not be read
+    traffic: Traffic | None
 
 
-def read_pools(plan: Plan, document: Document, problems: Problems) -> Pools:
-    def place(entry: str) -> str:
-        return document.place("pools", entry, "demand" if plan.pools[entry].demand else "traffic")
-
-    pools, sources = Pools({}, {}, {}), dict[str, TrafficSource]()
+def read_pools(reading: Reading) -> dict[str, PoolTraffic]:
+    plan, entries, sources = reading.plan, dict[str, str](), dict[str, TrafficSource]()
+    keys = {e: ("pools", e, "demand" if p.demand else "traffic") for e, p in plan.pools.items()}
     for entry, pool in plan.pools.items():
         found = {}
-        with problems.at(place(entry)):
+        with reading.at(*keys[entry]):
             found = open_pool(entry, pool, plan.bucket)
             if taken := (found.keys() - {entry}) & plan.pools.keys():
                 raise InputError(f"its part {taken.pop()} has another pool's name; rename that")
         sources |= found
-        pools.entries |= dict.fromkeys(found or [entry], entry)
-    bucket_s = plan.bucket or default_bucket_s(list(sources.values()))
+        entries |= dict.fromkeys(found or [entry], entry)
+    bucket_s, traffics = plan.bucket or default_bucket_s(list(sources.values())), {}
     for name, source in sources.items():
-        entry = pools.entries[name]
         if source.files:
-            with problems.at(place(entry)):
-                pools.traffics[name] = source.read(bucket_s)
-                pools.logs[name] = source.log(pools.traffics[name])
-    with problems.at(str(document.path)):
-        grid = shared_grid(pools.traffics) if pools.traffics else None
+            with reading.at(*keys[entries[name]]):
+                traffics[name] = source.read(bucket_s)
+    with reading.problems.at(str(reading.document.path)):
+        grid = shared_grid(traffics) if traffics else None
         for name, source in sources.items():
             if not source.files:
-                with problems.at(place(name)):
-                    pools.traffics[name] = source.read(bucket_s, grid)
-    for name, traffic in pools.traffics.items():
-        if all(traffic.load.mean_lengths()):
-            written = document.data["pools"][pools.entries[name]].get("traffic", {})
-            pools.flags[name] = _flags(written, sources[name])
-    return pools
+                with reading.at(*keys[name]):
+                    traffics[name] = source.read(bucket_s, grid)
+    return {n: PoolTraffic(e, sources.get(n), traffics.get(n)) for n, e in entries.items()}
 
 
-def _flags(written: object, source: TrafficSource) -> tuple[str, ...]:
+def traffic_flags(pool: Raw, source: TrafficSource, traffic: Traffic) -> tuple[str, ...]:
     """The flags that read the same rows, or none where they cannot or must not be printed."""
-    options = source.options
+    options, written = source.options, pool.get("traffic", {})
+    if not source.files or not all(traffic.load.mean_lengths()):
+        return ()
     if options.sum_repeats or options.drop_repeats:  # `loadtest` has no flag for them
         return ()
     if any("=" in column or is_private(column) for column in options.chosen_by):
@@ -76,7 +68,7 @@ def _flags(written: object, source: TrafficSource) -> tuple[str, ...]:
     }
     flags += [(flag, value) for flag, value in stated.items() if value]
     words = [word for flag in flags for word in flag]
-    return tuple(words) if source.files and all(map(str.isprintable, words)) else ()
+    return tuple(words) if all(map(str.isprintable, words)) else ()
 
 
 def open_pool(entry: str, pool: PoolSpec, bucket_s: float | None) -> dict[str, TrafficSource]:

@@ -1,14 +1,15 @@
 """The serving metrics that a plan names: their findings, and the fleet that they show."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from gpuplan.capacity.diagnosis import diagnose
 from gpuplan.capacity.findings import Finding
-from gpuplan.core.errors import InputError, Problems, located
+from gpuplan.core.errors import InputError, located
 from gpuplan.core.fleet import Config, Headroom, Pool, Problem, Rates
 from gpuplan.core.load import Floats
 from gpuplan.core.loadtest import Slo
@@ -16,8 +17,7 @@ from gpuplan.core.offers import Offer
 from gpuplan.core.results import Notice, about
 from gpuplan.core.serving import Serving
 from gpuplan.core.units import HOUR_S, figure, plural
-from gpuplan.plan.file.document import Document
-from gpuplan.plan.file.schema import Plan
+from gpuplan.plan.reading import Reading
 from gpuplan.readers.serving import read_one_service
 from gpuplan.sizing.case import Today
 
@@ -25,58 +25,50 @@ _OWNED_PERCENTILE = 99  # a rolling update adds replicas for a moment, and no GP
 
 
 class Running:
-    def __init__(self, plan: Plan, document: Document, problems: Problems) -> None:
-        self._plan, self._document = plan, document
+    def __init__(self, reading: Reading) -> None:
+        self._reading, plan = reading, reading.plan
         self.servings: dict[tuple[str, str], Serving] = {}  # by pool and config
         self.findings: dict[str, tuple[Finding, ...]] = {}
         self.warnings: list[Notice] = []
         for name, pool in plan.pools.items():
             for label, config in pool.configs.items():
-                if config.metrics is None:
+                if (metrics := config.metrics) is None:
                     continue
-                with problems.at(document.place("pools", name, "configs", label, "metrics")):
-                    serving, notices = read_one_service(
-                        config.metrics.files, config.metrics.options
-                    )
+                with reading.at("pools", name, "configs", label, "metrics"):
+                    serving, notices = read_one_service(metrics.files, metrics.options)
                     self.servings[name, label] = serving
                     found = diagnose([serving], plan.slo_of(pool) or Slo(), ()).findings
                     self.findings[name] = (*self.findings.get(name, ()), *found)
                     _check_size(serving, config.gpus_per_replica)
                     self.warnings += about(f"{name}.{label}", notices)
 
-    def today(
-        self, offers: Sequence[Offer], gpu_name: Callable[[str], str]
-    ) -> tuple[Today | None, tuple[Notice, ...]]:
-        if (spec := self._plan.current) is None:
+    def today(self, offers: Sequence[Offer]) -> tuple[Today | None, tuple[Notice, ...]]:
+        if (spec := self._reading.plan.current) is None:
             return None, ()
         if spec.offer is None:
             return Today(spec.monthly_cost, spec.gpus, spec.elastic), ()
         offer = next(offer for offer in offers if offer.name == spec.offer)
-        with located(self._document.place("current", "offer")):
-            step_s, gpus, requests = self._seen(offer.gpu, gpu_name)
-        pool = Pool(
-            "today",
-            (Config("today", offer.gpu, 1, gpus),),
-            rates=Rates(requests=requests * (HOUR_S / step_s)),
-        )
+        with located(self._reading.document.place("current", "offer")):
+            step_s, gpus, requests = self._seen(offer.gpu)
+        rates = Rates(requests=requests * (HOUR_S / step_s))
+        pool = Pool("today", (Config("today", offer.gpu, 1, gpus),), rates=rates)
         seen = Problem((pool,), (replace(offer, max_gpus=None),), Headroom(), step_s)
         if not offer.fixed:
-            message = (
-                f"Today's fleet is the {figure(gpus.mean())} GPUs that its metrics show on average"
-            )
-            return Today(elastic=offer.name, seen=seen), (Notice("current_seen", f"{message}."),)
+            shown = f"the {figure(gpus.mean())} GPUs that its metrics show on average"
+            notice = Notice("current_seen", f"Today's fleet is {shown}.")
+            return Today(elastic=offer.name, seen=seen), (notice,)
         most = np.percentile(gpus, _OWNED_PERCENTILE, method="higher")
         held = math.ceil(most / offer.gpus_per_node) * offer.gpus_per_node
         message = f"Today's fleet is {plural(held, 'GPU')}: the whole nodes that its metrics show."
         return Today(gpus={offer.name: held}, seen=seen), (Notice("current_seen", message),)
 
-    def _seen(self, gpu: str, gpu_name: Callable[[str], str]) -> tuple[float, Floats, Floats]:
+    def _seen(self, gpu: str) -> tuple[float, Floats, Floats]:
         """The step, and the GPUs and requests in each interval that every service has."""
         step_s = next(iter(self.servings.values())).step_s
         series, counted = [], set()
         for (pool, label), serving in self.servings.items():
-            config = self._plan.pools[pool].configs[label]
-            if gpu_name(config.gpu) != gpu or serving.step_s != step_s:
+            config = self._reading.plan.pools[pool].configs[label]
+            if self._reading.gpu_name(config.gpu) != gpu or serving.step_s != step_s:
                 raise InputError(
                     f"{pool}.{label} runs on another GPU than the offer's {gpu}, or its metrics "
                     "have another step; give today's monthly_cost instead"
@@ -87,9 +79,7 @@ class Running:
                 gpus = serving.replicas[up] * config.gpus_per_replica
                 requests = serving.fleet_total(serving["requests"])[up]
                 series.append((up + round(serving.start_s / step_s), np.c_[gpus, requests]))
-        shared = series[0][0]
-        for times, _ in series:
-            shared = np.intersect1d(shared, times)
+        shared = reduce(np.intersect1d, (times for times, _ in series))
         if not shared.size:
             raise InputError("the pools' metrics share no time; import one period for all")
         totals = np.sum([values[np.isin(times, shared)] for times, values in series], axis=0)

@@ -35,7 +35,7 @@ def decide(
     """
     time = None if explain is None else str(explain)
     return with_case(
-        load_plan(plan), overrides or {}, lambda case: decide_case(case, time, replay), cluster
+        load(plan), overrides or {}, lambda case: decide_case(case, time, replay), cluster
     )
 
 
@@ -56,16 +56,11 @@ def replay(
         count = None if replicas is None else parse_size(replicas)
     times = [fail] if isinstance(fail, str) else list(fail or ())
     return with_case(
-        load_plan(plan),
+        load(plan),
         overrides or {},
         lambda case: replay_case(case, count, config, times),
         cluster,
     )
-
-
-def load_plan(plan: str | Path) -> Document:
-    path = Path(plan)
-    return load(path / "plan.yaml" if path.is_dir() else path)
 
 
 def with_case(

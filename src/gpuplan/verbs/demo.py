@@ -97,12 +97,8 @@ def write_plan(
     try:
         taken = [f for f, text in files.items() if f.exists() and f.read_bytes() != text.encode()]
         if taken and not force:
-            raise InputError(
-                *(
-                    f"{file}: already exists; choose another folder, or add --force"
-                    for file in taken
-                )
-            )
+            fix = "choose another folder, or add --force"
+            raise InputError(*(f"{file}: already exists; {fix}" for file in taken))
         plan.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; choose another folder") from None

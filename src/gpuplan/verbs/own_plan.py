@@ -79,12 +79,12 @@ def own_plan(
         step = {"step": f"{table.step!r}s"} if "step" in reading else {}
         traffic = {"files": traffic} | table.model_dump(include=set(reading)) | step
     config = {"gpu": spec.gpu, "gpus_per_replica": gpus, "load_tests": tests}
-    name = label(spec.gpu)
+    pool = {"traffic": traffic, "configs": {label(spec.gpu): config}}
     text = _PLAN.format(
         currency=billed.currency if billed else "USD",
         current=f"\n{billed.current()}" if billed else "",
-        slo=_section("slo", as_typed(slo)),
-        pools=_section("pools", {"main": {"traffic": traffic, "configs": {name: config}}}),
+        slo=yaml_lines({"slo": as_typed(slo)}),
+        pools=yaml_lines({"pools": {"main": pool}}),
         offers="\n".join(offers),
         gpu=_inline(spec.gpu),
     )
@@ -158,10 +158,6 @@ def example_offers(prices: Sequence[ExamplePrice], provider: str | None, gpus: s
             + "  # its node size is not known: check it" * (price.gpus_per_node is None),
         ]
     return lines
-
-
-def _section(key: str, data: object) -> str:
-    return yaml_lines({key: data})
 
 
 def _inline(text: str) -> str:

@@ -34,7 +34,7 @@ def for_the_form(text: str, typed: bool, name: str | None) -> dict[str, Any]:
     if typed:
         list(_read_typed(document))  # what cannot be read goes into the text as it is
     text = _runnable(text, document)
-    _refuse(document, document.faults)
+    document.refuse(document.faults)
     for _, owner, key, kind in _numbers(document.data):
         if kind == "percent":  # a plan's 0.01 must not be taken for 0.01%
             with suppress(InputError):
@@ -46,7 +46,7 @@ def for_a_decision(text: str, typed: bool) -> str:
     if len(text) > MAX_BYTES or not text.lstrip().startswith("{"):
         return text
     document = parse(text, PLAN)
-    _refuse(document, list(_read_typed(document)) if typed else [])
+    document.refuse(list(_read_typed(document)) if typed else [])
     return _runnable(text, document)
 
 
@@ -54,7 +54,7 @@ def _runnable(text: str, document: Document) -> str:
     """JSON, as the form sends, becomes YAML: the file that is downloaded is the one run."""
     if not text.lstrip().startswith("{"):
         return text
-    _refuse(document, document.faults)  # such as a name given twice, which would be lost
+    document.refuse(document.faults)  # such as a name given twice, which would be lost
     return as_yaml(document.data)
 
 
@@ -94,11 +94,6 @@ def _a_plan(text: str, name: str) -> Document:
     if not named or 2 * len(keys & Plan.model_fields) <= len(keys):
         raise not_one
     return document
-
-
-def _refuse(document: Document, faults: list[Fault]) -> None:
-    if faults:
-        raise InputError(*(f"{document.place(*key)}: {text}" for key, text in faults))
 
 
 def _in_order(value: object) -> object:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuplan.plan.file.document import load
-from gpuplan.readers.files import Source
 
 _FILE_KEYS = {"files", "traffic", "demand", "load_tests", "metrics", "model", "catalog"}
 
@@ -18,10 +17,9 @@ class ServedPlan:
 
 
 def open_plan(path: Path) -> ServedPlan:
-    path = path / "plan.yaml" if path.is_dir() else path
-    trusted = dict.fromkeys(_file_names(load(path).data, ""), path.parent.absolute())
-    with Source(path).open_text() as file:
-        return ServedPlan(path.name, file.read(), trusted)
+    plan = load(path)
+    trusted = dict.fromkeys(_file_names(plan.data, ""), plan.path.parent.absolute())
+    return ServedPlan(plan.path.name, plan.text, trusted)
 
 
 def _file_names(value: object, key: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """YAML as plain data, with the line of every key. Values stay text until the schema reads them."""
 
 import re
-import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,13 @@ Raw = dict[str, Any]
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000  # aliases can make a small file expand without end
 MAX_DEPTH = 20
+NOT_YAML = YAMLError, RecursionError, AssertionError  # what composing it may raise
 
 
 @dataclass
 class Document:
     path: Path
+    text: str
     data: Any = None
     lines: dict[Key, int] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
@@ -41,9 +43,14 @@ class Document:
         )
 
     def place(self, *key: str | int) -> str:
+        dotted = ".".join(part for part in key if isinstance(part, str))
         if any(key[: len(changed)] == changed for changed in self.overridden):
-            return f"--set {dotted(key)}"
-        return f"{self.path}, line {self.line(key)}: {dotted(key)}".removesuffix(": ")
+            return f"--set {dotted}"
+        return f"{self.path}, line {self.line(key)}: {dotted}".removesuffix(": ")
+
+    def refuse(self, faults: Sequence[Fault]) -> None:
+        if faults:
+            raise InputError(*(f"{self.place(*key)}: {text}" for key, text in faults))
 
     def build(self, node: Node, key: Key) -> Any:
         if len(self.lines) > MAX_VALUES or len(key) > MAX_DEPTH:
@@ -60,7 +67,7 @@ class Document:
         return node.value
 
     def _mapping(self, node: MappingNode, key: Key) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
+        found: Raw = {}
         own: dict[str, int] = {}
         for name_node, value in node.value:
             name, line = name_node.value, name_node.start_mark.line + 1
@@ -72,13 +79,13 @@ class Document:
             own[name] = line
             built = self.build(value, (*key, name))
             if name != "<<":
-                mapping[name] = built
+                found[name] = built
                 continue
             for inherited in built if isinstance(built, list) else [built]:
                 if not isinstance(inherited, dict):
                     raise InputError(f"{self.path}, line {line}: << must refer to a mapping")
-                mapping = inherited | mapping
-        return mapping
+                found = inherited | found
+        return found
 
 
 class _Scanner(Scanner):
@@ -93,19 +100,20 @@ class _Scanner(Scanner):
             raise ScannerError(None, None, problem, self.reader.get_mark()) from None
 
 
+def mapping(parent: Raw, key: str) -> Raw:
+    """Anything misshapen is taken as empty, since the schema has its own error for it."""
+    return found if isinstance(found := parent.get(key), dict) else {}
+
+
 def entries(parent: Raw, key: str) -> dict[str, Raw]:
-    """The named mappings under a key, with anything misshapen as empty."""
-    found = parent.get(key)
-    if not isinstance(found, dict):
-        return {}
-    return {name: entry if isinstance(entry, dict) else {} for name, entry in found.items()}
+    """The named mappings under a key."""
+    named = mapping(parent, key)
+    return {name: mapping(named, name) for name in named}
 
 
-def dotted(key: Key) -> str:
-    return ".".join(str(part) for part in key if isinstance(part, str))
-
-
-def load(path: Path) -> Document:
+def load(plan: str | Path) -> Document:
+    """A folder stands for its plan.yaml."""
+    path = Path(plan, "plan.yaml") if Path(plan).is_dir() else Path(plan)
     if not path.is_file():
         raise InputError(
             f"{path}: no such plan file; check the name, or start one with `gpuplan init`"
@@ -117,14 +125,19 @@ def load(path: Path) -> Document:
     return parse(text, path)
 
 
-def parse(text: str, path: Path) -> Document:
-    # What a plan picks up when it is copied from a page or a chat.
-    text = re.sub(r"(?m)^```\w*$", "", text.replace(unicodedata.lookup("NO-BREAK SPACE"), " "))
+def compose(text: str) -> Node | None:
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _Scanner
     yaml.composer.warn_double_anchors = False  # YAML allows them: an alias means the latest
+    root: Node | None = yaml.compose(text)
+    return root
+
+
+def parse(text: str, path: Path) -> Document:
+    # What a plan picks up when it is copied from a page or a chat.
+    plain = re.sub(r"(?m)^```\w*\r?$", "", text.replace("\N{NO-BREAK SPACE}", " "))
     try:
-        root = yaml.compose(text)
+        root = compose(plain)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
         problem = str(error.problem)
@@ -134,11 +147,11 @@ def parse(text: str, path: Path) -> Document:
         elif "\\t" in problem:
             fix = "indent with spaces"
         raise InputError(f"{path}, line {line}: not valid YAML ({problem}); {fix}") from None
-    except (YAMLError, RecursionError, AssertionError):
+    except NOT_YAML:
         raise InputError(f"{path}: not a YAML text file; start one with `gpuplan init`") from None
     if not isinstance(root, MappingNode):
         found = "is empty" if root is None else "is not a plan"
         raise InputError(f"{path}: {found}; it needs pools and offers, as `gpuplan init` shows")
-    document = Document(path)
+    document = Document(path, text)
     document.data = document.build(root, ())
     return document

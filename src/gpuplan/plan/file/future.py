@@ -7,11 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpuplan.core import units
 from gpuplan.core.errors import InputError, shown
-from gpuplan.plan.file.values import Count, Label, Model, Positive, Share, as_list
+from gpuplan.plan.file.values import Count, Label, Model, Positive, Share, as_list, bounded
 
 MOST_MONTHS = 120
 MOST_FUTURES = 8
 MOST_DRAWS = 20_000
+_DRAWS = bounded(units.parse_count, f"{{}} must be from 10 to {MOST_DRAWS:,}", 10, MOST_DRAWS)
 
 Change = Annotated[float, BeforeValidator(units.parse_change)]
 
@@ -32,20 +33,10 @@ def _every_s(value: object) -> float | None:
     return seconds
 
 
-def _draws(value: object) -> int:
-    if not 10 <= (draws := units.parse_count(value)) <= MOST_DRAWS:
-        raise InputError(f"{shown(value)} must be from 10 to {MOST_DRAWS:,}")
-    return draws
-
-
 def _weight(value: object) -> float:
     if not (weight := units.parse_share(value)):
         raise InputError("must be above zero; remove a future that cannot come")
     return weight
-
-
-def as_horizon(value: object) -> object:
-    return value if isinstance(value, dict) else {"length": value}
 
 
 class ScenarioSpec(Model):
@@ -86,6 +77,6 @@ class HorizonSpec(Model):
 
 
 class UncertaintySpec(Model):
-    draws: Annotated[int, BeforeValidator(_draws)] = 1000
+    draws: Annotated[int, _DRAWS] = 1000
     seed: Count = 0
     thorough: bool = False

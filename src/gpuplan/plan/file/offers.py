@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, model_validator
@@ -37,26 +36,20 @@ from gpuplan.plan.file.values import (
     SmallShare,
     TermS,
     UsedShare,
+    bounded,
+    short_for,
 )
 
-
-def _pue(value: object) -> float:
-    if not 1 <= (pue := units.parse_amount(value)) <= 4:
-        raise InputError(
-            f"{shown(value)} is not a PUE, which is a site's power over its servers'; write a "
-            "number from 1 to 4, like 1.3"
-        )
-    return pue
-
-
-def _interruptions_per_hour(value: object) -> float:
-    if (rate := units.parse_rate_per_hour(value)) > 6:
-        raise InputError(f"{shown(value)} is over one in ten minutes; write it like 5%/h")
-    return rate
-
-
-def _named_amounts(value: object) -> object:
-    return value if isinstance(value, dict) else {"monthly_cost": value}
+_PUE = bounded(
+    units.parse_amount,
+    "{} is not a PUE, which is a site's power over its servers'; write a "
+    "number from 1 to 4, like 1.3",
+    1,
+    4,
+)
+_INTERRUPTIONS = bounded(
+    units.parse_rate_per_hour, "{} is over one in ten minutes; write it like 5%/h", high=6
+)
 
 
 class OwnershipSpec(Model):
@@ -65,9 +58,9 @@ class OwnershipSpec(Model):
     residual: Share = 0.0
     discount_rate: Share = 0.0
     node_power_kw: Amount = 0.0
-    pue: Annotated[float, BeforeValidator(_pue)] = 1.0
+    pue: Annotated[float, _PUE] = 1.0
     price_per_kwh: Amount = 0.0
-    monthly_cost_per_node: Annotated[dict[Label, Amount], BeforeValidator(_named_amounts)] = {}
+    monthly_cost_per_node: Annotated[dict[Label, Amount], short_for("monthly_cost")] = {}
 
     @property
     def ownership(self) -> Ownership:
@@ -115,7 +108,7 @@ class OfferSpec(Model):
     idle_timeout: DelayS = 0.0
     billing_increment: Annotated[float, BeforeValidator(units.parse_delay_s)] = 0.0
     billing_minimum: Annotated[float, BeforeValidator(units.parse_delay_s)] = 0.0
-    interruption_rate: Annotated[float, BeforeValidator(_interruptions_per_hour)] | None = None
+    interruption_rate: Annotated[float, _INTERRUPTIONS] | None = None
     lost_work: DelayS = 60.0
     fallback: Label | None = None
     fallback_time: DelayS = units.HOUR_S
@@ -137,12 +130,12 @@ class OfferSpec(Model):
             price += upfront_per_gpu_hour(self.upfront_per_node, self.gpus_per_node, self.term)
         return price
 
-    def offer(self, name: str, gpu: str, others: Mapping[str, "OfferSpec"]) -> Offer:
+    def offer(self, name: str, others: Mapping[str, "OfferSpec"]) -> Offer:
         ownership = None if self.ownership is None else self.ownership.ownership
         return Offer(
             name,
             self.kind,
-            gpu,
+            self.gpu,
             self.whole_price_per_gpu_hour,
             self.gpus_per_node,
             self.max_gpus,
@@ -220,8 +213,11 @@ class AutoscalerSpec(Model):
 
     @property
     def autoscaler(self) -> Autoscaler | None:
-        return replace(
-            Autoscaler(*self.model_dump(exclude={"rule", "request_time"}).values()),
+        return Autoscaler(
+            **self.model_dump(include={"target", "tolerance", "max_missed_share"}),
+            scale_down_window_s=self.scale_down_window,
+            node_release_delay_s=self.node_release_delay,
+            metric_delay_s=self.metric_delay,
             rule=None if self.rule == "hpa" else self.rule,
             request_s=self.request_time,
             kinds=get_args(RuleKind) if self.rule == "cheapest" else (self.rule,),

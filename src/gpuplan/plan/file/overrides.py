@@ -4,11 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from gpuplan.core.errors import InputError, Problems, shown, suggest
-from gpuplan.plan.file.document import Document, Key, Raw
+from gpuplan.plan.file.document import NOT_YAML, Document, Key, Raw, compose
 
 _NAMED = ("pools", "offers", "configs")  # their keys are the user's own names
 _SHORT_FOR = {"traffic": "files", "demand": "files", "horizon": "length"}  # given a single value
@@ -53,8 +50,8 @@ def _find(plan: Raw, rest: str) -> tuple[Key, Raw, str]:
 def _read(document: Document, key: Key, value: object) -> Any:
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     try:
-        node = YAML(typ="safe", pure=True).compose(text)
-    except (YAMLError, RecursionError, AssertionError):
+        node = compose(text)
+    except NOT_YAML:
         raise InputError(
             f"{shown(text)} is not valid YAML; check its brackets, or quote it"
         ) from None

@@ -44,7 +44,6 @@ def read_plan(document: Document, overrides: Mapping[str, object]) -> tuple[Plan
         and not (text.startswith("is missing") and key[:-1] in misspelt_in)
     ]
     faults = [f for f in faults if all(f[0] != key for key, _ in price_faults)] + price_faults
-    if plan is None or faults:
-        faults.sort(key=lambda fault: document.line(fault[0]))
-        raise InputError(*(f"{document.place(*key)}: {text}" for key, text in faults))
+    document.refuse(sorted(faults, key=lambda fault: document.line(fault[0])))
+    assert plan is not None
     return plan, catalog

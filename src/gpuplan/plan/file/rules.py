@@ -8,53 +8,49 @@ from gpuplan.core.fleet import DEFAULT_SCENARIOS
 from gpuplan.core.offers import FIXED_KINDS
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.names import gpu_key, one_slip_apart
-from gpuplan.plan.file.document import Fault, Key, Raw, entries
-from gpuplan.plan.file.offer_rules import (
-    available_from_s,
-    kind_of,
-    of_offer,
-    of_policy,
-    of_todays_gpus,
-)
+from gpuplan.plan.file import offer_rules
+from gpuplan.plan.file.document import Fault, Key, Raw, entries, mapping
+from gpuplan.plan.file.offer_rules import kind_of
+from gpuplan.plan.file.schema import ServerSpec
 from gpuplan.plan.file.values import as_list
+
+_NEEDS_MODEL = "needs the pool's model; add that, or remove this"
+_NEEDS_TESTS = dict.fromkeys((*LIMITS, "speculation"), "is for the replay, which needs load_tests")
+_NEEDS_TESTS["tested_cache_hit_rate"] = "is of load_tests"
 
 
 def broken_rules(plan: Raw, catalog: Catalog) -> Iterator[Fault]:
-    offers = entries(plan, "offers")
+    pools, offers = entries(plan, "pools"), entries(plan, "offers")
     for name in offers:
-        yield from of_offer(name, offers)
-    yield from of_policy(plan)
-    yield from (slips := list(_of_slips(entries(plan, "pools"), offers, catalog)))
+        yield from offer_rules.of_offer(name, offers, catalog)
+    yield from offer_rules.of_policy(plan)
+    yield from (slips := list(_of_slips(pools, offers, catalog)))
     # A misspelt offer has its own error, and may be the one that a pool lacks.
     doubted = {str(key[1]): offers[str(key[1])] | {"gpu": None} for key, _ in slips}
-    for name, pool in entries(plan, "pools").items():
+    for name, pool in pools.items():
         yield from _of_pool(("pools", name), pool, has_slo="slo" in plan)
         yield from _of_supply(("pools", name), pool, offers | doubted, catalog)
     for name, scenario in entries(plan, "scenarios").items():
         yield from _of_scenario(("scenarios", name), scenario, plan, catalog)
-    if isinstance(plan.get("horizon"), dict):
-        yield from _of_horizon(plan["horizon"])
+    yield from _of_horizon(mapping(plan, "horizon"))
     if isinstance(plan.get("current"), dict):
-        yield from _of_current(plan["current"], offers, entries(plan, "pools"))
+        yield from _of_current(plan["current"], offers, pools)
+
+
+def _gpus_of(pool: Raw) -> list[str]:
+    named = (entry.get("gpu") for entry in (*entries(pool, "configs").values(), pool))
+    return [gpu for gpu in named if isinstance(gpu, str)]
 
 
 def _of_slips(pools: dict[str, Raw], offers: dict[str, Raw], catalog: Catalog) -> Iterator[Fault]:
     """Such an offer would be dropped, and the answer be a dearer one."""
-    users = (
-        entry for pool in pools.values() for entry in (*entries(pool, "configs").values(), pool)
-    )
-    used = {gpu_key(catalog, gpu): gpu for e in users if isinstance(gpu := e.get("gpu"), str)}
+    used = {gpu_key(catalog, gpu): gpu for pool in pools.values() for gpu in _gpus_of(pool)}
     for name, offer in offers.items():
         if not isinstance(gpu := offer.get("gpu"), str) or gpu_key(catalog, gpu) in used:
             continue
-        if near := next(
-            (each for each in used.values() if one_slip_apart(catalog, gpu, each)), None
-        ):
-            yield (
-                ("offers", name, "gpu"),
-                f"no config runs on {gpu}, which is one slip from {near}; spell the two alike, or "
-                "remove the offer",
-            )
+        if near := [each for each in used.values() if one_slip_apart(catalog, gpu, each)]:
+            cause = f"no config runs on {gpu}, which is one slip from {near[0]}"
+            yield ("offers", name, "gpu"), f"{cause}; spell the two alike, or remove the offer"
 
 
 def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
@@ -73,13 +69,11 @@ def _of_pool(key: Key, pool: Raw, has_slo: bool) -> Iterator[Fault]:
     if "model" in pool and "demand" in pool:
         yield (*key, "model"), "does not go with demand, which is already in GPUs; remove it"
     if "context" in pool and "model" not in pool:
-        yield (*key, "context"), "needs the pool's model; add that, or remove this"
+        yield (*key, "context"), _NEEDS_MODEL
     for name, split in entries(pool, "splits").items():
         yield from _of_split((*key, "splits", name), split, pool)
     for name, config in entries(pool, "configs").items():
-        yield from _of_config(
-            (*key, "configs", name), config, "model" in pool, has_slo or "slo" in pool
-        )
+        yield from _of_config((*key, "configs", name), config, pool, has_slo)
 
 
 def _of_split(key: Key, split: Raw, pool: Raw) -> Iterator[Fault]:
@@ -92,49 +86,32 @@ def _of_split(key: Key, split: Raw, pool: Raw) -> Iterator[Fault]:
         if not isinstance(name := split.get(role), str):
             continue
         if name not in configs:
-            yield (
-                (*key, role),
-                f"must name the config of its {role} replicas; {suggest(name, configs)}",
-            )
+            hint = suggest(name, configs)
+            yield (*key, role), f"must name the config of its {role} replicas; {hint}"
         elif "load_tests" not in configs[name]:
             yield (*key, role), f"is simulated from load tests, which {name} lacks; add them"
 
 
-def _of_config(key: Key, config: Raw, has_model: bool, has_slo: bool) -> Iterator[Fault]:
+def _of_config(key: Key, config: Raw, pool: Raw, has_slo: bool) -> Iterator[Fault]:
     given = config.keys() & {"load_tests", "goodput_rps"}
-    if len(given) == 2 or not (given or has_model or "metrics" in config):
-        yield (
-            key,
-            "needs either load_tests or goodput_rps"
-            + ", or serving metrics, or the pool's model for an estimate" * (not given),
-        )
-    elif "goodput_rps" not in given and not has_slo:
+    if len(given) == 2 or not (given or "model" in pool or "metrics" in config):
+        others = "" if given else ", or serving metrics, or the pool's model for an estimate"
+        yield key, f"needs either load_tests or goodput_rps{others}"
+    elif "goodput_rps" not in given and not (has_slo or "slo" in pool):
         subject = "load tests are judged" if given else "goodput is found"
         yield key, f"{subject} against an slo; add one, like slo: {{ttft: 2s, tpot: 50ms}}"
-    for name in (*LIMITS, "speculation"):
+    for name, why in _NEEDS_TESTS.items():
         if name in config and "load_tests" not in config:
-            yield (
-                (*key, name),
-                "is for the replay, which needs load_tests; add them, or remove this",
-            )
-    if "tested_cache_hit_rate" in config and "load_tests" not in config:
-        yield (*key, "tested_cache_hit_rate"), "is of load_tests; add them, or remove this"
+            yield (*key, name), f"{why}; add them, or remove this"
     if isinstance(metrics := config.get("metrics"), dict) and "files" not in metrics:
         yield (*key, "metrics"), "needs files; add them"
-    for name in (
-        "weights",
-        "kv_cache",
-        "memory_utilization",
-        "pipeline_parallel",
-        "expert_parallel",
-    ):
-        if name in config and not has_model:
-            yield (*key, name), "needs the pool's model; add that, or remove this"
+    for name in ServerSpec.model_fields:
+        if name in config and "model" not in pool:
+            yield (*key, name), _NEEDS_MODEL
 
 
 def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) -> Iterator[Fault]:
-    allowed = pool.get("offers", list(offers))
-    allowed = [str(name) for name in (allowed if isinstance(allowed, list) else [allowed])]
+    allowed = [str(name) for name in as_list(pool.get("offers", list(offers)))]
     unknown = [name for name in allowed if name not in offers]
     for name in unknown if offers else ():
         yield (*key, "offers"), f"no offer is called '{name}'; {suggest(name, offers)}"
@@ -143,9 +120,7 @@ def _of_supply(key: Key, pool: Raw, offers: dict[str, Raw], catalog: Catalog) ->
     for name in allowed if "demand" in pool else ():
         if any("per_request" in cost for cost in entries(offers.get(name, {}), "costs").values()):
             yield key, f"demand counts no requests, which {name} charges for; use per_month there"
-    wanted = [entry.get("gpu") for entry in (*entries(pool, "configs").values(), pool)]
-    gpus = [gpu for gpu in wanted if isinstance(gpu, str)]
-    sold = [offers[name].get("gpu") for name in allowed if name in offers]
+    gpus, sold = _gpus_of(pool), [offers[name].get("gpu") for name in allowed if name in offers]
     if unknown or not gpus or not sold or not all(isinstance(gpu, str) for gpu in sold):
         return
     if {gpu_key(catalog, gpu) for gpu in gpus}.isdisjoint(gpu_key(catalog, str(g)) for g in sold):
@@ -158,9 +133,8 @@ def _of_scenario(key: Key, scenario: Raw, plan: Raw, catalog: Catalog) -> Iterat
     for name in as_list(scenario.get("pools", [])) if pools else ():
         if isinstance(name, str) and name not in pools:
             yield (*key, "pools"), f"no pool is called '{name}'; {suggest(name, pools)}"
-    for name, needs in (("pools", "traffic_factor"), ("gpu", "failed_gpus")):
-        if name in scenario and needs not in scenario:
-            yield (*key, name), f"needs {needs}; add that, or remove this"
+    needs = {"pools": "traffic_factor", "gpu": "failed_gpus"}
+    yield from offer_rules.unmet_needs(key, scenario, needs)
     meant = str(key[-1]).lower().replace("-", "_").replace(" ", "_")
     changes = scenario.keys() & {"traffic_factor", "failed_gpus"}
     # Plans written before half_traffic was a default may have their own, under any spelling.
@@ -191,25 +165,21 @@ def _of_current(current: Raw, offers: dict[str, Raw], pools: dict[str, Raw]) -> 
             yield ("current", "offer"), f"is not an offer of GPUs; {suggest(offer, offers)}"
         for name, pool in pools.items():
             if not any("metrics" in config for config in entries(pool, "configs").values()):
-                yield (
-                    ("current", "offer"),
-                    f"counts replicas in metrics, which {name} lacks; add them",
-                )
-    held = list(entries(current, "gpus"))
+                why = f"counts replicas in metrics, which {name} lacks"
+                yield ("current", "offer"), f"{why}; add them"
+    held = mapping(current, "gpus")
     for name in held:
         if offers and name not in offers:
             yield ("current", "gpus", name), f"is not an offer; {suggest(name, offers)}"
         elif kind_of(offers.get(name, {})) == "api":
             yield ("current", "gpus", name), "is a hosted API, with no GPUs; give it as elastic"
         elif name in offers:
-            yield from of_todays_gpus(
-                ("current", "gpus", name), current["gpus"][name], offers[name]
-            )
+            yield from offer_rules.of_todays_gpus(name, held, offers[name])
     elastic = current.get("elastic")
     if isinstance(elastic, str) and offers:
         if elastic not in offers:
             yield ("current", "elastic"), f"is not an offer; {suggest(elastic, offers)}"
         elif kind_of(offers[elastic]) in FIXED_KINDS or elastic in held:
             yield ("current", "elastic"), "must be a rented offer that is not under gpus"
-        elif available_from_s(offers[elastic]):
+        elif offer_rules.available_from_s(offers[elastic]):
             yield ("current", "elastic"), "is not available today; remove its available_from"

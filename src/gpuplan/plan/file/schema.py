@@ -6,24 +6,18 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Annotated, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from gpuplan.core import units
 from gpuplan.core.engine import LIMITS, MOST_SEQUENCES, NO_CACHE_LIMIT
-from gpuplan.core.errors import InputError, shown
+from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import Slo
 from gpuplan.hardware.gpu import Gpu
 from gpuplan.hardware.model import CACHE_BYTES, WEIGHT_FORMATS
 from gpuplan.hardware.model import Model as LanguageModel
 from gpuplan.hardware.quantization import stored_as
 from gpuplan.hardware.replica import DEFAULT_MEMORY_UTILIZATION, Replica
-from gpuplan.plan.file.future import (
-    HorizonSpec,
-    ScenarioSpec,
-    SpikeSpec,
-    UncertaintySpec,
-    as_horizon,
-)
+from gpuplan.plan.file.future import HorizonSpec, ScenarioSpec, SpikeSpec, UncertaintySpec
 from gpuplan.plan.file.offers import OfferSpec, PolicySpec
 from gpuplan.plan.file.values import (
     BucketS,
@@ -43,6 +37,8 @@ from gpuplan.plan.file.values import (
     UsedShare,
     Values,
     as_list,
+    bounded,
+    short_for,
 )
 from gpuplan.readers.files import Source
 from gpuplan.readers.traffic.options import DATE_ORDERS, ROLES, TIME_UNITS, TrafficOptions
@@ -52,44 +48,29 @@ from gpuplan.simulation.untested import Speculation
 
 PLAN_VERSION = 1
 
-
-def _version(value: object) -> int:
-    version = units.parse_count(value)
-    if version != PLAN_VERSION:
-        raise InputError(
-            f"this gpuplan reads version {PLAN_VERSION}; write that, or upgrade gpuplan"
-        )
-    return version
-
-
-def _sequences(count: int) -> int:
-    if count > MOST_SEQUENCES:
-        raise InputError(f"is for one replica; give at most {MOST_SEQUENCES:,}")
-    return count
-
-
-def _burst_factor(value: object) -> float:
-    if (factor := units.parse_positive(value)) < 1:
-        raise InputError(f"{shown(value)} would size below the load; write 1 or more, like 1.2")
-    return factor
-
-
-def _acceptance(tokens: float) -> float:
-    if not 1 <= tokens <= 20:
-        raise InputError(
-            "is the tokens that a step gains, its own included; write from 1 to 20, like 2.5"
-        )
-    return tokens
-
-
-def _below_all(share: float) -> float:
-    if share > 0.99:
-        raise InputError("such tests say nothing of prefill; run them again with new prompts")
-    return share
-
-
-def _as_traffic(value: object) -> object:
-    return value if isinstance(value, dict) else {"files": value}
+_VERSION = bounded(
+    units.parse_count,
+    f"this gpuplan reads version {PLAN_VERSION}; write that, or upgrade gpuplan",
+    PLAN_VERSION,
+    PLAN_VERSION,
+)
+_SEQUENCES = bounded(
+    units.parse_size, f"is for one replica; give at most {MOST_SEQUENCES:,}", high=MOST_SEQUENCES
+)
+_BURST_FACTOR = bounded(
+    units.parse_positive, "{} would size below the load; write 1 or more, like 1.2", low=1
+)
+_ACCEPTANCE = bounded(
+    units.parse_positive,
+    "is the tokens that a step gains, its own included; write from 1 to 20, like 2.5",
+    1,
+    20,
+)
+_TESTED_HITS = bounded(
+    units.parse_share,
+    "such tests say nothing of prefill; run them again with new prompts",
+    high=0.99,
+)
 
 
 class SloSpec(Model):
@@ -169,7 +150,7 @@ class ServerSpec(Model):
 class LimitsSpec(Model):
     """What a simulated replica is held to. Those not stated are inferred from its load tests."""
 
-    max_sequences: Annotated[Size, AfterValidator(_sequences)] | None = None
+    max_sequences: Annotated[int, _SEQUENCES] | None = None
     batch_tokens: Tokens | None = None
     cache_tokens: (
         Annotated[int, BeforeValidator(partial(units.parse_tokens, most=NO_CACHE_LIMIT))] | None
@@ -190,7 +171,7 @@ class ReplaySpec(Model):
 
 
 class SpeculationSpec(Model):
-    acceptance_length: Annotated[Positive, AfterValidator(_acceptance)]
+    acceptance_length: Annotated[float, _ACCEPTANCE]
     draft_tokens: Size | None = None
     draft_cost: SmallShare = 0.1
 
@@ -217,24 +198,24 @@ class ConfigSpec(ServerSpec, LimitsSpec):
     gpu: Label
     gpus_per_replica: Size = 1
     load_tests: Files | None = None
-    tested_cache_hit_rate: Annotated[Share, AfterValidator(_below_all)] | None = None
+    tested_cache_hit_rate: Annotated[float, _TESTED_HITS] | None = None
     goodput_rps: Positive | None = None
-    metrics: Annotated[TableSpec, BeforeValidator(_as_traffic)] | None = None
+    metrics: Annotated[TableSpec, short_for("files")] | None = None
     speculation: SpeculationSpec | None = None
 
 
 class PoolSpec(Model):
-    traffic: Annotated[TrafficSpec, BeforeValidator(_as_traffic)] | None = None
+    traffic: Annotated[TrafficSpec, short_for("files")] | None = None
     configs: dict[Label, ConfigSpec] = {}
     splits: Annotated[dict[Label, SplitSpec], Field(max_length=10)] = {}
     model: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     context: Tokens | None = None
-    demand: Annotated[TrafficSpec, BeforeValidator(_as_traffic)] | None = None
+    demand: Annotated[TrafficSpec, short_for("files")] | None = None
     gpu: Label | None = None
     slo: SloSpec | None = None
     offers: Annotated[list[Label], BeforeValidator(as_list)] | None = None
     traffic_factor: Positive = 1.0
-    burst_factor: Annotated[float, BeforeValidator(_burst_factor)] | None = None
+    burst_factor: Annotated[float, _BURST_FACTOR] | None = None
     deadline: DurationS | None = None
 
 
@@ -246,7 +227,7 @@ class CurrentSpec(Model):
 
 
 class Plan(Model):
-    version: Annotated[int, BeforeValidator(_version)] = PLAN_VERSION
+    version: Annotated[int, _VERSION] = PLAN_VERSION
     title: Label | None = None
     currency: Currency = "USD"
     catalog: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
@@ -259,7 +240,7 @@ class Plan(Model):
     scenarios: Annotated[dict[Label, ScenarioSpec], Field(max_length=50)] = {}
     replay: ReplaySpec = Field(default_factory=ReplaySpec)
     spikes: dict[Label, SpikeSpec] = {}
-    horizon: Annotated[HorizonSpec, BeforeValidator(as_horizon)] | None = None
+    horizon: Annotated[HorizonSpec, short_for("length")] | None = None
     uncertainty: UncertaintySpec = Field(default_factory=UncertaintySpec)
 
     def slo_of(self, pool: PoolSpec) -> Slo | None:

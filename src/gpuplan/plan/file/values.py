@@ -1,7 +1,9 @@
 """The kinds of value that a plan holds, each read from its text."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,13 +11,30 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 
 from gpuplan.core import units
 from gpuplan.core.errors import InputError, one_of, shown
+from gpuplan.core.units import DAY_S
 from gpuplan.readers.files import Source, find
 
 
-def _bucket_s(value: object) -> float:
-    if (seconds := units.parse_duration_s(value, ("5m", "1h"))) < 1:
-        raise InputError(f"{shown(value)} is under a second; for minutes, write it like 5m")
-    return seconds
+def bounded(
+    parse: Callable[[object], float], complaint: str, low: float = 0, high: float = math.inf
+) -> BeforeValidator:
+    """In the complaint about a value outside the bounds, {} stands for that value."""
+
+    def read(value: object) -> float:
+        if not low <= (number := parse(value)) <= high:
+            raise InputError(complaint.format(shown(value)))
+        return number
+
+    return BeforeValidator(read)
+
+
+def time_like(*examples: str) -> Callable[[object], float]:
+    return partial(units.parse_duration_s, like=examples)
+
+
+def short_for(key: str) -> BeforeValidator:
+    """A single value may stand for a mapping with this one key."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
 def _latency_s(value: object) -> float:
@@ -24,18 +43,6 @@ def _latency_s(value: object) -> float:
         raise InputError(
             f"{shown(value)} is in minutes; write {value}s, or {value}in if you mean that"
         )
-    return seconds
-
-
-def _term_s(value: object) -> float:
-    if (seconds := units.parse_duration_s(value, ("36mo", "3y"))) < units.DAY_S:
-        raise InputError(f"{shown(value)} is under a day; for months, write it like 48mo")
-    return seconds
-
-
-def _delay_s(value: object) -> float:
-    if (seconds := units.parse_delay_s(value)) > units.DAY_S:
-        raise InputError(f"{shown(value)} is over a day; for minutes, write it like 10m")
     return seconds
 
 
@@ -58,13 +65,19 @@ class Choice:
         return one_of(value, self.choices)
 
 
-DurationS = Annotated[
-    float, BeforeValidator(lambda v: units.parse_duration_s(v, ("30s", "5m", "12h")))
-]
+DurationS = Annotated[float, BeforeValidator(time_like("30s", "5m", "12h"))]
 LatencyS = Annotated[float, BeforeValidator(_latency_s)]
-BucketS = Annotated[float, BeforeValidator(_bucket_s)]
-TermS = Annotated[float, BeforeValidator(_term_s)]
-DelayS = Annotated[float, BeforeValidator(_delay_s)]
+BucketS = Annotated[
+    float, bounded(time_like("5m", "1h"), "{} is under a second; for minutes, write it like 5m", 1)
+]
+TermS = Annotated[
+    float,
+    bounded(time_like("36mo", "3y"), "{} is under a day; for months, write it like 48mo", DAY_S),
+]
+DelayS = Annotated[
+    float,
+    bounded(units.parse_delay_s, "{} is over a day; for minutes, write it like 10m", 0, DAY_S),
+]
 Share = Annotated[float, BeforeValidator(units.parse_share)]
 SmallShare = Annotated[float, BeforeValidator(units.parse_small_share)]
 Amount = Annotated[float, BeforeValidator(units.parse_amount)]

@@ -13,9 +13,10 @@ from gpuplan.core.results import Notice
 from gpuplan.core.units import listed
 from gpuplan.decision.decide import decide
 from gpuplan.decision.result import Decision
+from gpuplan.plan.file.document import load
 from gpuplan.readers.prometheus.queries import parse_selector
 from gpuplan.sizing.case import Case, Workload, prefill_name
-from gpuplan.verbs.decide import load_plan, with_case
+from gpuplan.verbs.decide import with_case
 from gpuplan.verbs.export import alerts, document, names, scalers
 from gpuplan.verbs.export.deployable import SHORTEST_RATE_S, Billed, as_decided, deployable
 from gpuplan.verbs.export.deployments import deployments
@@ -72,7 +73,7 @@ def export(
             demand_query = "\n".join(map(_printable, demand_query.strip().splitlines() or [""]))
     problems.raise_any()
     asked = _Asked(target, pool, deployment, namespace, prometheus, prefix, labels, demand_query)
-    return with_case(load_plan(plan), overrides or {}, lambda case: _export(case, asked), None)
+    return with_case(load(plan), overrides or {}, lambda case: _export(case, asked), None)
 
 
 def _printable(text: str) -> str:
