@@ -256,9 +256,9 @@ def test_a_file_is_checked_first_and_every_step_can_be_undone(planner, page):
 
     for removal, focused in (
         ("Remove this offer", "Add a rental"),
-        ("Remove this setup", "Add a load test for chat"),
+        ("Remove this config", "Add a load test for chat"),
         ("Remove chat.csv", "Add traffic files"),
-        ("Remove this service", "Add a service"),
+        ("Remove this pool", "Add a pool"),
     ):
         planner.button(removal).press("Enter")
         expect(planner.button(focused)).to_be_focused()
@@ -270,7 +270,7 @@ def test_a_file_is_checked_first_and_every_step_can_be_undone(planner, page):
     )
 
 
-def test_a_second_services_files_do_not_land_in_the_first(planner):
+def test_a_second_pools_files_do_not_land_in_the_first(planner):
     planner.open().add({"chat.csv": traffic(20, 20), "results.csv": load_test(10)})
     planner.field("GPU").fill("H100")
     planner.field("Price per GPU-hour").fill("4")
@@ -286,7 +286,7 @@ def test_a_second_services_files_do_not_land_in_the_first(planner):
         "metrics.txt",
         "results (2).csv",
     ]
-    planner.press("Make it a new service")
+    planner.press("Make it a new pool")
     planner.press("Use it for code")
     planner.field("GPU", 1).fill("H100")
     planner.press("Decide")
@@ -294,11 +294,11 @@ def test_a_second_services_files_do_not_land_in_the_first(planner):
     assert re.search(r"results \(2\).csv\s+load test of code", planner.text("#used"))
 
 
-def test_files_are_placed_by_name_or_by_their_services_button(planner):
+def test_files_are_placed_by_name_or_by_their_pools_button(planner):
     tests = {"code-h100.csv": load_test(2), "chat-h100.csv": load_test(10)}
     planner.open().add(tests | {"chat.csv": traffic(20, 20), "code.csv": traffic(10, 10)})
     assert planner.ticked() == []
-    planner.press("Make a service of each of the 2")
+    planner.press("Make a pool of each of the 2")
     planner.add({"a100.csv": load_test(1)}, "Add a load test for code")
     order = ["chat.csv", "code.csv", "chat-h100.csv", "code-h100.csv", "a100.csv"]
     assert planner.ticked() == order
@@ -349,12 +349,12 @@ def test_messages_are_in_the_forms_words_and_at_their_fields(planner, page):
     def refused():
         planner.press("Decide")
         said = " ".join(planner.at("#page .error").all_inner_texts())
-        assert not re.search(r"--[a-z]|[a-z]_[a-z]|\b(pool|config|slo)s?\b|plan\.yaml", said)
+        assert not re.search(r"--[a-z]|[a-z]_[a-z]|\b(service|setup|slo)s?\b|plan\.yaml", said)
         return {each.get_attribute("id") for each in planner.at("#planner .error:visible").all()}
 
-    planner.open().field("Name").fill("llama3:8b")
-    setup = "plan-pools-0-configs-0"
-    places = ["plan-pools-0-traffic", f"{setup}-gpu", f"{setup}-load_tests", "plan-offers-0-gpu"]
+    planner.open().field("Name").fill("EU: llama3:8b")
+    config = "plan-pools-0-configs-0"
+    places = ["plan-pools-0-traffic", f"{config}-gpu", f"{config}-load_tests", "plan-offers-0-gpu"]
     assert refused() == {f"{p}-error" for p in (*places, "plan-offers-0-price_per_gpu_hour")}
     planner.add_plan(offers={"cloud": CLOUD | {"gpu": "A100"}, "buy": BUY | {"gpu": "A100"}})
     page.get_by_text("Spare GPUs, budget and power").click()

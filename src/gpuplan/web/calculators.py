@@ -14,11 +14,12 @@ from gpuplan.core.errors import InputError, located, one_of, shown
 from gpuplan.core.files import write_whole
 from gpuplan.hardware.catalog import load_catalog
 from gpuplan.hardware.names import find_model
-from gpuplan.web.display import CONFIG, display, placed
+from gpuplan.web.calculator_answer import display
 from gpuplan.web.forms import CALCULATORS, PASTED
+from gpuplan.web.wording import calculators_problem
 from gpuplan.web.workers import Workers
 
-_PLAN = Path("plan.yaml")
+_PLAN, _CONFIG = Path("plan.yaml"), "your-model.json"
 _Config = Annotated[str, Form(description="The text of a config.json, in place of `model`.")]
 _Answer = dict[str, Any]
 
@@ -80,8 +81,8 @@ def _answer(verb: str, typed: Mapping[str, str], config: str | None, folder: Pat
     calculator = CALCULATORS[verb]
     given: dict[str, Any] = {name: text.strip() for name, text in typed.items() if text.strip()}
     if config is not None:
-        write_whole(folder / CONFIG, config)
-        given["model"] = CONFIG
+        write_whole(folder / _CONFIG, config)
+        given["model"] = _CONFIG
     missing = [
         f"{field.flag}: is missing; add it"
         for name, field in calculator.fields.items()
@@ -97,7 +98,12 @@ def _answer(verb: str, typed: Mapping[str, str], config: str | None, folder: Pat
                 _check_listed(given["model"], folder)
             result = getattr(gpuplan, verb)(**given, **{"plan": _PLAN} if verb == "advise" else {})
     except InputError as error:
-        problems = [placed(text, calculator, given) for text in error.problems]
+        problems = [
+            f"--config: {text.removeprefix(_CONFIG).lstrip(':, ')}"
+            if text.startswith(_CONFIG)
+            else calculators_problem(calculator, text, given)
+            for text in error.problems
+        ]
         if not any(text.startswith("--") for text in problems):  # an odd value is the likely cause
             problems = [*calculator.doubts(given)] or problems
         raise InputError(*problems) from None

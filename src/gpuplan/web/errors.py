@@ -3,13 +3,15 @@
 import re
 
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from gpuplan.report.cells import sentence
 from gpuplan.web.templating import template
+from gpuplan.web.wording import for_a_plan, planners_problem
 
-_OF_A_KEY = re.compile(r"plan\.yaml(?:, line (\d+))?: (?:([a-z_]+(?:\.[^:]*)?): )?(.*)", re.DOTALL)
+_OF_A_KEY = re.compile(r"plan\.yaml(?:, line (\d+))?: (?:([a-z_]+(?:\..*?)?): )?(.*)", re.DOTALL)
 _OF_A_FLAG = re.compile(r"--([a-z-]+): (.*)", re.DOTALL)
 
 
@@ -17,6 +19,7 @@ class Problem(BaseModel):
     field: str | None = Field(default=None, description="A parameter, or a plan's dotted key.")
     line: int | None = Field(default=None, description="In the plan.")
     message: str
+    in_form: SkipJsonSchema[tuple[str, str | None] | None] = None  # for the planner's own page
 
 
 class Refusal(BaseModel):
@@ -24,12 +27,12 @@ class Refusal(BaseModel):
 
 
 def problem(text: str) -> Problem:
-    text = re.sub(r"--[a-z-]+(?: [^\s(]+)? \(in a plan, (.*?)\)", r"\1", text)  # here it is a plan
-    if match := _OF_A_KEY.fullmatch(text):
-        return Problem(line=(match[1] and int(match[1])) or None, field=match[2], message=match[3])
+    text, line, key = for_a_plan(text), None, None
     if match := _OF_A_FLAG.fullmatch(text):
         return Problem(field=match[1].replace("-", "_"), message=match[2])
-    return Problem(message=text)
+    if match := _OF_A_KEY.fullmatch(text):
+        line, key, text = int(match[1]) if match[1] else None, match[2], match[3]
+    return Problem(field=key, line=line, message=text, in_form=planners_problem(text))
 
 
 def refusal(status: int, *problems: str | Problem) -> JSONResponse:

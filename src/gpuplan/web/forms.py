@@ -104,6 +104,7 @@ def _side(side: str, throughput: str, price: str) -> tuple[Field, ...]:
 
 
 PASTED = "pasted"  # in place of a model's name, where the page holds its config.json
+SHAPE_LABELS = {shape: shape.replace("_", " ") for shape in SHAPES}
 _PER_GPU = "Per GPU, not per node: a node of 8 at 36 an hour is 4.50."
 _CURRENCY = Field("currency", "Currency", "USD", "Three letters.", kind=None)
 _GPUS = load_catalog().gpus
@@ -135,7 +136,7 @@ CALCULATORS = {
             Field("requests_per_day", "Requests a day", "2,000,000", "The mean over a week.", True,
                   low=(1000, "if it is requests a second, multiply it by 86,400"),
                   high=(2e9, "it may count tokens, not requests")),
-            Field("shape", "Shape of the day", "consumer", choices=_named(*SHAPES)),
+            Field("shape", "Shape of the day", "consumer", choices=SHAPE_LABELS),
             replace(_PROMPT, example="1,500", required=True, kind="range"),
             replace(_OUTPUT, example="300", required=True, kind="range",
                     hint="With any thinking. If unsure, give a range, like 300..3000."),

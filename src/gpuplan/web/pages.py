@@ -1,14 +1,16 @@
 """The pages. They hold forms alone; every figure on them comes from the API."""
 
+import json
+
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
 from gpuplan.hardware.catalog import load_catalog
-from gpuplan.readers.traffic.shapes import SHAPES
-from gpuplan.web.forms import CALCULATORS
+from gpuplan.web.forms import CALCULATORS, SHAPE_LABELS
 from gpuplan.web.guard import too_large
 from gpuplan.web.served_plan import ServedPlan
 from gpuplan.web.templating import template
+from gpuplan.web.wording import PLAN_FIELDS
 
 
 def page_routes(opened: ServedPlan | None, limit_bytes: int) -> APIRouter:
@@ -24,9 +26,11 @@ def page_routes(opened: ServedPlan | None, limit_bytes: int) -> APIRouter:
             "opened": opened and {"name": opened.name, "text": opened.text},
             "limitBytes": limit_bytes,
             "tooLarge": too_large(limit_bytes),
-            "shapes": list(SHAPES),
+            "shapes": SHAPE_LABELS,
+            "fields": PLAN_FIELDS,
         }
-        return template("planner.html", verb="", settings=settings, catalog=load_catalog())
+        in_order = json.dumps(settings)  # Jinja's own filter would sort the fields
+        return template("planner.html", verb="", settings=in_order, catalog=load_catalog())
 
     @router.get("/{verb}")
     def calculator(verb: str, request: Request) -> str:

@@ -17,11 +17,12 @@ from gpuplan.plan.file.document import load
 from gpuplan.plan.file.read import read_plan
 from gpuplan.report.decision import page
 from gpuplan.report.formats.html import fragment
-from gpuplan.verbs.recognise import recognise
+from gpuplan.verbs.recognise import Recognised, recognise
 from gpuplan.verbs.render import render
 from gpuplan.web.plan_form import PLAN, for_a_decision
-from gpuplan.web.shown import display
+from gpuplan.web.planner_answer import display
 from gpuplan.web.used_files import UsedFiles
+from gpuplan.web.wording import for_the_planner
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,16 @@ def recognise_files() -> Outcome:
     with fenced(Path()):
         for index, name in enumerate(names):
             announce(f"Reading {name}", index / len(names) if names[1:] else None)
-            found += map(asdict, recognise(name))
+            found += map(_listed, recognise(name))
     return Outcome({"files": found})
+
+
+def _listed(file: Recognised) -> dict[str, Any]:
+    return asdict(file) | {
+        "summary": for_the_planner(file.summary),
+        "warnings": [asdict(w) | {"message": for_the_planner(w.message)} for w in file.warnings],
+        "needs_option": file.kind == "unknown" and " --" in file.summary,
+    }
 
 
 def decide(text: str, trusted: Mapping[str, Path], typed: bool, before: bytes | None) -> Outcome:

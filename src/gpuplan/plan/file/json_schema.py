@@ -18,7 +18,7 @@ _RANGE = {
     "required": ["low", "mid", "high"],
     "additionalProperties": False,
 }
-_MEANINGS = tomllib.loads((resources.files(__package__) / "keys.toml").read_text("utf-8"))
+MEANINGS = tomllib.loads((resources.files(__package__) / "keys.toml").read_text("utf-8"))
 
 
 class _AsTyped(GenerateJsonSchema):
@@ -27,7 +27,7 @@ class _AsTyped(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described = super().model_schema(schema)
         for model in schema["cls"].__mro__:
-            for key, meaning in _MEANINGS.get(model.__name__, {}).items():
+            for key, meaning in MEANINGS.get(model.__name__, {}).items():
                 described["properties"][key]["description"] = meaning
         return described
 

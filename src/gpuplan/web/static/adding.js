@@ -27,7 +27,7 @@ async function onePlan(pairs, faults) {
   return plans[0];
 }
 
-// Two services' results often have one name, so a second never replaces the first unasked.
+// Two pools' results often have one name, so a second never replaces the first unasked.
 function renamed(work, pairs) {
   const taken = new Set(work.now.files.filter((file) => !isLost(work, file)).map((file) => topOf(file.name)));
   const names = new Map();
@@ -49,7 +49,7 @@ async function inspect(pairs) {
 
 // Gives what was done, what there is to say of it, and why any file was refused. A plan takes the
 // form's place, and if it comes `alone`, that of the earlier files too.
-export async function addFiles(work, pairs, { service, alone, example } = {}) {
+export async function addFiles(work, pairs, { pool, alone, example } = {}) {
   const [remarks, faults] = [new Set(), []];
   const plan = await onePlan(pairs.filter(([name]) => isPlan(name)), faults);
   let data = pairs.filter(([name]) => !isPlan(name));
@@ -75,7 +75,7 @@ export async function addFiles(work, pairs, { service, alone, example } = {}) {
   if (!now.asText) {
     const before = asJson(now.plan);
     relink(now.plan, now.files);
-    if (!plan) place(now, (remark) => remarks.add(remark), service, found);
+    if (!plan) place(now, (remark) => remarks.add(remark), pool, found);
     if (asJson(now.plan) !== before) now.text = null;
   }
   const what = found[1] ? `${found.length} files` : found[0]?.name;

@@ -2,17 +2,17 @@
 // and named. A control's id comes from its position, so that it survives being drawn again.
 
 import { byId, element } from "./common.js";
-import { FIELDS } from "./fields.js";
-import { addService, setGpu, setTraffic } from "./placing.js";
-import { addPart, asList, get, isMapping, parts, removePart, renameOffer, renameService, set, standsFor } from "./plan.js";
-import { reworded } from "./wording.js";
+import { settings } from "./jobs.js";
+import { addPool, setGpu, setTraffic } from "./placing.js";
+import { addPart, asList, get, isMapping, parts, removePart, renameOffer, renamePool, set, standsFor } from "./plan.js";
 
+const FIELDS = settings.fields;
 const FILE_KINDS = { traffic: ["traffic", "metrics", "unknown"], demand: ["demand", "unknown"], load_tests: ["load_tests"], metrics: ["metrics"] };
 const NEW_OFFERS = { on_demand: ["rent", "Add a rental"], committed: ["commit", "Add a commitment"], owned: ["buy", "Add a purchase"], api: ["hosted", "Add a hosted API"] };
 const under = (prefix) => Object.keys(FIELDS).filter((key) => key.startsWith(prefix));
 const DESCRIBED = ["requests_per_day", "shape", "prompt_tokens", "output_tokens"].map((key) => `traffic.${key}`);
 const MORE_TRAFFIC = ["traffic_factor", "burst_factor", "deadline", ...under("traffic.").filter((key) => ![...DESCRIBED, "traffic.sum_repeats"].includes(key))];
-const RENAME = { pools: renameService, offers: renameOffer };
+const RENAME = { pools: renamePool, offers: renameOffer };
 const PLAIN = { autocapitalize: "off", spellcheck: "false" };
 
 const row = (...fields) => element("div", { class: "fields" }, fields.flat());
@@ -23,8 +23,8 @@ export class PlanForm {
   #unfolded = new Map(); // a fold's id to whether it is open
 
   // `edited(label, field)` follows each keystroke, and `rebuilt(label, focusId)` any other change.
-  constructor(work, settings, { edited, rebuilt, chooseTests }) {
-    Object.assign(this, { work, settings, edited, rebuilt, chooseTests });
+  constructor(work, { edited, rebuilt, chooseTests }) {
+    Object.assign(this, { work, edited, rebuilt, chooseTests });
   }
 
   get plan() {
@@ -34,16 +34,16 @@ export class PlanForm {
   // The step that holds `typing` stays as it is, and with it the caret.
   draw(typing) {
     const top = this.#scope(this.plan, "plan", () => "", ["version", "pools", "offers"]);
-    const services = this.#scopes(top, "pools", ["configs"]);
+    const pools = this.#scopes(top, "pools", ["configs"]);
     const todaysFleet = get(this.plan, "current") && !get(this.plan, "current.monthly_cost");
     const steps = {
       traffic: [
-        ...services.map((service) => this.#card(service, "Service", this.#service(service), "add-service")),
-        this.#adders(top, "pools", this.#adder("add-service", "Add a service", top, "pools", () => addService(this.plan))),
+        ...pools.map((pool) => this.#card(pool, "Pool", this.#pool(pool), "add-pool")),
+        this.#adders(top, "pools", this.#adder("add-pool", "Add a pool", top, "pools", () => addPool(this.plan))),
       ],
       servers: [
         element("fieldset", {}, element("legend", {}, "How fast the replies must be"), row(under("slo.").map(top.field))),
-        ...services.filter(({ owner }) => !get(owner, "demand")).map((service) => this.#setups(service)),
+        ...pools.filter(({ owner }) => !get(owner, "demand")).map((pool) => this.#configs(pool)),
       ],
       prices: [
         this.work.now.example && element("p", { class: "caution" }, "These began as the example's synthetic prices. Replace each with your own quote."),
@@ -68,17 +68,18 @@ export class PlanForm {
     const places = [...document.querySelectorAll("#planner [data-placed]")];
     const nearest = (fits) => places.filter((place) => fits(place.key())).sort((a, b) => a.key().length - b.key().length).at(-1);
     this.#faults.clear();
-    const others = errors.flatMap(({ field, message }) => {
-      // A name may hold a colon, so only the form can tell where a key ends.
-      const whole = field ? `${field}: ${message}` : message;
+    const others = errors.flatMap(({ field, message, in_form }) => {
+      const [words, mend] = in_form ?? [message];
+      // A name may hold ": ", so only the form can tell where a key ends.
+      const whole = `${field}: ${message}`;
       const start = nearest((key) => whole.startsWith(`${key}: `) || whole.startsWith(`${key}.`))?.key() ?? "";
-      const end = field || start ? whole.indexOf(": ", start.length) : -2;
-      const [key, [words, mend]] = [whole.slice(0, Math.max(end, 0)), reworded(whole.slice(end + 2))];
+      const key = field ? whole.slice(0, whole.indexOf(": ", start.length)) : "";
+      const afterKey = (text) => text.slice(key.length - (field ?? "").length);
       const isMeant = (each) => each.startsWith(`${key}.`) && each.endsWith(`.${mend}`);
       const meant = mend && (places.find((place) => isMeant(place.key())) ?? places.find((place) => place.key() === mend));
       const place = meant || nearest((each) => key === each || key.startsWith(`${each}.`));
       const rest = place && key.startsWith(`${place.key()}.`) ? key.slice(place.key().length + 1) : place ? "" : key;
-      const text = rest && rest !== "files" ? `Under “Edit as text”, ${rest}: ${words}` : words.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+      const text = rest && rest !== "files" ? `Under “Edit as text”, ${rest}: ${afterKey(message)}` : afterKey(words).replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
       if (!place) return [text];
       const earlier = this.#faults.get(place.dataset.placed);
       this.#faults.set(place.dataset.placed, [...new Set([earlier, text].filter(Boolean))].join("\n"));
@@ -105,29 +106,29 @@ export class PlanForm {
     }
   }
 
-  #service(service) {
-    const { owner, field } = service;
-    if (get(owner, "demand")) return [row(service.name(), field("gpu"), field("burst_factor"), field("deadline"), service.ticks("demand"))];
+  #pool(pool) {
+    const { owner, field } = pool;
+    if (get(owner, "demand")) return [row(pool.name(), field("gpu"), field("burst_factor"), field("deadline"), pool.ticks("demand"))];
     const several = asList(get(owner, "traffic.files")).length > 1;
-    const shapes = { "": "As in the file", ...Object.fromEntries(this.settings.shapes.map((shape) => [shape, shape.replace("_", " ")])) };
+    const shapes = { "": "As in the file", ...settings.shapes };
     return [
-      row(service.name("The answer calls it a pool."), field("model"), service.ticks("traffic"), several && field("traffic.sum_repeats")),
-      this.#fold(service, "described", "No file? Describe the traffic", DESCRIBED, { "traffic.shape": { choices: shapes } }),
-      this.#fold(service, "more", "Growth, bursts, and how to read the files", [...MORE_TRAFFIC, ...(several ? [] : ["traffic.sum_repeats"])]),
+      row(pool.name("A pool is a model or tenant with its own replicas."), field("model"), pool.ticks("traffic"), several && field("traffic.sum_repeats")),
+      this.#fold(pool, "described", "No file? Describe the traffic", DESCRIBED, { "traffic.shape": { choices: shapes } }),
+      this.#fold(pool, "more", "Growth, bursts, and how to read the files", [...MORE_TRAFFIC, ...(several ? [] : ["traffic.sum_repeats"])]),
     ];
   }
 
-  #setups(service) {
-    const [name, id] = [service.part[0], `${service.id}-add-tests`];
-    const cards = this.#scopes(service, "configs").map((setup) => {
-      const hasMetrics = get(setup.owner, "metrics") || this.work.now.files.some((file) => file.kind === "metrics");
-      const fields = ["gpu", "gpus_per_replica", "goodput_rps"].map(setup.field);
-      return this.#card(setup, "Setup", [row(setup.name("The answer calls it a config."), fields, setup.ticks("load_tests"), hasMetrics && setup.ticks("metrics"))], id);
+  #configs(pool) {
+    const [name, id] = [pool.part[0], `${pool.id}-add-tests`];
+    const cards = this.#scopes(pool, "configs").map((config) => {
+      const hasMetrics = get(config.owner, "metrics") || this.work.now.files.some((file) => file.kind === "metrics");
+      const fields = ["gpu", "gpus_per_replica", "goodput_rps"].map(config.field);
+      return this.#card(config, "Config", [row(config.name("A config is one way to run a replica."), fields, config.ticks("load_tests"), hasMetrics && config.ticks("metrics"))], id);
     });
     return element("fieldset", {}, element("legend", {}, `Ways to serve “${name}”`), cards,
-      this.#adders(service, "configs", [
-        button(id, `Add a load test for ${name}`, () => this.chooseTests(service.part)),
-        this.#adder(`${service.id}-add-setup`, "Add a setup with no load test", service, "configs", () => addPart(service.owner, "configs", "setup")),
+      this.#adders(pool, "configs", [
+        button(id, `Add a load test for ${name}`, () => this.chooseTests(pool.part)),
+        this.#adder(`${pool.id}-add-config`, "Add a config with no load test", pool, "configs", () => addPart(pool.owner, "configs", "config")),
       ]));
   }
 
@@ -225,8 +226,7 @@ export class PlanForm {
     const shown = [...own];
     const field = (path, changes) => {
       shown.push(path);
-      const [label, usualHint, attributes] = FIELDS[path];
-      const { choices, hint = usualHint, ...more } = { ...attributes, ...changes };
+      const { label, hint, choices, ...more } = { ...FIELDS[path], ...changes };
       const [value, own] = [get(owner, path) ?? "", `${id}-${path}`];
       let control;
       if (typeof value !== "string") control = element("input", { value: "Set in the text", disabled: true });
@@ -261,12 +261,12 @@ export class PlanForm {
         this.rebuilt(`${target.checked ? "ticking" : "unticking"} ${target.value}`, byId(target.id) && offered.includes(target.value) ? target.id : group.id);
       };
       const boxes = [...new Set([...offered, ...chosen])].map((value, at) => {
-        const absent = !this.settings.opened && !files.some((file) => standsFor(value, file));
+        const absent = !settings.opened && !files.some((file) => standsFor(value, file));
         const box = element("input", { type: "checkbox", id: `${id}-${key}-${at}`, value, checked: chosen.includes(value) });
         return element("label", {}, box, value, absent && element("span", { class: "error" }, "(not added)"));
       });
       const group = element("div", { class: "ticks", tabindex: "-1", onchange }, boxes);
-      return this.#labelled(`${id}-${key}`, () => prefix() + key, FIELDS[key][0], boxes.length ? "" : "None has been added yet.", group);
+      return this.#labelled(`${id}-${key}`, () => prefix() + key, FIELDS[key].label, boxes.length ? "" : "None has been added yet.", group);
     };
     const others = () => {
       const hidden = (parent, above) => parent.entries.flatMap(([key, value]) => {

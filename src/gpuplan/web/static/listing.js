@@ -3,7 +3,6 @@
 import { byId, element, save } from "./common.js";
 import { choicesFor, place, removeFile, usersOf } from "./placing.js";
 import { forgetFile, standsFor } from "./plan.js";
-import { inFormWords } from "./wording.js";
 
 const stepOf = (file) => (["load_tests", "metrics", "model"].includes(file.kind) ? "servers" : "traffic");
 
@@ -44,8 +43,8 @@ function fileRow(work, file, isUnused, done) {
   const users = now.asText ? [] : usersOf(now.plan, file);
   return element("li", { class: isUnused && "unused" },
     element("div", { class: "title" }, element("b", {}, name), blob && action("Download", () => save(blob, name.split("/").at(-1))), action("Remove", remove)),
-    element("p", { class: kind === "unknown" && isUnused ? "error" : "note" }, kind === "unknown" && "Not recognised as it is. ", inFormWords(summary)),
-    warnings.map(({ message }) => element("p", { class: "note" }, `Note: ${inFormWords(message)}`)),
+    element("p", { class: kind === "unknown" && isUnused ? "error" : "note" }, kind === "unknown" && "Not recognised as it is. ", summary),
+    warnings.map(({ message }) => element("p", { class: "note" }, `Note: ${message}`)),
     isLost(work, file) && element("p", { class: "error" }, "The browser could not keep this file. Add it again."),
     users.length && element("p", {}, `Used for ${users.join(" and ")}.`),
     isUnused && element("p", { class: "error" }, choices.length ? "Not used yet. Where does it belong?" : "Not used."),

@@ -1,5 +1,5 @@
 // Where an added file belongs. One is placed unasked only where there is no doubt: a load test
-// in the wrong service would give a confident, wrong answer.
+// in the wrong pool would give a confident, wrong answer.
 
 import { addPart, asList, filePlaces, get, lastPart, parts, removePart, set, standsFor } from "./plan.js";
 
@@ -11,18 +11,18 @@ const stem = (name) => lastPart(name).replace(/(\.[a-z]+)+$/i, "");
 const wordsOf = (name) => name.replace(/(\.[a-z]+)+$/i, "").toLowerCase().split(/[^\p{L}\p{N}]+/u).filter((word) => !PLAIN.test(word));
 const names = (files) => files.map((file) => file.name);
 const trafficOf = (pool) => asList(get(pool, "traffic.files"));
-const setupsOf = (pool) => parts(pool, "configs");
-const services = (work) => parts(work.plan, "pools").filter(([, pool]) => !get(pool, "demand"));
+const configsOf = (pool) => parts(pool, "configs");
+const trafficPools = (work) => parts(work.plan, "pools").filter(([, pool]) => !get(pool, "demand"));
 const isExample = (work, name) => work.files.some((file) => file.name === name && file.example);
 const ownTraffic = (work, pool) => trafficOf(pool).filter((name) => !isExample(work, name));
-const isTested = (work, [, setup]) => asList(get(setup, "load_tests")).some((name) => !isExample(work, name));
+const isTested = (work, [, config]) => asList(get(config, "load_tests")).some((name) => !isExample(work, name));
 
-// The names of the services that use a file. A folder of load tests may hold the traffic too, so
+// The names of the pools that use a file. A folder of load tests may hold the traffic too, so
 // a name that only reaches the file counts where the file's kind belongs.
 export function usersOf(plan, file) {
   const uses = (name, path) => name === file.name || (standsFor(name, file) && (PATHS[file.kind] ?? [path]).includes(path));
   const places = filePlaces(plan).filter(([owner, path]) => asList(get(owner, path)).some((name) => uses(String(name), path)));
-  return [...new Set(places.map(([, , service]) => service))];
+  return [...new Set(places.map(([, , part]) => part))];
 }
 
 export function removeFile(work, name) {
@@ -43,8 +43,8 @@ export function setTraffic(work, pool, chosen) {
 }
 
 // Synthetic and described traffic give way to the user's files.
-function addTraffic(work, service, files, say) {
-  const [, pool] = service;
+function addTraffic(work, part, files, say) {
+  const [, pool] = part;
   const synthetic = trafficOf(pool).filter((name) => isExample(work, name));
   setTraffic(work, pool, [...ownTraffic(work, pool), ...names(files)]);
   if (synthetic.length) {
@@ -58,28 +58,28 @@ function addTraffic(work, service, files, say) {
     say("The file takes the place of the traffic that was described.");
   }
   const name = wordsOf(lastPart(files[0].name)).join("-");
-  if (name && /^service(-\d+)?$/.test(service[0]) && !parts(work.plan, "pools").some(([other]) => other === name)) service[0] = name;
+  if (name && /^pool(-\d+)?$/.test(part[0]) && !parts(work.plan, "pools").some(([other]) => other === name)) part[0] = name;
 }
 
 // A file with several steps is a test of its own; single steps together make one.
 function addTests(work, [, pool], files, say) {
   const steps = files.filter((file) => file.steps === 1);
   const groups = [...files.filter((file) => file.steps !== 1).map((file) => [file]), steps].filter((group) => group.length);
-  for (const setup of setupsOf(pool)) {
-    const tests = asList(get(setup[1], "load_tests"));
-    if (!tests.length || isTested(work, setup) || files[0].kind === "metrics") continue;
-    removePart(pool, "configs", setup);
+  for (const config of configsOf(pool)) {
+    const tests = asList(get(config[1], "load_tests"));
+    if (!tests.length || isTested(work, config) || files[0].kind === "metrics") continue;
+    removePart(pool, "configs", config);
     for (const name of tests) removeFile(work, name);
     say("Your load test takes the place of the example's.");
   }
   for (const group of groups) {
     const [{ name, kind, gpu, gpus_per_replica }] = group;
-    const spare = setupsOf(pool).find(([label, setup]) => /^setup(-\d+)?$/.test(label) && !EVIDENCE.some((key) => get(setup, key)));
+    const spare = configsOf(pool).find(([label, config]) => /^config(-\d+)?$/.test(label) && !EVIDENCE.some((key) => get(config, key)));
     if (spare) removePart(pool, "configs", spare);
-    const [, setup] = addPart(pool, "configs", group[1] ? "tested" : stem(name) || "tested", Object.fromEntries(spare?.[1].entries ?? []));
-    set(setup, kind === "metrics" ? "metrics.files" : "load_tests", names(group));
-    if (gpu) setGpu(work.plan, setup, gpu);
-    if (gpus_per_replica) set(setup, "gpus_per_replica", String(gpus_per_replica));
+    const [, config] = addPart(pool, "configs", group[1] ? "tested" : stem(name) || "tested", Object.fromEntries(spare?.[1].entries ?? []));
+    set(config, kind === "metrics" ? "metrics.files" : "load_tests", names(group));
+    if (gpu) setGpu(work.plan, config, gpu);
+    if (gpus_per_replica) set(config, "gpus_per_replica", String(gpus_per_replica));
   }
   const metrics = files.find((file) => file.kind === "metrics");
   if (metrics && !get(pool, "traffic")) set(pool, "traffic.files", metrics.name);
@@ -95,23 +95,23 @@ export function setGpu(plan, owner, gpu) {
   set(owner, "gpu", gpu);
 }
 
-export function addService(plan) {
-  const service = addPart(plan, "pools", "service");
-  addPart(service[1], "configs", "setup");
-  return service;
+export function addPool(plan) {
+  const part = addPart(plan, "pools", "pool");
+  addPart(part[1], "configs", "config");
+  return part;
 }
 
 function addDemand(work, file) {
   delete file.waiting;
-  const untouched = services(work).find(([, pool]) => pool.entries.length === 1 && setupsOf(pool).every(([, setup]) => !setup.entries.length));
+  const untouched = trafficPools(work).find(([, pool]) => pool.entries.length === 1 && configsOf(pool).every(([, config]) => !config.entries.length));
   if (untouched) removePart(work.plan, "pools", untouched);
-  addPart(work.plan, "pools", stem(file.name) || "service", { demand: file.name });
+  addPart(work.plan, "pools", stem(file.name) || "pool", { demand: file.name });
 }
 
-function add(work, service, files, say) {
+function add(work, part, files, say) {
   for (const file of files) delete file.waiting;
-  if (files[0].kind === "model") set(service[1], "model", files[0].name);
-  else (files[0].kind === "traffic" ? addTraffic : addTests)(work, service, files, say);
+  if (files[0].kind === "model") set(part[1], "model", files[0].name);
+  else (files[0].kind === "traffic" ? addTraffic : addTests)(work, part, files, say);
 }
 
 function replace(work, old, file) {
@@ -124,9 +124,9 @@ function replace(work, old, file) {
 }
 
 const unplaced = (work, ...kinds) => work.files.filter((file) => kinds.includes(file.kind) && !usersOf(work.plan, file).length);
-const bareOrNew = (work) => services(work).find(([, pool]) => !ownTraffic(work, pool).length) ?? addService(work.plan);
+const bareOrNew = (work) => trafficPools(work).find(([, pool]) => !ownTraffic(work, pool).length) ?? addPool(work.plan);
 
-// Places the files that wait for it. `chosen` is the service whose own button added some of them.
+// Places the files that wait for it. `chosen` is the pool whose own button added some of them.
 export function place(work, say, chosen, added = []) {
   const waiting = (...kinds) => unplaced(work, ...kinds).filter((file) => file.waiting && !file.namesake);
   if (chosen) {
@@ -136,23 +136,23 @@ export function place(work, say, chosen, added = []) {
   }
   const isEmpty = !filePlaces(work.plan).some(([owner, path]) => get(owner, path));
   if (isEmpty && waiting("demand").length === 1 && !waiting("traffic").length) addDemand(work, waiting("demand")[0]);
-  const bare = services(work).filter(([, pool]) => !ownTraffic(work, pool).length);
+  const bare = trafficPools(work).filter(([, pool]) => !ownTraffic(work, pool).length);
   if (waiting("traffic").length === 1 && bare.length === 1) add(work, bare[0], waiting("traffic"), say);
-  if (waiting("traffic").length) return; // it is not yet known which services there are
+  if (waiting("traffic").length) return; // it is not yet known which pools there are
 
   const tests = waiting("load_tests", "metrics", "model");
   const isNamedFor = (file, [name]) => wordsOf(name).length && wordsOf(name).every((word) => wordsOf(file.name).includes(word));
-  const namedFor = (file) => services(work).filter((service) => isNamedFor(file, service));
-  const [only, second] = services(work);
+  const namedFor = (file) => trafficPools(work).filter((part) => isNamedFor(file, part));
+  const [only, second] = trafficPools(work);
   const differ = (values) => new Set(values).size > 1;
   const subjects = tests.filter((file) => file.steps > 1).map((file) => wordsOf(file.name).filter((word) => !HARDWARE.test(word)).join());
   const oneModel = !differ(subjects) && !differ(tests.map((file) => file.model).filter(Boolean));
-  const plain = only && !second && oneModel && !tests.some((file) => namedFor(file).length) && !setupsOf(only[1]).some((setup) => isTested(work, setup));
-  for (const service of services(work)) {
-    const own = tests.filter((file) => plain || (namedFor(file).length === 1 && namedFor(file)[0] === service));
+  const plain = only && !second && oneModel && !tests.some((file) => namedFor(file).length) && !configsOf(only[1]).some((config) => isTested(work, config));
+  for (const part of trafficPools(work)) {
+    const own = tests.filter((file) => plain || (namedFor(file).length === 1 && namedFor(file)[0] === part));
     for (const kind of ["load_tests", "metrics", "model"]) {
       const files = own.filter((file) => file.kind === kind);
-      if (files.length && !(kind === "model" && (files[1] || get(service[1], "model")))) add(work, service, files, say);
+      if (files.length && !(kind === "model" && (files[1] || get(part[1], "model")))) add(work, part, files, say);
     }
   }
 }
@@ -162,23 +162,23 @@ export function choicesFor(work, file) {
   const has = (name) => work.files.some((other) => other.name === name);
   const inPlaceOf = (old) => [`Use it in place of ${old}`, () => replace(work, old, file)];
   const choices = has(file.namesake) ? [inPlaceOf(file.namesake)] : [];
-  if (file.kind === "demand") return [...choices, ["Make it a new service", () => addDemand(work, file)]];
-  if (file.kind === "unknown" && file.summary.includes(" --")) { // an option would make it readable
-    return services(work).map((service) => [`Try it as the traffic of ${service[0]}`, (say) => addTraffic(work, service, [file], say)]);
+  if (file.kind === "demand") return [...choices, ["Make it a new pool", () => addDemand(work, file)]];
+  if (file.needs_option) {
+    return trafficPools(work).map((part) => [`Try it as the traffic of ${part[0]}`, (say) => addTraffic(work, part, [file], say)]);
   }
   if (!["traffic", "load_tests", "metrics", "model"].includes(file.kind)) return [];
   const alike = unplaced(work, file.kind).filter((other) => file.kind === "traffic" || (file.steps === 1 && other.steps === 1));
   const together = alike[1] && alike[0] === file;
-  for (const service of services(work)) {
-    const [name, pool] = service;
+  for (const part of trafficPools(work)) {
+    const [name, pool] = part;
     const old = file.kind === "traffic" ? ownTraffic(work, pool) : [];
-    choices.push([old.length ? `Add it to the traffic of ${name}` : `Use it for ${name}`, (say) => add(work, service, [file], say)]);
+    choices.push([old.length ? `Add it to the traffic of ${name}` : `Use it for ${name}`, (say) => add(work, part, [file], say)]);
     if (old.length === 1 && old[0] !== file.namesake && !usersOf(work.plan, { name: old[0] })[1]) choices.push(inPlaceOf(old[0]));
-    if (together) choices.push([`Use all ${alike.length} together for ${name}`, (say) => add(work, service, alike, say)]);
+    if (together) choices.push([`Use all ${alike.length} together for ${name}`, (say) => add(work, part, alike, say)]);
   }
-  if (file.kind !== "model") choices.push(["Make it a new service", (say) => add(work, addService(work.plan), [file], say)]);
+  if (file.kind !== "model") choices.push(["Make it a new pool", (say) => add(work, addPool(work.plan), [file], say)]);
   if (together && file.kind === "traffic") {
-    choices.push([`Make a service of each of the ${alike.length}`, (say) => alike.forEach((each) => add(work, bareOrNew(work), [each], say))]);
+    choices.push([`Make a pool of each of the ${alike.length}`, (say) => alike.forEach((each) => add(work, bareOrNew(work), [each], say))]);
   }
   return choices;
 }

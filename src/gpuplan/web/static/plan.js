@@ -59,12 +59,12 @@ export function asJson(value) {
 // No price is filled in: an example left standing would pass for a quote.
 export function newPlan() {
   const plan = mapping({ version: "1", slo: mapping({ ttft: "2s", tpot: "50ms" }) });
-  addPart(addPart(plan, "pools", "service")[1], "configs", "setup");
+  addPart(addPart(plan, "pools", "pool")[1], "configs", "config");
   addPart(plan, "offers", "rent", { kind: "on_demand" });
   return plan;
 }
 
-// Wherever a plan can name files: [mapping, path, the service's name].
+// Wherever a plan can name files: [mapping, path, the pool's name].
 export const filePlaces = (plan) =>
   parts(plan, "pools").flatMap(([name, pool]) => [
     ...["traffic.files", "demand.files", "model"].map((path) => [pool, path, name]),
@@ -114,7 +114,7 @@ export function renameOffer(plan, old, name) {
   for (const each of get(plan, "current.gpus")?.entries ?? []) if (each[0] === old) each[0] = name;
 }
 
-export function renameService(plan, old, name) {
+export function renamePool(plan, old, name) {
   for (const [, scenario] of parts(plan, "scenarios")) {
     const names = asList(get(scenario, "pools"));
     if (names.includes(old)) set(scenario, "pools", names.map((each) => (each === old ? name : each)));

@@ -15,9 +15,9 @@ const work = new Work();
 let queue = Promise.resolve();
 let waiting = 0;
 let deciding; // the revision that the server is working on
-let testsFor; // the service whose own button is choosing files
+let testsFor; // the pool whose own button is choosing files
 
-const form = new PlanForm(work, settings, {
+const form = new PlanForm(work, {
   edited: (label, field) => {
     work.now.text = null;
     record(label, field);
@@ -25,8 +25,8 @@ const form = new PlanForm(work, settings, {
     drawFiles(work, rebuilt);
   },
   rebuilt,
-  chooseTests: (service) => {
-    testsFor = service;
+  chooseTests: (pool) => {
+    testsFor = pool;
     byId("files").click();
   },
 });
@@ -240,9 +240,9 @@ for (const button of document.querySelectorAll("[data-opens]")) {
 }
 for (const input of [byId("files"), byId("folder")]) {
   input.addEventListener("change", () => {
-    const [pairs, service] = [chosen(input), testsFor];
+    const [pairs, pool] = [chosen(input), testsFor];
     [input.value, testsFor] = ["", undefined]; // so that the same file can be chosen again
-    act(() => add(pairs, { service }));
+    act(() => add(pairs, { pool }));
   });
 }
 // The whole page takes a drop: a near miss would open the file in the page's place.

@@ -1,7 +1,6 @@
 // A decision on show: its summary, its reasons, its slider and its downloads.
 
 import { byId, element, latest, save, send } from "./common.js";
-import { inFormWords } from "./wording.js";
 
 let shown; // the job's id
 
@@ -11,9 +10,6 @@ export const shownId = () => shown;
 export function showDecision(job) {
   shown = job?.id;
   const parts = Object.assign(element("template"), { innerHTML: job?.display ?? "" }).content;
-  for (const text of parts.querySelectorAll("p, li")) {
-    for (const node of text.childNodes) if (node.nodeType === Node.TEXT_NODE) node.data = inFormWords(node.data, {});
-  }
   for (const id of ["gist", "answer", "decision"]) byId(id).replaceChildren(...(parts.getElementById(id)?.childNodes ?? []));
   byId("held")?.addEventListener("input", latest(tryFleet));
   byId("saving").replaceChildren();

@@ -14,20 +14,21 @@ from gpuplan.verbs.diff.document import document as diff_document
 from gpuplan.verbs.diff.run import diff
 from gpuplan.web.templating import template
 from gpuplan.web.used_files import UsedFiles
+from gpuplan.web.wording import for_the_planner, worded
 
 
 def display(decision: Decision, before: Decision | None, files: UsedFiles) -> str:
     holding, controls = decision.curves.holding, []
     if holding and len(holding.counts) > 1:
         controls.append(Html(template("slider.html", holding=holding)))
-    blocks = list(page.sections(decision, controls))
-    first = first_page.blocks(decision)
+    blocks = worded(page.sections(decision, controls), for_the_planner)
+    first = worded(first_page.blocks(decision), for_the_planner)
     answer: list[Block] = [
         Paragraph(decision.title, "note"),
         Paragraph(_fleet(decision), "verdict"),
-        Paragraph(decision.why_no_answer),
+        Paragraph(for_the_planner(decision.why_no_answer or "")),
         files.caution(),
-        Group(list(_change(before, decision)) if before else [], id="change"),
+        Group(worded(_change(before, decision) if before else (), for_the_planner), id="change"),
         Group(first, "first-page"),
         files.table(),
     ]
