@@ -332,6 +332,10 @@ def test_series_are_added_up_unless_one_may_be_a_copy(planner):
     planner.press("Decide")
     assert "$8,760" in planner.text("#gist")  # 730 x 4 x (20 + 10) / 10
     assert "chat.csv and eu.csv" in planner.text("#used")
+    planner.press("Remove eu.csv")  # and with it the reason to add rows up
+    planner.field("later.csv").check()
+    planner.press("Decide")
+    assert "Add them up" in planner.error("Rows with the same time")
 
 
 def test_a_hosted_api_can_be_added(planner):

@@ -1,8 +1,8 @@
 // The added files, each with what it holds and what uses it. One that nothing uses says so.
 
 import { byId, element, save } from "./common.js";
-import { choicesFor, place, removeFile, usersOf } from "./placing.js";
-import { forgetFile, standsFor } from "./plan.js";
+import { choicesFor, place, removeFile, stopUsing, usersOf } from "./placing.js";
+import { lastPart, standsFor } from "./plan.js";
 
 const stepOf = (file) => (["load_tests", "metrics", "model"].includes(file.kind) ? "servers" : "traffic");
 
@@ -26,8 +26,8 @@ function fileRow(work, file, isUnused, done) {
   const blob = work.uploads.find(([upload]) => upload === name)?.[1];
   const action = (label, onclick) => element("button", { type: "button", class: "quiet", "aria-label": `${label} ${name}`, onclick }, label);
   const remove = () => {
+    if (!now.asText) stopUsing(now, name);
     removeFile(now, name);
-    if (!now.asText) forgetFile(now.plan, name);
     done(`removing ${name}`);
   };
   const choice = ([label, change]) => {
@@ -42,7 +42,7 @@ function fileRow(work, file, isUnused, done) {
   const choices = isUnused ? choicesFor(now, file).map(choice) : [];
   const users = now.asText ? [] : usersOf(now.plan, file);
   return element("li", { class: isUnused && "unused" },
-    element("div", { class: "title" }, element("b", {}, name), blob && action("Download", () => save(blob, name.split("/").at(-1))), action("Remove", remove)),
+    element("div", { class: "title" }, element("b", {}, name), blob && action("Download", () => save(blob, lastPart(name))), action("Remove", remove)),
     element("p", { class: kind === "unknown" && isUnused ? "error" : "note" }, kind === "unknown" && "Not recognised as it is. ", summary),
     warnings.map(({ message }) => element("p", { class: "note" }, `Note: ${message}`)),
     isLost(work, file) && element("p", { class: "error" }, "The browser could not keep this file. Add it again."),

@@ -42,6 +42,16 @@ export function setTraffic(work, pool, chosen) {
   set(pool, "traffic.files", chosen);
 }
 
+export function stopUsing(work, name) {
+  for (const [owner, path] of filePlaces(work.plan)) {
+    const used = asList(get(owner, path));
+    const others = used.filter((each) => each !== name);
+    if (others.length === used.length) continue;
+    if (path === "traffic.files") setTraffic(work, owner, others);
+    else set(owner, path, others);
+  }
+}
+
 // Synthetic and described traffic give way to the user's files.
 function addTraffic(work, part, files, say) {
   const [, pool] = part;

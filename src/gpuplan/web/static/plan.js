@@ -71,13 +71,6 @@ export const filePlaces = (plan) =>
     ...parts(pool, "configs").flatMap(([, config]) => ["load_tests", "metrics.files"].map((path) => [config, path, name])),
   ]);
 
-export function forgetFile(plan, name) {
-  for (const [owner, path] of filePlaces(plan)) {
-    const names = asList(get(owner, path));
-    if (names.includes(name)) set(owner, path, names.filter((each) => each !== name));
-  }
-}
-
 export const lastPart = (name) => name.split("/").filter(Boolean).at(-1) ?? "";
 const namesIn = (plan) => filePlaces(plan).flatMap(([owner, path]) => asList(get(owner, path))).map(String);
 
