@@ -157,6 +157,12 @@ def test_typed_numbers_are_read_only_when_asked(server):
     assert "0.5%" in json.dumps(form("slo: {error_rate: 0.005}")["data"])
 
 
+def test_a_doubtful_number_does_not_pass_into_the_text(server):
+    typed = json.dumps({"slo": {"error_rate": "0.1"}})  # in a plan that is 10%
+    [error] = server.http.post("/api/form", data={"plan": typed, "typed": True}).json()["errors"]
+    assert error["field"] == "slo.error_rate" and "0.1% or 10%" in error["message"]
+
+
 def test_real_scrapes_are_recognised(server, shared):
     paths = sorted((shared / "data/traffic/metrics").iterdir())
     sent = [("files", (path.name, path.read_bytes())) for path in paths]

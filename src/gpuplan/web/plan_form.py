@@ -31,9 +31,7 @@ def for_the_form(text: str, typed: bool, name: str | None) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise InputError(f"{name or PLAN}: is far too long for a plan")
     document = parse(text, PLAN) if name is None else _a_plan(text, name)
-    if typed:
-        list(_read_typed(document))  # what cannot be read goes into the text as it is
-    text = _runnable(text, document)
+    text = _runnable(document, typed)
     document.refuse(document.faults)
     for _, owner, key, kind in _numbers(document.data):
         if kind == "percent":  # a plan's 0.01 must not be taken for 0.01%
@@ -45,16 +43,15 @@ def for_the_form(text: str, typed: bool, name: str | None) -> dict[str, Any]:
 def for_a_decision(text: str, typed: bool) -> str:
     if len(text) > MAX_BYTES or not text.lstrip().startswith("{"):
         return text
-    document = parse(text, PLAN)
-    document.refuse(list(_read_typed(document)) if typed else [])
-    return _runnable(text, document)
+    return _runnable(parse(text, PLAN), typed)
 
 
-def _runnable(text: str, document: Document) -> str:
+def _runnable(document: Document, typed: bool) -> str:
     """JSON, as the form sends, becomes YAML: the file that is downloaded is the one run."""
-    if not text.lstrip().startswith("{"):
-        return text
-    document.refuse(document.faults)  # such as a name given twice, which would be lost
+    if not document.text.lstrip().startswith("{"):
+        return document.text
+    # A name given twice would be lost, and a doubtful number read in one of its two ways.
+    document.refuse([*document.faults, *(_read_typed(document) if typed else ())])
     return as_yaml(document.data)
 
 

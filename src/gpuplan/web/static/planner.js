@@ -92,7 +92,7 @@ function showErrors(errors) {
     return;
   }
   const others = form.showErrors(errors);
-  say([], others.length < errors.length ? ["Mend the marked fields, then decide again.", ...others] : others);
+  say([], others.length < errors.length ? ["Mend the marked fields, then try again.", ...others] : others);
 }
 
 async function add(pairs, options) {
