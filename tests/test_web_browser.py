@@ -233,7 +233,7 @@ def test_a_file_is_checked_first_and_every_step_can_be_undone(planner, page):
     planner.open().add_plan()
     planner.field("Title").fill("Mine")
     for name, text, why in (
-        ("deploy.yaml", KUBERNETES, "Kubernetes"),
+        ("deploy.yaml", KUBERNETES, "Kubernetes.*traffic in step 1"),
         ("empty.yaml", "", "is empty"),
         ("values.yml", "image: x\nreplicas: 2\npools: {a: 1}\n", "not a plan"),
         ("cut.yaml", "pools: {chat: [\n", "line 2"),

@@ -78,11 +78,15 @@ def _numbers(
 
 
 def _a_plan(text: str, name: str) -> Document:
+    step = "Fill in the three steps, or add a plan that gpuplan saved."
     if not re.sub(r"(?m)^\s*(#.*|---)$", "", text).strip():
-        raise InputError(f"{name} is empty.")
+        raise InputError(f"{name} is empty. {step}")
     if re.search(r"(?m)^(- )?\s*apiVersion:", text):
-        raise InputError(f"{name} is a Kubernetes file, not a plan.")
-    not_one = InputError(f"{name} is not a plan: a plan lists its pools and its offers.")
+        raise InputError(
+            f"{name} is a Kubernetes file, not a plan. Add that service's traffic in step 1, and "
+            "type its GPU and its GPUs per replica in step 2."
+        )
+    not_one = InputError(f"{name} is not a plan: a plan lists its pools and its offers. {step}")
     if not re.search(r"""\b(pools|offers)["']?\s*:""", text):
         raise not_one
     document = parse(text, Path(f"The file {name}"))
