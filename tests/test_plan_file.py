@@ -1,5 +1,5 @@
 import pytest
-from helpers import refusal, series
+from helpers import CLOUD, refusal, series
 
 import gpuplan
 from gpuplan.core import units
@@ -135,3 +135,17 @@ def test_anchors_odd_names_and_other_encodings(plan):
 )
 def test_durations(text, seconds):
     assert units.parse_duration_s(text) == seconds
+
+
+def test_pools_of_different_periods_are_refused_with_the_two_that_differ(decide, write):
+    def pool(name, day):
+        write(f"{name}.csv", f"timestamp,gpus\n{day}T00:00Z,1\n{day}T01:00Z,1\n")
+        return {"demand": f"{name}.csv", "gpu": "H100"}
+
+    pools = {f"team{n}": pool("march", "2026-03-02") for n in range(7)}
+    said = refusal(decide, pools | {"late": pool("april", "2026-04-06")}, {"cloud": CLOUD})
+    assert "team0 from 2026-03-02 00:00 UTC to 2026-03-02 02:00 UTC" in said
+    assert "late from 2026-04-06 00:00 UTC to 2026-04-06 02:00 UTC" in said
+    assert "export the same period" in said
+    mended = decide(pools | {"late": pool("again", "2026-03-02")}, {"cloud": CLOUD})
+    assert mended.best.monthly_cost == pytest.approx(730 * 8 * 4)

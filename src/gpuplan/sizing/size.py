@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -43,15 +44,16 @@ def shared_grid(traffics: dict[str, Traffic]) -> Grid:
     first = max(grid.first for grid in grids)
     count = min(grid.first + grid.count for grid in grids) - first
     if count <= 0 or len({grid.dated for grid in grids}) > 1:
-        spans = [
-            f"{name} from {moment(t.start_s, t.load.grid.dated)} to "
-            f"{moment(t.start_s + t.span_s, t.load.grid.dated)}"
-            for name, t in traffics.items()
+        # Of many pools, two show it: the first to end, and the last to start.
+        periods = [
+            (t.load.grid.dated, t.start_s, t.start_s + t.span_s, n) for n, t in traffics.items()
         ]
-        raise InputError(
-            f"the pools share no time ({'; '.join(spans[:6])}); give them the same period, on one "
-            "clock"
+        spans = "; ".join(
+            f"{name} from {moment(start_s, dated)} to {moment(end_s, dated)}"
+            for dated, start_s, end_s, name in (min(periods, key=itemgetter(0, 2)), max(periods))
         )
+        fix = "export the same period for each, on one clock"
+        raise InputError(f"the pools share no time ({spans}); {fix}")
     return replace(grids[0], first=first, count=count)
 
 
