@@ -149,3 +149,11 @@ def test_pools_of_different_periods_are_refused_with_the_two_that_differ(decide,
     assert "export the same period" in said
     mended = decide(pools | {"late": pool("again", "2026-03-02")}, {"cloud": CLOUD})
     assert mended.best.monthly_cost == pytest.approx(730 * 8 * 4)
+
+
+def test_a_fallback_rents_the_same_gpu_in_any_spelling(decide, demand):
+    spot = CLOUD | {"kind": "spot", "interruption_rate": "5%/h", "fallback": "cloud"}
+    offers = {"spot": spot, "cloud": CLOUD | {"gpu": "L4"}}
+    assert "fallback: rents L4; name an offer for H100" in refusal(decide, demand([1, 1]), offers)
+    offers["cloud"]["gpu"] = "h100"
+    assert decide(demand([1, 1]), offers).offers["cloud"].gpu == "H100"

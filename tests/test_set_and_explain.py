@@ -47,6 +47,7 @@ def test_the_library_takes_values_as_well_as_text(plan):
         ("--set", "offers.cloud.max_gpus=null", "is not in the plan"),
         ("--set", "offers.cloud.max_gpus", "needs a value"),
         ("--set", "title=[", "not valid YAML"),
+        ("--set", r'title="\U99999999"', "not valid YAML"),
         ("--explain", "2026-03-02 02:30", "is in a gap"),
         ("--explain", "2025-03-02", "from 2026-03-02 00:00 UTC to 2026-03-02 04:00 UTC"),
         ("--explain", "noon", "not understood"),

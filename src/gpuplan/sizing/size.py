@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from datetime import datetime
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 import numpy as np

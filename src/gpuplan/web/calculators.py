@@ -16,10 +16,11 @@ from gpuplan.hardware.catalog import load_catalog
 from gpuplan.hardware.names import find_model
 from gpuplan.web.calculator_answer import display
 from gpuplan.web.forms import CALCULATORS, PASTED
+from gpuplan.web.plan_form import PLAN
 from gpuplan.web.wording import calculators_problem
 from gpuplan.web.workers import Workers
 
-_PLAN, _CONFIG = Path("plan.yaml"), "your-model.json"
+_CONFIG = "your-model.json"
 _Config = Annotated[str, Form(description="The text of a config.json, in place of `model`.")]
 _Answer = dict[str, Any]
 
@@ -96,7 +97,7 @@ def _answer(verb: str, typed: Mapping[str, str], config: str | None, folder: Pat
         with fenced(folder):
             if config is None and "model" in given:
                 _check_listed(given["model"], folder)
-            result = getattr(gpuplan, verb)(**given, **{"plan": _PLAN} if verb == "advise" else {})
+            result = getattr(gpuplan, verb)(**given, **{"plan": PLAN} if verb == "advise" else {})
     except InputError as error:
         problems = [
             f"--config: {text.removeprefix(_CONFIG).lstrip(':, ')}"
@@ -107,7 +108,7 @@ def _answer(verb: str, typed: Mapping[str, str], config: str | None, folder: Pat
         if not any(text.startswith("--") for text in problems):  # an odd value is the likely cause
             problems = [*calculator.doubts(given)] or problems
         raise InputError(*problems) from None
-    plan = {"plan": _PLAN.read_text("utf-8")} if verb == "advise" else {}
+    plan = {"plan": PLAN.read_text("utf-8")} if verb == "advise" else {}
     return {**result.to_dict(), "display": display(verb, result, given), **plan}
 
 

@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import chdir, suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,13 +32,13 @@ def usual_limit_bytes() -> int:
     return min(4 * 10**9, psutil.virtual_memory().total // (2 * _WORKERS))
 
 
+@dataclass
 class Watch:
     """Some work's progress, and the means to stop it."""
 
-    def __init__(self) -> None:
-        self.stage: str = "Waiting for other work"
-        self.share: float | None = None
-        self.stopped = False
+    stage: str = "Waiting for other work"
+    share: float | None = None
+    stopped: bool = False
 
 
 class Workers:

@@ -1,14 +1,12 @@
 // Taking files in. Each is checked first, and what fails its check changes nothing.
 
 import { Refused, send } from "./common.js";
-import { isPlan, textOf } from "./files.js";
-import { follow, posted } from "./jobs.js";
+import { isPlan, textOf, topOf } from "./files.js";
+import { follow, forget, posted } from "./jobs.js";
 import { place, removeFile } from "./placing.js";
 import { asJson, relink } from "./plan.js";
 import { isLost } from "./listing.js";
 import { emptyWork } from "./work.js";
-
-const topOf = (name) => name.split("/")[0];
 
 // Gives {data, text}. With a `name`, the text is a file's, which may be anything.
 export const readPlan = (text, more = {}) => send("/api/form", posted([], { plan: text, ...more }));
@@ -43,7 +41,7 @@ function renamed(work, pairs) {
 async function inspect(pairs) {
   if (!pairs.length) return [];
   const job = await follow(send("/api/inspect", posted(pairs)));
-  send(`/api/jobs/${job.id}`, { method: "DELETE" }).catch(() => {});
+  forget(job.id);
   return job.result.files;
 }
 

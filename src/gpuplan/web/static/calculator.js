@@ -1,6 +1,6 @@
 // Sends the form to the API as it is typed in, and keeps it in the address.
 
-import { Refused, byId, clearInvalid, element, latest, markInvalid, save, send } from "./common.js";
+import { Refused, byId, element, latest, save, send } from "./common.js";
 import { textOf } from "./files.js";
 
 const PASTED = "pasted"; // the model's name while it is the config on this page
@@ -21,16 +21,21 @@ function address() {
   return `?${new URLSearchParams(new FormData(form))}`;
 }
 
+function markInvalid(field, message) {
+  const note = byId(`${field}-error`);
+  byId(field).setAttribute("aria-invalid", "true");
+  note.textContent += (note.textContent ? "\n" : "") + message;
+}
+
 function show(markup, decided = null) {
   clearTimeout(waiting);
   [plan, waiting, shown.ariaBusy, shown.style.minHeight] = [decided, null, null, ""];
   shown.innerHTML = markup;
   byId("plan-buttons")?.toggleAttribute("hidden", !plan);
-  clearInvalid(form);
+  for (const control of form.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
+  for (const note of form.querySelectorAll(".error")) note.textContent = "";
   const doubts = shown.querySelectorAll("[data-field]");
-  for (const doubt of doubts) {
-    markInvalid(byId(doubt.dataset.field), byId(`${doubt.dataset.field}-error`), doubt.lastChild.textContent);
-  }
+  for (const doubt of doubts) markInvalid(doubt.dataset.field, doubt.lastChild.textContent);
   const verdict = shown.querySelector(".verdict")?.textContent ?? "";
   byId("brief").textContent = doubts.length ? `Check the marked field. ${verdict}` : verdict;
 }
@@ -39,7 +44,7 @@ function showErrors(errors) {
   show('<p class="verdict">No answer</p>');
   for (const { field, message } of errors) {
     const [note, text] = [byId(`${field}-error`), sentence(message)];
-    if (note) markInvalid(byId(field), note, text);
+    if (note) markInvalid(field, text);
     if (field === "config") byId("own-model").open = true;
     const link = note && [element("a", { href: `#${field}` }, `Check ${byId(field).dataset.called}`), ": "];
     shown.append(element("p", { class: "caution" }, link, text));

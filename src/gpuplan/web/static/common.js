@@ -58,13 +58,3 @@ export function save(blob, download) {
 }
 
 export const byId = (id) => document.getElementById(id);
-
-export function markInvalid(control, note, message) {
-  control?.setAttribute("aria-invalid", "true");
-  note.textContent += (note.textContent ? "\n" : "") + message;
-}
-
-export function clearInvalid(within) {
-  for (const control of within.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
-  for (const note of within.querySelectorAll(".field .error, .card > .error")) note.textContent = "";
-}

@@ -1,6 +1,6 @@
 // Files as [name, file] pairs, where a name keeps the folders that were dropped with it.
 
-const topName = (name) => name.split("/")[0];
+export const topOf = (name) => name.split("/")[0];
 export const isPlan = (name) => /^[^/]*\.ya?ml$/i.test(name);
 
 export const chosen = (input) => tidy([...input.files].map((f) => [f.webkitRelativePath || f.name, f]));
@@ -25,7 +25,7 @@ async function walk(entry) {
 function tidy(pairs) {
   const kept = pairs.filter(([name]) => !/(^|\/)(\.|~\$)|plan\.schema\.json$/.test(name));
   const inner = kept.map(([name, file]) => [name.slice(name.indexOf("/") + 1), file]);
-  const oneFolder = new Set(kept.map(([name]) => topName(name))).size === 1;
+  const oneFolder = new Set(kept.map(([name]) => topOf(name))).size === 1;
   return oneFolder && inner.some(([name]) => /^plan[^/]*\.ya?ml$/i.test(name)) ? inner : kept;
 }
 

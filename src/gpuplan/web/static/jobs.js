@@ -7,6 +7,7 @@ export class Stopped extends Error {}
 let stopped = false;
 
 export const stop = () => (stopped = true);
+export const forget = (id) => id && send(`/api/jobs/${id}`, { method: "DELETE" }).catch(() => {});
 
 export function posted(pairs, fields = {}) {
   if (pairs.reduce((sum, [, file]) => sum + file.size + 300, 0) > settings.limitBytes) {
@@ -32,7 +33,7 @@ export async function follow(started) {
       else bar.value = job.share;
       await new Promise((resume) => setTimeout(resume, wait_ms));
       if (stopped) {
-        await send(`/api/jobs/${job.id}`, { method: "DELETE" });
+        await forget(job.id);
         throw new Stopped();
       }
       job = await send(`/api/jobs/${job.id}`);

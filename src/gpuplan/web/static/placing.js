@@ -7,8 +7,9 @@ const PLAIN = /^(traffic|requests?|logs?|series|usage|load|tests?|bench\w*|resul
 const HARDWARE = /^((a|h|b|l|t|v|gb|gh|mi|rtx|tp|pp|fp|bf|int)\d+[a-z]?|sxm\d?|pcie|\d+gb)$/;
 const PATHS = { traffic: ["traffic.files"], demand: ["demand.files"], load_tests: ["load_tests"], metrics: ["metrics.files", "traffic.files"], scrape: [] };
 const EVIDENCE = ["load_tests", "metrics", "goodput_rps"];
-const stem = (name) => lastPart(name).replace(/(\.[a-z]+)+$/i, "");
-const wordsOf = (name) => name.replace(/(\.[a-z]+)+$/i, "").toLowerCase().split(/[^\p{L}\p{N}]+/u).filter((word) => !PLAIN.test(word));
+const withoutEnding = (name) => name.replace(/(\.[a-z]+)+$/i, "");
+const stem = (name) => withoutEnding(lastPart(name));
+const wordsOf = (name) => withoutEnding(name).toLowerCase().split(/[^\p{L}\p{N}]+/u).filter((word) => !PLAIN.test(word));
 const names = (files) => files.map((file) => file.name);
 const trafficOf = (pool) => asList(get(pool, "traffic.files"));
 const configsOf = (pool) => parts(pool, "configs");

@@ -4,7 +4,7 @@ import { addFiles, readPlan } from "./adding.js";
 import { Refused, byId, element, send } from "./common.js";
 import { chosen, dropped } from "./files.js";
 import { PlanForm } from "./form.js";
-import { Stopped, follow, posted, settings, stop } from "./jobs.js";
+import { Stopped, follow, forget, posted, settings, stop } from "./jobs.js";
 import { drawFiles, isLost, unusedFiles } from "./listing.js";
 import { showDecision, shownId } from "./result.js";
 import { onOtherTab } from "./store.js";
@@ -110,7 +110,6 @@ async function add(pairs, options) {
 }
 
 const addTexts = (texts, options) => add(Object.entries(texts).map(([name, text]) => [name, new Blob([text])]), { alone: true, ...options });
-const forget = (answer) => answer && send(`/api/jobs/${answer.job}`, { method: "DELETE" }).catch(() => {});
 
 async function decide() {
   const { id, revision, answer, text, files } = work.now;
@@ -123,7 +122,7 @@ async function decide() {
   deciding = revision;
   const job = await follow(send("/api/decide", request)).finally(() => (deciding = undefined));
   if (work.now.id !== id) return; // another tab has begun other work
-  forget(work.now.answer);
+  forget(work.now.answer?.job);
   work.now.answer = { job: job.id, revision };
   showDecision(job);
   if (byId("remarks").textContent === STOPPED) say();
@@ -209,7 +208,7 @@ byId("undo").addEventListener("click", () =>
   }));
 byId("again").addEventListener("click", () =>
   interrupt(async () => {
-    forget(work.now.answer);
+    forget(work.now.answer?.job);
     await work.startAgain();
     showDecision(null);
     draw();
