@@ -155,6 +155,7 @@ def test_typed_numbers_are_read_only_when_asked(server):
     assert [line for line in (*lines, "gpu: 8k") if f"{line}\n" not in text] == []
     assert "$4.50" in form(json.dumps(typed))["text"]
     assert "0.5%" in json.dumps(form("slo: {error_rate: 0.005}")["data"])
+    assert "60%" in json.dumps(form("pools: {p: {traffic: {cache_hit_rate: 0.6}}}")["data"])
 
 
 def test_a_doubtful_number_does_not_pass_into_the_text(server):

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.typed_numbers import NumberKind, read_number
-from gpuplan.core.units import parse_small_share
+from gpuplan.core.units import parse_share, parse_small_share
 from gpuplan.plan.file.document import MAX_BYTES, Document, Fault, Key, Raw, parse
 from gpuplan.plan.file.schema import Plan
 from gpuplan.plan.file.write import as_yaml
@@ -35,8 +35,9 @@ def for_the_form(text: str, typed: bool, name: str | None) -> dict[str, Any]:
     document.refuse(document.faults)
     for _, owner, key, kind in _numbers(document.data):
         if kind == "percent":  # a plan's 0.01 must not be taken for 0.01%
+            share = parse_small_share if key == "error_rate" else parse_share
             with suppress(InputError):
-                owner[key] = f"{100 * parse_small_share(owner[key]):.10g}%"
+                owner[key] = f"{100 * share(owner[key]):.10g}%"
     return {"text": text, "data": _in_order(document.data)}
 
 
