@@ -172,7 +172,7 @@ def calculators_problem(calculator: Calculator, text: str, given: Mapping[str, o
         return text
     field = calculator.fields[names[0]]
     example = field.example or ("4.50" if field.kind == "price" else "1,000")
-    return f"{field.flag}: {text.replace('like 4.50', f'like {example}')}"
+    return f"{field.flag}: {text.replace('like 1500 or 4.50', f'like {example}')}"
 
 
 def worded(blocks: Iterable[Block], reword: Callable[[str], str]) -> list[Block]:
