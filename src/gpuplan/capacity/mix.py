@@ -1,14 +1,14 @@
 """The goodput of one token mix, as a bracket from its last pass to its first failure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
 
 from gpuplan.capacity.judge import misses, overloaded, unmeasured
 from gpuplan.capacity.sweeps import SAME_MIX, by_mix, length_ratio, load_level, mean_lengths
-from gpuplan.core.loadtest import UNSETTLED, Slo, Step
+from gpuplan.core.loadtest import Slo, Step
 from gpuplan.core.rule import Pace
 from gpuplan.core.units import figure
 
@@ -20,6 +20,7 @@ _LEAST_DERATING = 0.4  # the engine model gives no less than 0.48 on any public 
 class Judged:
     step: Step
     reasons: tuple[str, ...]  # why it failed
+    shows_a_limit: bool  # false where it may have been good enough
 
     @property
     def passed(self) -> bool:
@@ -70,6 +71,11 @@ class Mix:
         return max(self.counted, key=lambda judged: judged.step.sustained_rps, default=None)
 
     @property
+    def deciding(self) -> Step:
+        """The step that sets goodput, or else the lightest."""
+        return (self.best or self.steps[0]).step
+
+    @property
     def goodput_rps(self) -> float | None:
         return self.best.step.sustained_rps if self.best else None
 
@@ -89,13 +95,11 @@ class Mix:
         if (best := self.best) is None:
             return None
         above = self.steps[[judged is best for judged in self.steps].index(True) + 1 :]
-        for step in (judged.step for judged in above):
-            if step.load_known and any(miss.shown for miss in misses(step, self.slo)):
-                # A swamped step shows only that goodput is below its rate and below the ceiling.
-                reached_rps = step.open_rps if overloaded(step) else step.sustained_rps
-                limit_rps = min(reached_rps or 0.0, self.top_throughput_rps)
-                return max(limit_rps, best.step.sustained_rps)
-        return None
+        if (step := next((judged.step for judged in above if judged.shows_a_limit), None)) is None:
+            return None
+        # A swamped step shows only that goodput is below its rate and below the ceiling.
+        reached_rps = step.open_rps if overloaded(step) else step.sustained_rps
+        return max(min(reached_rps or 0.0, self.top_throughput_rps), best.step.sustained_rps)
 
     def pace(self, rate_rps: float, near: bool) -> Pace | None:
         """At a rate up to its goodput, from its lightest and its best step. None unless they lie
@@ -115,8 +119,8 @@ class Mix:
         """The lightest of the steps that failed for the fewest reasons."""
         failing = [judged for judged in self.steps if judged.reasons]
         nearest = min(failing, key=lambda judged: len(judged.reasons))
-        settled = all(notice.code != UNSETTLED for notice in nearest.step.notices)
-        lacking = settled and nearest.step.load_known and unmeasured(nearest.step, self.slo)
+        known = nearest.step.load_known and not nearest.step.unsettled
+        lacking = known and unmeasured(nearest.step, self.slo)
         fix = "; record it, or drop that target" if lacking else ""
         return f"{load_label(nearest.step)} ({'; '.join(nearest.reasons)}{fix})"
 
@@ -125,7 +129,7 @@ def judge_mixes(steps: Sequence[Step], slo: Slo) -> list[Mix]:
     mixes = []
     for sweep in by_mix([step for step in steps if step.judged] or steps):
         lengths = mean_lengths(sweep)
-        mix = Mix(*lengths, _judged(sweep, slo), slo)
+        mix = Mix(*lengths, tuple(_judged(sweep, slo)), slo)
         # Where lengths wander, goodput holds for those of the step that set it.
         own = mean_lengths([mix.best.step]) if mix.best else lengths
         if SAME_MIX < length_ratio(lengths, own) < math.inf:
@@ -134,13 +138,15 @@ def judge_mixes(steps: Sequence[Step], slo: Slo) -> list[Mix]:
     return mixes
 
 
-def _judged(sweep: list[Step], slo: Slo) -> tuple[Judged, ...]:
+def _judged(sweep: list[Step], slo: Slo) -> Iterator[Judged]:
     """Repeats of one load pass only together."""
-    own = [tuple(miss.reason for miss in misses(step, slo)) for step in sweep]
-    failed = {load_level(step): why for step, why in zip(sweep, own, strict=True) if why}
-    shared = {at: (f"another run at this load failed: {why[0]}",) for at, why in failed.items()}
-    reasons = (why or shared.get(load_level(s), ()) for s, why in zip(sweep, own, strict=True))
-    return tuple(map(Judged, sweep, reasons))
+    missed = [(step, misses(step, slo)) for step in sweep]
+    failed = {load_level(step): own[0].reason for step, own in missed if own}
+    for step, own in missed:
+        reasons = tuple(miss.reason for miss in own)
+        if not own and (why := failed.get(load_level(step))):
+            reasons = (f"another run at this load failed: {why}",)
+        yield Judged(step, reasons, step.load_known and any(miss.shown for miss in own))
 
 
 def goodput_of_runs_rps(mix: Mix) -> list[float]:
