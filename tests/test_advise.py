@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from gpuplan.hardware.catalog import load_catalog
 from gpuplan.hardware.estimate import lightest_latencies_s
 from gpuplan.hardware.quantization import stored_as
 from gpuplan.hardware.replica import Replica
+from gpuplan.report.formats.text import height
 from gpuplan.studies.ranking import _cost_once_tested
 from gpuplan.studies.results import Ranked
-from gpuplan.verbs.render import render
+from gpuplan.verbs.render import render, screen
 
 LENGTHS = {"prompt_tokens": 1500, "output_tokens": 300}
 SLO = {"ttft": "1s", "tpot": "50ms"}
@@ -187,6 +189,23 @@ def test_a_hosted_apis_month_is_its_prices_times_the_tokens():
     assert "Prices are the middle of the market on 20" in " ".join(render(decision, "text").split())
 
 
+@pytest.mark.parametrize("quote", [{}, {"price": "B200=5"}])
+def test_one_screen_says_when_a_hosted_api_is_cheaper(quote):
+    asked = ASKED | {"requests_per_day": 20_000} | quote
+    decision = gpuplan.advise("Llama-3.3-70B", **asked, gpu="B200")
+    least = min(
+        (1500 * api.price_per_million_input_tokens + 300 * api.price_per_million_output_tokens)
+        * (0.02 * 730 / 24)
+        for api in decision.ranking.apis
+    )
+    before, warnings, last = screen(decision, brief=True)
+    said = f"Risk A hosted API, of unchecked speed and quality, would be cheaper at ${least:,.2f} a"
+    assert said in " ".join(before.split()) and height(before + warnings + last) <= 24
+    assert "Likely" in before and "warning" not in last
+    cheap = replace(decision, best=replace(decision.best, monthly_cost=least - 1))
+    assert "hosted API" not in screen(cheap, brief=True)[0]
+
+
 @pytest.mark.parametrize(
     ("model", "changed", "cause"),
     [
@@ -316,6 +335,8 @@ def test_what_is_not_given_is_guessed_aloud():
         ({"requests_per_day": None}, "either --traffic FILE or --requests-per-day"),
         ({"output_tokens": "3000..300"}, "--output-tokens: '3000..300' is out of order"),
         ({"output_tokens": "1..2..3..4"}, "like 300, or 300..3000"),
+        ({"prompt_tokens": "1-2k"}, "could mean 1 or 1000"),
+        ({"price": "=2.5", "gpu": ["L4", "B200"]}, "needs its GPU"),
         ({"gpu": "H1000"}, "--gpu: GPU 'H1000' is not in the catalog"),
         ({"gpu": "H20"}, "as --price, like H20=2.50"),
         ({"price": "2.5"}, "needs its GPU"),

@@ -109,6 +109,11 @@ def test_a_split_wins_where_prompts_stall_answers(plan):
     )
     assert all(render(decision, format) for format in ("text", "html", "markdown", "xlsx", "csv"))
     assert "Split chat: up to" in " ".join(render(decision, "text").split())
+    whole = gpuplan.decide(plan, overrides={"pools.chat.splits": None}, replay=False)
+    for diff in (gpuplan.diff(whole, decision), gpuplan.diff(decision, whole)):
+        (split,) = (each for each in diff.changes if each.area in ("traffic", "policy"))
+        assert (split.name, {split.old, split.new}) == ("pools.chat.split", {None, "apart"})
+        assert diff.effects.traffic == 0
     replayed = gpuplan.replay(plan)
     assert replayed.passed and list(replayed.pools) == ["chat"] and replayed.requests == 1500
 
@@ -120,6 +125,14 @@ def test_a_split_loses_where_its_transfer_is_slow_or_stalls_do_not_matter(plan):
     ):
         decision = gpuplan.decide(plan, overrides=change)
         assert list(decision.pools) == ["chat"] and decision.rejected[0].name == "chat.apart"
+
+
+def test_a_split_with_only_an_e2e_target_is_no_larger_than_a_fleet_that_passes(plan):
+    change = {"slo.ttft": None, "slo.tpot": None, "slo.e2e": "3s"}
+    assert gpuplan.replay(plan, replicas=4, config="apart", overrides=change).passed
+    decision = gpuplan.decide(plan, overrides=change)
+    assert decision.replay["chat"].passed and "chat (prefill)" in decision.pools
+    assert sum(decision.best.fixed_gpus.values()) <= 4
 
 
 def test_so_many_replicas_of_a_split_are_shared_by_need(plan):
