@@ -72,7 +72,7 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
     if proof is None or not proof.passed:
         statement = "a simulation suggests that the plan allows too little for sudden bursts"
         step = "remove burst_factor"
-        if proof is None:
+        if proof is None or name in final.untested:
             statement = f"the servers' speed was measured, {_NO_BURSTS}"
             step = "see the warning on why it was not replayed"
         return Assurance("tested", statement, step if replay else "run it without --no-replay")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from gpuplan.capacity.by_length import ByLength, Ends
 from gpuplan.capacity.demand import Capacity, GivenInGpus, LoadTested, Observed, StatedGoodput
@@ -68,13 +68,22 @@ class PoolConfigs:
             key = "load_tests" if config.load_tests else "metrics" if config.metrics else "gpu"
             with self._at("configs", label, key):
                 found += filter(None, [self._candidate(label, config)])
-        return tuple(_over(self._ranges, each) if self._ranges else each for each in found)
+        return tuple(map(self._over_ranges, found))
 
     def splits(self, candidates: Sequence[Candidate], traffic: Traffic) -> Iterator[Split]:
         for label, spec in self._pool.splits.items():
             if {spec.prefill, spec.decode} <= {each.name for each in candidates}:
                 with self._at("splits", label):
-                    yield split_of(label, spec, candidates, self._slo, traffic)
+                    split = split_of(label, spec, candidates, self._slo, traffic)
+                    prefill, decode = map(self._over_ranges, (split.prefill, split.decode))
+                    yield replace(split, prefill=prefill, decode=decode)
+
+    def _over_ranges(self, candidate: Candidate) -> Candidate:
+        """A config must serve all the lengths that the plan allows for."""
+        found = self._ranges and ByLength.of(candidate.capacity, *self._ranges)
+        if isinstance(found, str):
+            return replace(candidate, rejection=found)
+        return replace(candidate, by_length=found)
 
     def _candidate(self, label: str, config: ConfigSpec) -> Candidate | None:
         traffic, model, warnings = self._traffic, self._model, self._spellings(config.gpu)
@@ -84,7 +93,7 @@ class PoolConfigs:
             capacity = StatedGoodput(config.goodput_rps)
         elif config.load_tests is not None:
             tested, hits_save = _for_shared_prefixes(self._tested(config, warnings), traffic)
-            capacity, hit_share = tested, _hit_share(tested, traffic) if traffic else 0.0
+            capacity, hit_share = tested, max(1 - _misses(tested, traffic), 0.0) if traffic else 0.0
             stated = "gpus_per_replica" in config.model_fields_set
             gpus = replica_gpus(tested.mixes, gpus if stated else None)
         elif serving := self._running.servings.get((self._entry, label)):
@@ -146,13 +155,10 @@ class PoolConfigs:
 
         def calibrate() -> Cautious:
             model = fitted_model(sources, steps, replica, limits)[0]
-            usual = prompt or model.mixes[0][0], output or model.mixes[0][1]
-            return cautious(model, steps, tested.mixes, usual, traffic.longest_tokens)
+            return cautious(model, steps, tested.mixes, (prompt, output), traffic.longest_tokens)
 
-        if traffic.reuse is None or not tested.stated_hit_rate:
-            return cache(calibrate)
-        # The replay finds its own hits, so the engine must be as it would have been with none.
-        cold = 1 / (1 - tested.stated_hit_rate)
+        # Tests that had more hits than the traffic is known to have flatter the engine.
+        cold = max(_misses(tested, traffic), 1.0)
         return changed(
             calibrate,
             lambda e: replace(e, prefill_s=e.prefill_s * cold, attention_s=e.attention_s * cold),
@@ -192,7 +198,7 @@ class PoolConfigs:
     ) -> OnHardware | None:
         traffic, catalog = self._traffic, self._reading.catalog
         try:
-            gpu, notices = find_gpu(catalog, config.gpu, lambda gpu: (gpu.memory_gb, gpu.speeds))
+            gpu, notices = find_gpu(catalog, config.gpu)
         except InputError:
             if known is None:
                 raise
@@ -221,14 +227,6 @@ class PoolConfigs:
         return OnHardware(replica, context, self._slo, known, longest, tail)
 
 
-def _over(ranges: tuple[Ends, Ends], candidate: Candidate) -> Candidate:
-    """A config must serve all the lengths that the plan allows for."""
-    found = ByLength.of(candidate.capacity, *ranges)
-    if isinstance(found, str):
-        return replace(candidate, rejection=found)
-    return replace(candidate, by_length=found)
-
-
 def _for_shared_prefixes(tested: LoadTested, traffic: Traffic | None) -> tuple[LoadTested, bool]:
     """And whether the hits that a replay finds save work: not if the tests may have had them."""
     if not (traffic and traffic.reuse) or tested.stated_hit_rate is not None:
@@ -238,9 +236,9 @@ def _for_shared_prefixes(tested: LoadTested, traffic: Traffic | None) -> tuple[L
     return replace(tested, stated_hit_rate=0.0), True
 
 
-def _hit_share(tested: LoadTested, traffic: Traffic) -> float:
-    misses = (1 - (traffic.load.cache_hit_rate or 0)) / (1 - tested.hit_rate(traffic.load))
-    return max(1 - misses, 0.0)
+def _misses(tested: LoadTested, traffic: Traffic) -> float:
+    """The share of a prompt that is computed, in the traffic over in the tests."""
+    return (1 - (traffic.load.cache_hit_rate or 0)) / (1 - tested.hit_rate(traffic.load))
 
 
 def _longest_prompt(traffic: Traffic | None) -> float:

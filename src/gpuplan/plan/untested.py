@@ -38,7 +38,7 @@ def speculating(
             "gaps between tokens are not simulated with it; use a tpot target in place of itl, "
             "or load-test with speculation on and remove this"
         )
-    for step in ((mix.best or mix.steps[0]).step for mix in tested.mixes):
+    for step in (mix.deciding for mix in tested.mixes):
         itl_s, tpot_s = step.statistic_s("itl", "mean"), step.statistic_s("tpot", "mean")
         if itl_s and tpot_s and itl_s > _SEVERAL_TOKENS * tpot_s:
             raise InputError(

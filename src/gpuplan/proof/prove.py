@@ -95,6 +95,9 @@ def prove_at_own_shares(case: Case) -> Proved:
         if (stage := final.stages.get(name)) is None:
             continue
         tally, margin = after[name], stage.workload.margin
+        if not tally.statuses.any():
+            notices.append(stage.nothing_replayed)
+            continue
         margin = None if margin == case.workload(name).burst_factor else margin
         proofs[name] = proof = PoolProof(
             passed=not tally.reasons,

@@ -24,10 +24,11 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
         stages = [_failing(stage, failures, restart_s) for stage in stages]
     pools, tallies = {}, for_each(Stage.run, stages)
     if not any(tally.statuses.any() for tally in tallies):
-        raise InputError("there is no request to replay; check the traffic, and its traffic_factor")
+        raise InputError(*(stage.nothing_replayed.message for stage in stages))
     for stage, tally in zip(stages, tallies, strict=True):
-        pools[stage.workload.name] = pool_replay(stage, tally)
-        warnings += _doubts(stage, tally)
+        if tally.statuses.any():
+            pools[stage.workload.name] = pool_replay(stage, tally)
+        warnings += _doubts(stage, tally) if tally.statuses.any() else [stage.nothing_replayed]
     for stage in (each for each in stages if each.workload.split and replicas):
         decode, prefill = (int(group.counts[0]) for group in stage.setting.groups.values())
         message = f"Of the ratios tried, {prefill} prefill to {decode} decode did best."
@@ -35,12 +36,11 @@ def replay(case: Case, replicas: int | None, config: str | None, failures: Seque
     if failures:
         message = f"A failure takes a replica of each kind, with its requests, for {restart_s:g} s."
         assumptions.append(Notice("failure", message))
-    prompts = [tally.prompt_tokens for tally in tallies]
-    hits = sum(pool.cache_hit_rate * n for pool, n in zip(pools.values(), prompts, strict=True))
+    hits = sum(s.hit_rate(t) * t.prompt_tokens for s, t in zip(stages, tallies, strict=True))
     return Replay(
         basis="simulated",
         **together(tallies),
-        cache_hit_rate=hits / max(sum(prompts), 1),
+        cache_hit_rate=hits / max(sum(tally.prompt_tokens for tally in tallies), 1),
         pools=pools,
         assumptions=(*case.assumptions, rules_assumption(case.rules), *assumptions),
         warnings=tuple(warnings),

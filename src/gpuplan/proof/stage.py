@@ -55,6 +55,11 @@ class Stage:
         return None
 
     @property
+    def nothing_replayed(self) -> Notice:
+        fix = "check its traffic, and its traffic_factor"
+        return Notice("not_replayed", f"{self.workload.name}: there is no request to replay; {fix}")
+
+    @property
     def key(self) -> str:
         """Stages of one pool that share it have the same result."""
         parts = [(name, g.times_s, g.counts) for name, g in self.setting.groups.items()]
@@ -269,14 +274,7 @@ def _stage(
         name, replica = config if own is workload else prefill_name(config), _replica(own, config)
         groups[name] = Group(replica.model, own.candidate(config).role, *timeline)
         pessimisms.append(replica.pessimism)
-    traffic, tested = workload.traffic, next(iter(groups.values())).model.mixes
-    prompt_tokens, output_tokens = traffic.load.mean_lengths()
-    if len(tested) > 1 and None in (prompt_tokens, output_tokens):
-        raise InputError("the traffic lacks token lengths; give it prompt_tokens and output_tokens")
-    usual = (
-        tested[0][0] if prompt_tokens is None else prompt_tokens,
-        tested[0][1] if output_tokens is None else output_tokens,
-    )
+    traffic, usual = workload.traffic, replica.usual
     span_s = traffic.start_s, traffic.start_s + traffic.span_s
     used = [each for each in workload.candidates if each.name in groups]
     rules = replace(

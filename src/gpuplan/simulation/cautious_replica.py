@@ -9,6 +9,7 @@ import numpy as np
 from gpuplan.capacity.mix import Mix, nearest_first
 from gpuplan.capacity.sweeps import length_ratio
 from gpuplan.core.engine import NO_CACHE_LIMIT, ReplicaModel
+from gpuplan.core.errors import InputError
 from gpuplan.core.loadtest import Step
 from gpuplan.simulation.calibration import doubt_factors, far_from_tests, poor_fit
 from gpuplan.simulation.evidence import mean_step, observations
@@ -25,40 +26,46 @@ _QUICKER = 0.8
 class Cautious:
     model: ReplicaModel
     pessimism: float  # how many times less work the replica does than its engine
+    usual: tuple[float, float]  # the prompt and output tokens that this holds for
 
 
 def cautious(
     model: ReplicaModel,
     steps: Sequence[Step],
     mixes: Sequence[Mix],
-    usual: tuple[float, float],
+    means: tuple[float | None, float | None],
     longest_tokens: float,
 ) -> Cautious:
-    """For traffic of the `usual` lengths. `mixes` are the steps, judged against its objective."""
+    """For traffic of these mean lengths. `mixes` are the steps, judged against its objective."""
+    if None in means and len(mixes) > 1:
+        raise InputError("the traffic lacks token lengths; give it prompt_tokens and output_tokens")
+    own = min(model.mixes, key=lambda mix: length_ratio(mix, mixes[0].lengths))
+    prompt, output = (o if n is None else max(n, 1.0) for n, o in zip(means, own, strict=True))
+    usual = prompt, output
     model = _with_least_limits(model, steps, longest_tokens)
     poor = poor_fit(model)
     if model.errors.left_out == "mix" and not poor and not far_from_tests(model, *usual):
-        return Cautious(model, 1.0)
+        return Cautious(model, 1.0, usual)
     doubt = min(max(doubt_factors(model, usual)[0], _most_work(model, usual)), _MOST_DOUBT)
     if poor:
         ttft_tail, tpot_tail = (min(factor, _MOST_TAIL) for factor in model.tail_factors)
         model = replace(model, tail_factors=(ttft_tail, tpot_tail))
     nearest = next((mix for mix in nearest_first(mixes, usual) if mix.best), mixes[0])
     if not (tested_rps := nearest.derated_rps):
-        return Cautious(model, doubt)
+        return Cautious(model, doubt, usual)
     tested = nearest.prompt_tokens or usual[0], nearest.output_tokens or usual[1]
     for _ in range(20):  # a test passed, so an engine on which nothing does is too slow
         if modelled_rps := SteadyReplica(model, tested, nearest.slo).goodput_rps():
             break
         model = replace(model, engine=model.engine.slowed(_QUICKER, _QUICKER))
     else:
-        return Cautious(model, doubt)
+        return Cautious(model, doubt, usual)
     # At the tested mix, goodput lies within its bracket whatever the model says.
     least = modelled_rps / (nearest.goodput_high_rps or math.inf)
     at_the_tests = min(modelled_rps / tested_rps, max(doubt, least))
     away = math.log(length_ratio(tested, usual), _WHOLLY_UNTESTED)
     elsewhere = min(at_the_tests * doubt ** min(away, 1), max(least, 1) * doubt)
-    return Cautious(model, max(at_the_tests, elsewhere))
+    return Cautious(model, max(at_the_tests, elsewhere), usual)
 
 
 def _most_work(model: ReplicaModel, usual: tuple[float, float]) -> float:
@@ -66,7 +73,7 @@ def _most_work(model: ReplicaModel, usual: tuple[float, float]) -> float:
     engine, lengths = model.engine, Lengths(*usual, *model.spreads)
     sequences = min(engine.max_sequences, engine.cache_tokens / max(lengths.context_tokens, 1))
     weights = [each.step_weights for each in (engine, *model.plausible)]
-    times_s = np.dot(weights, mean_step(lengths, sequences, sequences / max(usual[1], 1)))
+    times_s = np.dot(weights, mean_step(lengths, sequences, sequences / usual[1]))
     return float(times_s.max() / times_s[0])
 
 

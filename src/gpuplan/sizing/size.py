@@ -205,11 +205,11 @@ def _demand(workload: Workload, candidate: Candidate, load: Load) -> Demand:
     saves = workload.hit_rate and candidate.hits_save
     if not (saves and candidate.calibrate) or demand.replicas is None:
         return demand
-    model = candidate.calibrate().model
-    prompt_tokens, output_tokens = load.mean_lengths()
-    usual = prompt_tokens or model.mixes[0][0], output_tokens or model.mixes[0][1]
-    warm_s = work_s(model.engine, candidate.role, *usual, workload.hit_rate or 0)
-    cold_s = work_s(model.engine, candidate.role, *usual, 0)
+    replica = candidate.calibrate()
+    warm_s, cold_s = (
+        work_s(replica.model.engine, candidate.role, *replica.usual, hit_rate)
+        for hit_rate in (workload.hit_rate or 0, 0)
+    )
     replicas = demand.replicas * warm_s / cold_s
     fewest = None if demand.fewest_replicas is None else demand.fewest_replicas * warm_s / cold_s
     return replace(demand, basis="simulated", replicas=replicas, fewest_replicas=fewest)

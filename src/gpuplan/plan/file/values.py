@@ -1,7 +1,7 @@
 """The kinds of value that a plan holds, each read from its text."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,7 +54,8 @@ def _files(value: object, info: ValidationInfo) -> list[Source]:
 
 
 def as_list(value: object) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    single = isinstance(value, str | bytes | Mapping)
+    return list(value) if isinstance(value, Iterable) and not single else [value]
 
 
 @dataclass(frozen=True, eq=False)

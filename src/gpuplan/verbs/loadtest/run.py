@@ -60,8 +60,6 @@ def loadtest(
     """
     given: dict[str, Any] = locals() | dict.fromkeys(_NOT_OPTIONS)
     given |= {"files": path_list(replay) or path_list(traffic), "tests": path_list(tests)}
-    if isinstance(rate, Iterable) and not isinstance(rate, str):
-        given["rate"] = list(rate)
     root, api = parse_url(url)
     spec, replaying = read_options(Options, given), bool(path_list(replay))
     file = None if output is None else Path(output)

@@ -113,9 +113,6 @@ def predict(
 ) -> Prediction:
     """One replica's goodput, and a point for each rate and then each concurrency."""
     given: dict[str, Any] = locals() | {"tests": None, "files": path_list(tests) or []}
-    for name in ("rate", "concurrency"):
-        if isinstance(given[name], Iterable) and not isinstance(given[name], str):
-            given[name] = list(given[name])
     spec = read_options(_PredictOptions, given)
     if max(spec.concurrency, default=0) > _MOST_CONCURRENCY:
         raise InputError(f"--concurrency: is for one replica; give at most {_MOST_CONCURRENCY:,}")
