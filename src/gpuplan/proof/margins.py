@@ -3,9 +3,12 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpuplan.core.executor import width
+from gpuplan.core.fleet import Limits
 from gpuplan.optimise.choose import Choice, choose
+from gpuplan.optimise.ledger import held_months
 from gpuplan.optimise.priced import Strategy
 from gpuplan.proof.stage import Stage, for_each, on_fleet
 from gpuplan.simulation.records import COMPLETED
@@ -74,6 +77,20 @@ def _with_configs(sizing: Sizing, name: str, kept: Collection[str]) -> Sizing:
     return replace(sizing, problem=replace(sizing.problem, pools=tuple(pools)))
 
 
+def without_spares(case: Case) -> Case:
+    """GPUs that today's traffic does not need absorb its bursts, and hide the margin that it would
+    need in a required scenario or in the months ahead. This is the case that shows that margin."""
+    outlook, ends = case.outlook, min(map(held_months, case.offers), default=math.inf)
+    grows = outlook and any(future.traffic_growth > 0 for future in outlook.futures)
+    ahead = grows or (outlook and ends < outlook.months) or any(s.required for s in case.scenarios)
+    if not ahead or case.signed_gpus is not None:  # orders are placed at margins already found
+        return case
+    # An hourly price includes what is paid for each node.
+    single = partial(replace, gpus_per_node=1, ownership=None, upfront_per_node=0.0)
+    offers = tuple(single(offer, held=None, warm_minimum_gpus=0) for offer in case.offers)
+    return replace(case, offers=offers, scenarios=(), outlook=None, limits=Limits())
+
+
 def sizes_by_replay(workload: Workload) -> bool:
     """A stated burst factor replaces the margin of a series. A log shows what it really needs."""
     return workload.log is not None or workload.stated_burst_factor is None
@@ -99,6 +116,11 @@ class Replays:
 
     def with_margins(self, tried: Attempt, most_cost: float = math.inf) -> Attempt:
         """Margins raised until the pools pass, as far as the offers and `most_cost` allow."""
+        if tried.stages and (bare := without_spares(tried.case)) is not tried.case:
+            found = self.with_margins(attempt(bare, True, tried.strategy)).case
+            if found is not bare:
+                margins = {w.name: w.margin for w in found.workloads if w.margin}
+                tried = attempt(_with(tried.case, margins), strategy=tried.strategy)
         given_up: set[str] = set()
         for _ in range(_MOST_PASSES):
             names = [

@@ -10,7 +10,7 @@ from gpuplan.core.units import attained, money
 from gpuplan.optimise.horizon import Course
 from gpuplan.optimise.ledger import Ledger
 from gpuplan.optimise.priced import Priced
-from gpuplan.proof.margins import Attempt, Replays, attempt, sizes_by_replay
+from gpuplan.proof.margins import Attempt, Replays, attempt, sizes_by_replay, without_spares
 from gpuplan.proof.results import PoolProof, attainment
 from gpuplan.proof.scaling_rules import under, with_cheapest_rules, with_used_rules
 from gpuplan.proof.stage import Stage, for_each, rules_assumption
@@ -88,8 +88,10 @@ def prove_at_own_shares(case: Case) -> Proved:
     if best.strategy is not None and not replays.failing(shared):
         others = (option for option in shared.choice.options if option.strategy != best.strategy)
         options += [(shared.sizing.problem, option) for option in others]
-    before, after = replays.of(first.stages), replays.of(final.stages)
-    raised = any(workload.margin for workload in final.case.workloads)
+    before = after = replays.of(final.stages)
+    if any(workload.margin for workload in final.case.workloads):
+        bare = without_spares(first.case)
+        before = replays.of((first if bare is first.case else attempt(bare, True)).stages)
     proofs, misses = {}, []
     for name in dict.fromkeys([*first.stages, *final.stages]):
         if (stage := final.stages.get(name)) is None:
@@ -104,7 +106,7 @@ def prove_at_own_shares(case: Case) -> Proved:
             reason="; ".join(tally.reasons) or None,
             synthetic=stage.synthetic,
             slo_attainment=attainment([tally]),
-            unburst_slo_attainment=attainment([before.get(name, tally) if raised else tally]),
+            unburst_slo_attainment=attainment([before.get(name, tally)]),
             burst_factor=margin,
             burst_monthly_cost=margin and _margin_cost(first, final, name),
             cache_hit_rate=stage.hit_rate(tally),
@@ -151,7 +153,8 @@ def _or_all_fixed(replays: Replays, first: Attempt, shared: Attempt) -> Attempt:
     """Fixed GPUs absorb the bursts of quiet hours, so they may pass at a far smaller margin than
     a fleet that scales. `shared` has the margins at which the cheapest of any strategy passes."""
     most_cost = math.inf if replays.failing(shared) else shared.monthly_cost
-    others = first.choice.options[1:]
+    # If the first choice was all fixed, `shared` began from it, unless spare GPUs hid its margin.
+    others = first.choice.options[1 if without_spares(first.case) is first.case else 0 :]
     if not any(each.strategy == "fixed" and each.monthly_cost < most_cost for each in others):
         return shared
     fixed = replays.with_margins(attempt(first.case, strategy="fixed"), most_cost)
