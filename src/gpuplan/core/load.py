@@ -77,10 +77,14 @@ class Grid:
             )
         return time_s
 
+    def index(self, times_s: Floats) -> Ints:
+        """Of the buckets that hold these times. A time outside the grid has one outside it."""
+        return np.floor(times_s / self.bucket_s).astype(np.int64) - self.first
+
     def highest(self, times_s: Floats, values: Floats) -> Floats:
         """Of the values at some times, the highest in each bucket; zero where there is none."""
-        index = np.floor(times_s / self.bucket_s).astype(np.int64) - self.first
-        inside, highest = (index >= 0) & (index < self.count), np.zeros(self.count)
+        index, highest = self.index(times_s), np.zeros(self.count)
+        inside = (index >= 0) & (index < self.count)
         np.maximum.at(highest, index[inside], values[inside])
         return highest
 

@@ -166,6 +166,9 @@ class Stage:
         whole = Rebuilt.of(self.workload.traffic, usual, longest_in_reach(self.setting), share)
         if self.busiest_s is None:
             return [whole]
+        # Windows taken from buckets that are not replayed would leave little to judge by.
+        buckets = self.setting.grid.index(whole.starts_s + whole.length_s / 2)
+        whole = replace(whole, counts=whole.counts * (self.factors.take(buckets, mode="clip") > 0))
         ttft_s, tpot_s = first.model.engine.alone_s(np.array(usual[:1]), np.array(usual[1:]), 0.0)
         window_s = max(_WINDOW_S, _WINDOW_LIVES * float(ttft_s[0] + tpot_s[0] * usual[1]))
         factor = self.workload.traffic_factor / share

@@ -64,7 +64,7 @@ def from_log(
         # Requests are moved at random within their clock's tick, and copies back to the one before.
         copies, rows, moved_s, back_s = None, np.arange(len(times_s)), times_s, None
         if (factors != 1).any():
-            index = np.floor(times_s / grid.bucket_s).astype(np.int64) - grid.first
+            index = grid.index(times_s)
             totals = made + np.cumsum(factors[index.clip(0, grid.count - 1)])
             copies = np.diff(np.floor(totals), prepend=np.floor(made)).astype(np.int64)
             if reuse:
