@@ -37,7 +37,6 @@ nav:
       - prometheus.md
       - billing.md
       - prices.md
-      - bills.md
       - ahead.md
       - serving.md
   - Using the answer:
@@ -46,7 +45,6 @@ nav:
       - track.md
   - Other tools:
       - web.md
-      - calculators.md
       - diagnose.md
       - models.md
       - compare.md
