@@ -317,6 +317,12 @@ def test_cache_hits_cut_prefill_unless_the_tests_enjoyed_them(
     assert decision.pools["chat"].configs["h100"].goodput_rps == pytest.approx(goodput_rps)
 
 
+def test_a_replicas_tenants_are_not_taken_for_replicas(write):
+    rows = [f"{T0 + 60 * minute},pod-0,{tenant},60" for minute in range(20) for tenant in "ab"]
+    path = write("metrics.csv", "\n".join(["timestamp,replica,tenant,requests", *rows]))
+    assert "keep one row for each replica" in refusal(gpuplan.diagnose, path)
+
+
 @pytest.mark.parametrize(("hits", "goodput_rps"), [({}, 5), ({"cache_hit_rate": "0%"}, 2.5)])
 def test_traffic_with_no_cache_hits_loses_those_that_the_service_enjoyed(
     decide, write, hits, goodput_rps
