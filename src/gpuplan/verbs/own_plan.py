@@ -72,12 +72,12 @@ def own_plan(
     LoadTested(mixes).demand(read.load)
     traffic, tests = keys if reading else keys["files"], relative(files["tests"], folder)
     config = {"gpu": spec.gpu, "gpus_per_replica": gpus, "load_tests": tests}
-    name = label(spec.gpu)
+    pool = {"traffic": traffic, "configs": {label(spec.gpu): config}}
     text = _PLAN.format(
         currency=billed.currency if billed else "USD",
         current=f"\n{billed.current()}" if billed else "",
-        slo=_section("slo", as_typed(slo)),
-        pools=_section("pools", {"main": {"traffic": traffic, "configs": {name: config}}}),
+        slo=yaml_lines({"slo": as_typed(slo)}),
+        pools=yaml_lines({"pools": {"main": pool}}),
         offers="\n".join(offers),
         gpu=_inline(spec.gpu),
     )
@@ -151,10 +151,6 @@ def example_offers(prices: Sequence[ExamplePrice], provider: str | None, gpus: s
             + "  # its node size is not known: check it" * (price.gpus_per_node is None),
         ]
     return lines
-
-
-def _section(key: str, data: object) -> str:
-    return yaml_lines({key: data})
 
 
 def _inline(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuplan.core.errors import InputError
 from gpuplan.core.typed_numbers import NumberKind, read_number
-from gpuplan.core.units import parse_small_share
+from gpuplan.core.units import parse_share, parse_small_share
 from gpuplan.plan.file.document import MAX_BYTES, Document, Fault, Key, Raw, parse
 from gpuplan.plan.file.schema import Plan
 from gpuplan.plan.file.write import as_yaml
@@ -31,30 +31,28 @@ def for_the_form(text: str, typed: bool, name: str | None) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise InputError(f"{name or PLAN}: is far too long for a plan")
     document = parse(text, PLAN) if name is None else _a_plan(text, name)
-    if typed:
-        list(_read_typed(document))  # what cannot be read goes into the text as it is
-    text = _runnable(text, document)
-    _refuse(document, document.faults)
+    text = _runnable(document, typed)
+    document.refuse(document.faults)
     for _, owner, key, kind in _numbers(document.data):
         if kind == "percent":  # a plan's 0.01 must not be taken for 0.01%
+            share = parse_small_share if key == "error_rate" else parse_share
             with suppress(InputError):
-                owner[key] = f"{100 * parse_small_share(owner[key]):.10g}%"
+                owner[key] = f"{100 * share(owner[key]):.10g}%"
     return {"text": text, "data": _in_order(document.data)}
 
 
 def for_a_decision(text: str, typed: bool) -> str:
     if len(text) > MAX_BYTES or not text.lstrip().startswith("{"):
         return text
-    document = parse(text, PLAN)
-    _refuse(document, list(_read_typed(document)) if typed else [])
-    return _runnable(text, document)
+    return _runnable(parse(text, PLAN), typed)
 
 
-def _runnable(text: str, document: Document) -> str:
+def _runnable(document: Document, typed: bool) -> str:
     """JSON, as the form sends, becomes YAML: the file that is downloaded is the one run."""
-    if not text.lstrip().startswith("{"):
-        return text
-    _refuse(document, document.faults)  # such as a name given twice, which would be lost
+    if not document.text.lstrip().startswith("{"):
+        return document.text
+    # A name given twice would be lost, and a doubtful number read in one of its two ways.
+    document.refuse([*document.faults, *(_read_typed(document) if typed else ())])
     return as_yaml(document.data)
 
 
@@ -81,11 +79,15 @@ def _numbers(
 
 
 def _a_plan(text: str, name: str) -> Document:
+    step = "Fill in the three steps, or add a plan that gpuplan saved."
     if not re.sub(r"(?m)^\s*(#.*|---)$", "", text).strip():
-        raise InputError(f"{name} is empty.")
+        raise InputError(f"{name} is empty. {step}")
     if re.search(r"(?m)^(- )?\s*apiVersion:", text):
-        raise InputError(f"{name} is a Kubernetes file, not a plan.")
-    not_one = InputError(f"{name} is not a plan: a plan lists its pools and its offers.")
+        raise InputError(
+            f"{name} is a Kubernetes file, not a plan. Add that service's traffic in step 1, and "
+            "type its GPU and its GPUs per replica in step 2."
+        )
+    not_one = InputError(f"{name} is not a plan: a plan lists its pools and its offers. {step}")
     if not re.search(r"""\b(pools|offers)["']?\s*:""", text):
         raise not_one
     document = parse(text, Path(f"The file {name}"))
@@ -94,11 +96,6 @@ def _a_plan(text: str, name: str) -> Document:
     if not named or 2 * len(keys & Plan.model_fields) <= len(keys):
         raise not_one
     return document
-
-
-def _refuse(document: Document, faults: list[Fault]) -> None:
-    if faults:
-        raise InputError(*(f"{document.place(*key)}: {text}" for key, text in faults))
 
 
 def _in_order(value: object) -> object:

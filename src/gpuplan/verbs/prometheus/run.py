@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -16,10 +15,9 @@ from gpuplan.core.units import DAY_S, listed, moment, parse_duration_s
 from gpuplan.readers.prometheus import names, notices
 from gpuplan.readers.prometheus.client import Client
 from gpuplan.readers.prometheus.queries import Queries, parse_selector
-from gpuplan.readers.prometheus.readings import Readings
 from gpuplan.readers.prometheus.serving import Gpus, read_serving, serving_rows
 from gpuplan.readers.prometheus.summary import PrometheusImport, summarise_import
-from gpuplan.readers.prometheus.traffic import Work
+from gpuplan.readers.prometheus.traffic import read_work
 from gpuplan.readers.prometheus.window import Window, window_of
 from gpuplan.verbs.arguments import Duration
 
@@ -64,14 +62,8 @@ def import_prometheus(
     with client.http, located(client.address), progress("Importing") as show:
         wanted = names.every_name(with_serving=metrics is not None)
         feed = Queries(client, window, wanted, selector or "", gpu_selector or "")
-        # Those that find the replicas are read twice.
-        feed.advance = lambda read: show(min(read / (len(feed.names) + len(names.WORK) + 1), 1))
-        readings = Readings(feed, window)
-        if not readings.replicas:
-            raise InputError(_nothing_found(client, feed, window, selector))
-        feed.names = {n for n in feed.names if names.prefix_of(n) in {"", *readings.prefixes}}
-        work = Work(readings, by_model, has_every_metric=True)
-        if not work.fleet.columns.keys() & set(names.WORK):
+        feed.show = show
+        if (work := read_work(feed, window, by_model)) is None:
             raise InputError(_nothing_found(client, feed, window, selector))
         if not work.fleet.known.any():
             raise InputError("no whole step was scraped in that span; widen it, or shorten --step")
@@ -109,14 +101,12 @@ def _check_files(paths: list[Path]) -> None:
 
 
 def _nothing_found(client: Client, feed: Queries, window: Window, selector: str | None) -> str:
-    def telling_first(held: Iterable[str]) -> list[str]:
-        usual = ("go_", "process_", "prometheus_", "promhttp_", "python_", "net_", "scrape_")
-        return sorted(held, key=lambda n: (not names.prefix_of(n), n.startswith(usual), n))
-
+    usual = ("go_", "process_", "prometheus_", "promhttp_", "python_", "net_", "scrape_")
     if feed.held is None:
         holds = "It would not list its metrics"
     elif feed.held:
-        holds = f"It holds {listed([client.safe(n) for n in telling_first(feed.held)], 20)}"
+        telling = sorted(feed.held, key=lambda n: (not names.prefix_of(n), n.startswith(usual), n))
+        holds = f"It holds {listed(list(map(client.safe, telling)), 20)}"
     else:
         holds = "It holds no metrics for that span"
     matching = f" matches {selector}" if selector else ""

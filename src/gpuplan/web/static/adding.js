@@ -1,14 +1,12 @@
 // Taking files in. Each is checked first, and what fails its check changes nothing.
 
 import { Refused, send } from "./common.js";
-import { isPlan, textOf } from "./files.js";
-import { follow, posted } from "./jobs.js";
+import { isPlan, textOf, topOf } from "./files.js";
+import { follow, forget, posted } from "./jobs.js";
 import { place, removeFile } from "./placing.js";
 import { asJson, relink } from "./plan.js";
 import { isLost } from "./listing.js";
 import { emptyWork } from "./work.js";
-
-const topOf = (name) => name.split("/")[0];
 
 // Gives {data, text}. With a `name`, the text is a file's, which may be anything.
 export const readPlan = (text, more = {}) => send("/api/form", posted([], { plan: text, ...more }));
@@ -27,7 +25,7 @@ async function onePlan(pairs, faults) {
   return plans[0];
 }
 
-// Two services' results often have one name, so a second never replaces the first unasked.
+// Two pools' results often have one name, so a second never replaces the first unasked.
 function renamed(work, pairs) {
   const taken = new Set(work.now.files.filter((file) => !isLost(work, file)).map((file) => topOf(file.name)));
   const names = new Map();
@@ -43,13 +41,13 @@ function renamed(work, pairs) {
 async function inspect(pairs) {
   if (!pairs.length) return [];
   const job = await follow(send("/api/inspect", posted(pairs)));
-  send(`/api/jobs/${job.id}`, { method: "DELETE" }).catch(() => {});
+  forget(job.id);
   return job.result.files;
 }
 
 // Gives what was done, what there is to say of it, and why any file was refused. A plan takes the
 // form's place, and if it comes `alone`, that of the earlier files too.
-export async function addFiles(work, pairs, { service, alone, example } = {}) {
+export async function addFiles(work, pairs, { pool, alone, example } = {}) {
   const [remarks, faults] = [new Set(), []];
   const plan = await onePlan(pairs.filter(([name]) => isPlan(name)), faults);
   let data = pairs.filter(([name]) => !isPlan(name));
@@ -75,7 +73,7 @@ export async function addFiles(work, pairs, { service, alone, example } = {}) {
   if (!now.asText) {
     const before = asJson(now.plan);
     relink(now.plan, now.files);
-    if (!plan) place(now, (remark) => remarks.add(remark), service, found);
+    if (!plan) place(now, (remark) => remarks.add(remark), pool, found);
     if (asJson(now.plan) !== before) now.text = null;
   }
   const what = found[1] ? `${found.length} files` : found[0]?.name;

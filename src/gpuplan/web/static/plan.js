@@ -59,24 +59,17 @@ export function asJson(value) {
 // No price is filled in: an example left standing would pass for a quote.
 export function newPlan() {
   const plan = mapping({ version: "1", slo: mapping({ ttft: "2s", tpot: "50ms" }) });
-  addPart(addPart(plan, "pools", "service")[1], "configs", "setup");
+  addPart(addPart(plan, "pools", "pool")[1], "configs", "config");
   addPart(plan, "offers", "rent", { kind: "on_demand" });
   return plan;
 }
 
-// Wherever a plan can name files: [mapping, path, the service's name].
+// Wherever a plan can name files: [mapping, path, the pool's name].
 export const filePlaces = (plan) =>
   parts(plan, "pools").flatMap(([name, pool]) => [
     ...["traffic.files", "demand.files", "model"].map((path) => [pool, path, name]),
     ...parts(pool, "configs").flatMap(([, config]) => ["load_tests", "metrics.files"].map((path) => [config, path, name])),
   ]);
-
-export function forgetFile(plan, name) {
-  for (const [owner, path] of filePlaces(plan)) {
-    const names = asList(get(owner, path));
-    if (names.includes(name)) set(owner, path, names.filter((each) => each !== name));
-  }
-}
 
 export const lastPart = (name) => name.split("/").filter(Boolean).at(-1) ?? "";
 const namesIn = (plan) => filePlaces(plan).flatMap(([owner, path]) => asList(get(owner, path))).map(String);
@@ -114,7 +107,7 @@ export function renameOffer(plan, old, name) {
   for (const each of get(plan, "current.gpus")?.entries ?? []) if (each[0] === old) each[0] = name;
 }
 
-export function renameService(plan, old, name) {
+export function renamePool(plan, old, name) {
   for (const [, scenario] of parts(plan, "scenarios")) {
     const names = asList(get(scenario, "pools"));
     if (names.includes(old)) set(scenario, "pools", names.map((each) => (each === old ? name : each)));
