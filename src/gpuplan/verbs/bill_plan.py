@@ -17,7 +17,7 @@ from gpuplan.core.units import MONTH_HOURS, figure, listed, money, parse_currenc
 from gpuplan.hardware.catalog import load_catalog
 from gpuplan.hardware.instances import named_card
 from gpuplan.hardware.names import gpu_key
-from gpuplan.plan.file.write import yaml_lines
+from gpuplan.plan.file.write import FIRST_LINES, label, yaml_lines
 from gpuplan.readers.bills.statement import read_bills
 from gpuplan.readers.files import find
 from gpuplan.verbs.arguments import Paths, path_list
@@ -30,9 +30,6 @@ _KIND_WORDS: dict[OfferKind, str] = {
     "on_demand": "demand|cloud|rent",  # last, since any other word says more
 }
 _PLAN = """\
-# yaml-language-server: $schema=plan.schema.json
-# Run it with `gpuplan decide`. Paths are relative to this file.
-version: 1
 currency: {currency}
 
 # Demand is the GPUs that the bill shows in use, which may be more than the traffic needed.
@@ -188,7 +185,7 @@ def bill_plan(stem: str, given: Mapping[str, Any]) -> tuple[str, dict[str, str],
             "plan from hourly rows or from --traffic"
         )
         billed = replace(billed, notices=(*billed.notices, Notice("coarse_series", message)))
-    text = _PLAN.format(
+    text = FIRST_LINES + _PLAN.format(
         currency=billed.currency,
         peaks=peaks,
         pools=yaml_lines({"pools": pools}),
@@ -204,10 +201,6 @@ def for_traffic(bills: Paths, gpu: str | None) -> Billed:
     if gpu is None and billed.gpus[1:]:
         raise InputError(f"the bill has {listed(billed.gpus)}; give the one tested as --gpu")
     return billed.only(gpu or billed.gpus[0])
-
-
-def label(gpu: str) -> str:
-    return "-".join(re.findall(r"[a-z\d]+", gpu.lower())) or "tested"
 
 
 def _as_offer(spend: Spend, gpu: str | None) -> Spend:

@@ -18,16 +18,13 @@ from gpuplan.hardware.names import gpu_key, matching_gpus
 from gpuplan.plan.file.faults import read_options
 from gpuplan.plan.file.schema import SloSpec, TableSpec
 from gpuplan.plan.file.values import Files, Label, Positive, Size
-from gpuplan.plan.file.write import yaml_lines
+from gpuplan.plan.file.write import FIRST_LINES, label, yaml_lines
 from gpuplan.readers.loadtests.formats import read_load_tests
 from gpuplan.verbs.advise.plan_text import read_traffic
 from gpuplan.verbs.arguments import path_list, relative
-from gpuplan.verbs.bill_plan import Billed, label
+from gpuplan.verbs.bill_plan import Billed
 
 _PLAN = """\
-# yaml-language-server: $schema=plan.schema.json
-# Run it with `gpuplan decide`. Paths are relative to this file.
-version: 1
 currency: {currency}
 
 # A load step passes if every target holds at the percentile.
@@ -73,7 +70,7 @@ def own_plan(
     traffic, tests = keys if reading else keys["files"], relative(files["tests"], folder)
     config = {"gpu": spec.gpu, "gpus_per_replica": gpus, "load_tests": tests}
     pool = {"traffic": traffic, "configs": {label(spec.gpu): config}}
-    text = _PLAN.format(
+    text = FIRST_LINES + _PLAN.format(
         currency=billed.currency if billed else "USD",
         current=f"\n{billed.current()}" if billed else "",
         slo=yaml_lines({"slo": as_typed(slo)}),

@@ -120,11 +120,15 @@ class TrafficSpec(TableSpec):
         return replace(super().options, gap_after_s=self.gap_after)
 
 
+WeightFormat = Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))]
+CacheFormat = Annotated[str, BeforeValidator(Choice(CACHE_BYTES))]
+
+
 class ServerSpec(Model):
     """How a replica's server is started."""
 
-    weights: Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))] | None = None
-    kv_cache: Annotated[str, BeforeValidator(Choice(CACHE_BYTES))] | None = None
+    weights: WeightFormat | None = None
+    kv_cache: CacheFormat | None = None
     memory_utilization: UsedShare = DEFAULT_MEMORY_UTILIZATION
     pipeline_parallel: Size = 1
     expert_parallel: bool = False

@@ -8,6 +8,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 _HEADING = "# Save it beside the files that it names, and run: gpuplan decide plan.yaml\n"
+# Of a plan that `init` writes for the user's own files.
+FIRST_LINES = """\
+# yaml-language-server: $schema=plan.schema.json
+# Run it with `gpuplan decide`. Paths are relative to this file.
+version: 1
+"""
 _BARE = {"int": r"-?(0|[1-9]\d*)", "float": r"-?\d+\.\d+", "bool": "true|false"}
 
 
@@ -33,3 +39,8 @@ def yaml_lines(*documents: Any, style: type[SafeRepresenter] = _AsTyped, width: 
     yaml.representer.sort_base_mapping_type_on_output = False  # a plan's order matters
     yaml.dump_all(documents, out)
     return out.getvalue()
+
+
+def label(text: str) -> str:
+    """A name for a pool, config or offer: `H100 SXM` gives `h100-sxm`."""
+    return "-".join(re.findall(r"\w+", text.lower())) or "unnamed"

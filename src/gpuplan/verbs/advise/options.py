@@ -13,15 +13,13 @@ from gpuplan.core.typed_numbers import read_number
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.hardware.gpu import Gpu
 from gpuplan.hardware.market import market_price
-from gpuplan.hardware.model import CACHE_BYTES, WEIGHT_FORMATS
 from gpuplan.hardware.names import find_gpu
-from gpuplan.plan.file.schema import SloSpec
-from gpuplan.plan.file.values import Choice, Label, Tokens, as_list
+from gpuplan.plan.file.schema import CacheFormat, SloSpec, WeightFormat
+from gpuplan.plan.file.values import Label, Tokens, as_list
 
 USUAL_OBJECTIVE = {"ttft": "2s", "tpot": "50ms"}
 USUAL_LENGTHS = {"prompt_tokens": (500.0, 1000.0, 2000.0), "output_tokens": (100.0, 300.0, 1000.0)}
 USUAL_SHAPE = "consumer"
-_Format = Annotated[str, BeforeValidator(Choice(WEIGHT_FORMATS))]
 
 
 def plain_count(value: object) -> object:
@@ -45,8 +43,8 @@ class Asked(SloSpec):
     prompt_tokens: Annotated[Ends, PlainValidator(_ends)] | None = None
     output_tokens: Annotated[Ends, PlainValidator(_ends)] | None = None
     gpu: Annotated[list[Label], BeforeValidator(as_list)] = Field(default_factory=list)
-    weights: Annotated[list[_Format], BeforeValidator(as_list)] = Field(default_factory=list)
-    kv_cache: Annotated[str, BeforeValidator(Choice(CACHE_BYTES))] | None = None
+    weights: Annotated[list[WeightFormat], BeforeValidator(as_list)] = Field(default_factory=list)
+    kv_cache: CacheFormat | None = None
     context: Tokens | None = None
 
 

@@ -1,6 +1,5 @@
 """The plan that `advise` writes, which is replaced only if nobody has edited it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from gpuplan.hardware.model import Model
 from gpuplan.hardware.replica import Replica
 from gpuplan.plan.file.faults import read_options
 from gpuplan.plan.file.schema import PoolSpec, TrafficSpec
-from gpuplan.plan.file.write import yaml_lines
+from gpuplan.plan.file.write import label, yaml_lines
 from gpuplan.plan.pools import open_pool
 from gpuplan.readers.traffic.source import default_bucket_s
 from gpuplan.verbs.arguments import relative
@@ -55,7 +54,7 @@ def plan_text(
     configs = dict(_config(replica, model) for replica in replicas)
     prices = {each.gpu.name: quotes.get(each.gpu.name, "market") for each in replicas}
     offers = {
-        _label(gpu): {"kind": "on_demand", "gpu": gpu, "price_per_gpu_hour": price}
+        label(gpu): {"kind": "on_demand", "gpu": gpu, "price_per_gpu_hour": price}
         for gpu, price in prices.items()
     }
     body = _PLAN.format(
@@ -87,8 +86,4 @@ def _config(replica: Replica, given: Model) -> tuple[str, dict[str, Any]]:
     words = [f"{replica.gpus}x", replica.gpu.name, model.format.name]
     words += [f"kv-{model.kv_cache}"] * (model.kv_cache != model.format.name)
     words += [f"pp{stages}"] * (stages > 1) + ["ep"] * replica.expert_parallel
-    return _label(" ".join(words)), {key: value for key, value in keys.items() if value}
-
-
-def _label(text: str) -> str:
-    return "-".join(re.findall(r"\w+", text.lower())) or text
+    return label(" ".join(words)), {key: value for key, value in keys.items() if value}

@@ -28,17 +28,23 @@ pools:
       h100: {gpu: H100-SXM, gpus_per_replica: 1, load_tests: synthetic-h100.csv}
       a100: {gpu: A100-SXM-80GB, gpus_per_replica: 1, load_tests: synthetic-a100.csv}
 
-# What you can buy. Prices are for one GPU for one hour; an owned price should cover
-# capital, power, space and staff, spread over the term. max_gpus caps any offer.
+# What you can buy. A price_per_gpu_hour is for one GPU for one hour, and the figures under
+# ownership are for one node. max_gpus caps any offer.
 offers:
-  buy-h100:     {kind: owned, gpu: H100-SXM, price_per_gpu_hour: 2.20, gpus_per_node: 8, term: 4y}
+  buy-h100:
+    kind: owned
+    gpu: H100-SXM
+    gpus_per_node: 8
+    # This comes to 2.20 a GPU-hour. The monthly cost is for space, staff and support.
+    ownership: {node_price: 288000, life: 4y, node_power_kw: 10, pue: 1.6, price_per_kwh: 0.10,
+                monthly_cost_per_node: 5680}
   reserve-h100: {kind: committed, gpu: H100-SXM, price_per_gpu_hour: 3.10, gpus_per_node: 8, term: 1y}
   cloud-h100:   {kind: on_demand, gpu: H100-SXM, price_per_gpu_hour: 4.50, warm_minimum_gpus: 2}
   cloud-a100:   {kind: on_demand, gpu: A100-SXM-80GB, price_per_gpu_hour: 2.40, gpus_per_node: 2}
   # Further terms, each optional (see docs/billing.md):
   #   held: {gpus: 8, remaining: 5mo}       on a committed or owned offer
   #   startup_delay: 2m                     on a rented one; the default is 5m
-  #   ownership: {node_price: 250000, life: 4y, ...}    in place of an owned price
+  #   residual: 10%, discount_rate: 8%      under ownership
 
 # Spare GPUs of each type that you own or commit to. They are paid for and serve nothing.
 policy: {headroom_gpus: 1}
