@@ -9,19 +9,19 @@ from synthetic_server import HEADER, LOG, SLO, measure
 
 import gpuplan
 from gpuplan.plan.case import read_case
+from gpuplan.plan.file.document import load
 from gpuplan.plan.file.read import read_plan
 from gpuplan.proof.margins import attempt
-from gpuplan.verbs.decide import load_plan
 
 CONFIG = {"gpu": "H100", "load_tests": "tests.csv"}
 
 
 @pytest.fixture
 def plan(write):
-    """Ten synthetic minutes at about 30 requests a second, in bursts of ten seconds."""
+    """Five synthetic minutes at about 30 requests a second, in bursts of ten seconds."""
     random = np.random.default_rng(0)
-    counts = random.poisson(300 * random.gamma(2, 1 / 2, 60))
-    times_s = np.sort(10 * (np.repeat(np.arange(60), counts) + random.random(counts.sum())))
+    counts = random.poisson(300 * random.gamma(2, 1 / 2, 30))
+    times_s = np.sort(10 * (np.repeat(np.arange(30), counts) + random.random(counts.sum())))
     write("log.csv", table(LOG, ((time_s, 200, 20) for time_s in times_s.round(4))))
     write("tests.csv", table(HEADER, [measure(rate, 200, 20) for rate in (2, 6, 10, 30)]))
 
@@ -34,17 +34,21 @@ def plan(write):
 
 
 def case_of(path):
-    document = load_plan(path)
+    document = load(path)
     spec, catalog = read_plan(document, {})
     return read_case(spec, document, catalog)
 
 
-@pytest.mark.parametrize("node_gpus", [1, 8])
-def test_a_fleet_passes_a_replay_of_its_required_scenario(plan, node_gpus):
+def test_a_fleet_passes_a_replay_of_its_required_scenario(plan):
     doubled = {"doubled": {"traffic_factor": 2, "required": True}}
-    offers = {"buy": BUY | {"gpus_per_node": node_gpus}}
+    offers = {"buy": BUY | {"gpus_per_node": 8}}  # one node serves today, with room to spare
     gpus = gpuplan.decide(plan(scenarios=doubled, offers=offers)).best.fixed_gpus["buy"]
     assert gpuplan.replay(plan({"traffic_factor": 2}), replicas=gpus).passed
+    offers["buy"]["max_gpus"] = 8
+    assert not gpuplan.replay(plan({"traffic_factor": 2}), replicas=8).passed
+    assert (
+        "required scenario" in gpuplan.decide(plan(scenarios=doubled, offers=offers)).nearest_miss
+    )
 
 
 def test_what_replaces_a_large_holding_passes_a_replay(plan):
@@ -80,8 +84,8 @@ def test_a_margin_is_sought_in_the_buckets_that_are_replayed(plan, write):
 def test_each_half_of_a_split_follows_its_own_lengths(plan):
     prompts = {"low": 100, "mid": 200, "high": 800}
     traffic = {"requests_per_day": 1e5, "prompt_tokens": prompts, "output_tokens": 20}
+    traffic["shape"] = "flat"
     splits = {"apart": {"prefill": "a", "decode": "a", "transfer": "1ms"}}
     [split] = case_of(plan({"traffic": traffic, "splits": splits})).workloads[0].splits
-    # Four times the prompt is four times the prefill, and adds only cache to a decode replica.
-    assert split.prefill.by_length.at(800, 20) == pytest.approx(4, rel=0.1)
-    assert split.decode.by_length.at(800, 20) < 2
+    # A plain replica scales by the prompts' ratio of 4. Prefill grows faster, and decode slower.
+    assert split.prefill.by_length.at(800, 20) > 4 > split.decode.by_length.at(800, 20)

@@ -88,7 +88,7 @@ def without_spares(case: Case) -> Case:
     # An hourly price includes what is paid for each node.
     single = partial(replace, gpus_per_node=1, ownership=None, upfront_per_node=0.0)
     offers = tuple(single(offer, held=None, warm_minimum_gpus=0) for offer in case.offers)
-    return replace(case, offers=offers, scenarios=(), outlook=None, limits=Limits())
+    return replace(case.at_most_traffic(), offers=offers, outlook=None, limits=Limits())
 
 
 def sizes_by_replay(workload: Workload) -> bool:
@@ -117,9 +117,13 @@ class Replays:
     def with_margins(self, tried: Attempt, most_cost: float = math.inf) -> Attempt:
         """Margins raised until the pools pass, as far as the offers and `most_cost` allow."""
         if tried.stages and (bare := without_spares(tried.case)) is not tried.case:
-            found = self.with_margins(attempt(bare, True, tried.strategy)).case
-            if found is not bare:
-                margins = {w.name: w.margin for w in found.workloads if w.margin}
+            found = self.with_margins(attempt(bare, True, tried.strategy))
+            if self.failing(found):  # the quotas must then be seen to fall short
+                offers = tuple(replace(offer, max_gpus=None) for offer in bare.offers)
+                unlimited = attempt(replace(bare, offers=offers), True, tried.strategy)
+                found = self.with_margins(unlimited)
+            if found.case is not bare:
+                margins = {w.name: w.margin for w in found.case.workloads if w.margin}
                 tried = attempt(_with(tried.case, margins), strategy=tried.strategy)
         given_up: set[str] = set()
         for _ in range(_MOST_PASSES):

@@ -133,11 +133,9 @@ def _with_hits(replays: Replays, cold: Attempt) -> Attempt:
     """Sized again for the cache hits that a fleet sized for none was found to get. Should the
     smaller fleet get fewer, its margin makes up for them."""
     case, hit_rates = cold.case, _hit_rates(replays, cold)
-    # A required scenario is not replayed, and its larger fleet gets fewer hits.
-    most = max((each.traffic_factor for each in case.scenarios if each.required), default=1)
-    if hit_rates and most > 1:
-        busier = (replace(w, traffic_factor=w.traffic_factor * most) for w in case.workloads)
-        then = _hit_rates(replays, attempt(replace(case.having(*busier), scenarios=()), True))
+    # A required scenario's larger fleet gets fewer hits.
+    if hit_rates and any(each.required and each.traffic_factor > 1 for each in case.scenarios):
+        then = _hit_rates(replays, attempt(case.at_most_traffic(), True))
         hit_rates = {name: min(rate, then.get(name, 0)) for name, rate in hit_rates.items()}
     found = [replace(case.workload(name), hit_rate=rate) for name, rate in hit_rates.items()]
     return attempt(case.having(*found)) if found else cold

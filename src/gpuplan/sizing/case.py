@@ -179,6 +179,16 @@ class Case:
         by_name = {workload.name: workload for workload in changed}
         return replace(self, workloads=tuple(by_name.get(w.name, w) for w in self.workloads))
 
+    def at_most_traffic(self) -> "Case":
+        """Each pool at the most that is required of it, in place of the scenarios."""
+
+        def busiest(pool: Workload) -> Workload:
+            own = (s for s in self.scenarios if s.pools is None or pool.name in s.pools)
+            most = max([1.0, *(each.traffic_factor for each in own if each.required)])
+            return replace(pool, traffic_factor=pool.traffic_factor * most)
+
+        return replace(self, workloads=tuple(map(busiest, self.workloads)), scenarios=())
+
     def with_split(self, name: str, split: Split) -> "Case":
         """The pool becomes two, since its kinds of replica are bought and scaled apart."""
         whole = self.workload(name)
