@@ -81,11 +81,15 @@ class Schedule:
     def on(self, offer: str) -> list[Serving]:
         return [part for part in self.serving if part.offer.name == offer]
 
+    def of_type(self, problem: Problem, gpu: str) -> tuple[int, Floats | int]:
+        """The fixed GPUs of a type that are paid for, and those of them that serve."""
+        paid = {name: n for name, n in self.fixed_gpus.items() if problem.offer(name).gpu == gpu}
+        return sum(paid.values()), sum(part.gpus for name in paid for part in self.on(name))
+
     def idle_gpus(self, problem: Problem, gpu: str) -> Floats | float:
         """The fixed GPUs of a type that neither serve nor stand by."""
-        paid = {name: n for name, n in self.fixed_gpus.items() if problem.offer(name).gpu == gpu}
-        busy = sum(part.gpus for name in paid for part in self.on(name))
-        return problem.usable_gpus(gpu, sum(paid.values())) - busy
+        paid, busy = self.of_type(problem, gpu)
+        return problem.usable_gpus(gpu, paid) - busy
 
     def as_served(self, pool: Pool) -> Pool:
         """With any work that waited moved to when it was done. Shares are of this load."""

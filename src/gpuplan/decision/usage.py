@@ -64,11 +64,9 @@ def _amounts(problem: Problem, priced: Priced) -> Iterator[tuple[Floats, Mapping
 
 def _standby_share(problem: Problem, schedule: Schedule, gpu: str) -> float:
     """Of a type's fixed GPUs that do not serve."""
-    paid = sum(n for name, n in schedule.fixed_gpus.items() if problem.offer(name).gpu == gpu)
-    busy = sum(
-        problem.mean(p.gpus) for p in schedule.serving if p.offer.fixed and p.offer.gpu == gpu
-    )
-    return min(float(problem.spare_gpus(gpu, paid) / (paid - busy)), 1.0)
+    paid, busy = schedule.of_type(problem, gpu)
+    free = paid - problem.mean(busy * np.ones(problem.buckets))
+    return min(float(problem.spare_gpus(gpu, paid) / free), 1.0)
 
 
 def _usage(pools: Sequence[Pool], schedule: Schedule, amounts: Floats) -> Usage:

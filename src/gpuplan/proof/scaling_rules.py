@@ -42,7 +42,9 @@ def with_cheapest_rules(replays: Replays, plain: Attempt, kinds: tuple[RuleKind,
             break
         most_cost = math.inf if failed else plain.monthly_cost * (1 + 1e-9)
         if others and not failed:
-            worthwhile = most_cost - LEAST_SAVING * _rent(plain)
+            worthwhile = most_cost - LEAST_SAVING * (
+                best.rent if (best := plain.choice.best) else 0
+            )
             if (raised := replays.with_margins(tried, worthwhile)) is not tried:
                 tried, most_cost = raised, worthwhile
         if tried.monthly_cost <= most_cost and not replays.failing(tried):
@@ -58,12 +60,6 @@ def _under(tried: Attempt, kinds: tuple[RuleKind, ...]) -> Attempt:
     case = under(tried.case, kinds)
     problem = replace(tried.sizing.problem, autoscaler=case.autoscaler)
     return replace(tried, case=case, sizing=replace(tried.sizing, problem=problem))
-
-
-def _rent(tried: Attempt) -> float:
-    if (best := tried.choice.best) is None:
-        return 0.0
-    return sum(line.cost for line in best.bill.lines if line.offer in best.schedule.elastic_gpus)
 
 
 def _kinds(options: Iterable[Priced]) -> set[RuleKind]:

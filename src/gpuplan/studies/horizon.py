@@ -47,6 +47,7 @@ def horizon(ledger: Ledger, course: Course) -> Horizon:
         years=_years(problem, course.orders[course.likeliest.name], months),
         cash_flow=months,
         futures=futures,
+        likeliest=course.likeliest.name,
         known_after_months=outlook.known_after_months if several else None,
         waiting_net_present_cost=waiting_cost,
         expected_regret=regret,

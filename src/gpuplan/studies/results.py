@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuplan.core.results import ADDED
+from gpuplan.core.results import ADDED, NOT_IN_JSON
 from gpuplan.optimise.ledger import Month
 from gpuplan.optimise.priced import Priced, Strategy
 from gpuplan.sizing.case import Range
@@ -20,9 +20,12 @@ class Outline:
     hosted_apis: tuple[str, ...]
 
     def __str__(self) -> str:
-        parts = [f"{gpus:,} from {name}" for name, gpus in self.fixed_gpus.items()]
-        parts += [f"up to {gpus:,} from {name}" for name, gpus in self.peak_elastic_gpus.items()]
-        return " plus ".join([*parts, *self.hosted_apis])
+        rented = (f"up to {each}" for each in by_offer(self.peak_elastic_gpus))
+        return " plus ".join([*by_offer(self.fixed_gpus), *rented, *self.hosted_apis])
+
+
+def by_offer(gpus: Mapping[str, int]) -> list[str]:
+    return [f"{count:,} from {name}" for name, count in gpus.items()]
 
 
 def outline(priced: Priced | None) -> Outline | None:
@@ -96,6 +99,7 @@ class Horizon:
     cash_flow: tuple[Month, ...]
     # With futures, money is their weighted mean, and `years` are those of the likeliest.
     futures: Mapping[str, FutureResult] = field(metadata=ADDED)
+    likeliest: str = field(metadata=NOT_IN_JSON)
     known_after_months: int | None = field(metadata=ADDED)
     # With nothing ordered until the future is known; None if that cannot serve the load.
     waiting_net_present_cost: float | None = field(metadata=ADDED)

@@ -8,7 +8,15 @@ from gpuplan.decision.result import Decision, Option
 from gpuplan.report.cells import HALF_CENT, cell
 from gpuplan.report.decision.layouts import cost_range
 from gpuplan.report.document import Block, Heading, Paragraph, Table
-from gpuplan.studies.results import Action, Flip, Horizon, Outline, ScenarioResult, Sensitivity
+from gpuplan.studies.results import (
+    Action,
+    Flip,
+    Horizon,
+    Outline,
+    ScenarioResult,
+    Sensitivity,
+    by_offer,
+)
 
 _STRATEGIES = {
     "elastic": "all rented",
@@ -71,7 +79,7 @@ def scenarios(decision: Decision, best: Option) -> Iterator[Block]:
 
 
 def counts(gpus: Mapping[str, int]) -> str:
-    return " plus ".join(f"{count:,} from {name}" for name, count in gpus.items()) or "none"
+    return " plus ".join(by_offer(gpus)) or "none"
 
 
 def unserved(share: float) -> str:

@@ -175,10 +175,9 @@ def _cash_flow(decision: Decision, best: Option) -> Iterator[Block]:
     if plan.cash_flow:
         yield outlook.year_table(decision, plan)
         if plan.futures:
-            likeliest = min(plan.futures, key=lambda name: (-plan.futures[name].weight, name))
             yield note(
-                f"The orders and GPUs by year are those of the likeliest future, {likeliest}. "
-                "Cash is the weighted mean of all futures."
+                f"The orders and GPUs by year are those of the likeliest future, "
+                f"{plan.likeliest}. Cash is the weighted mean of all futures."
             )
         monthly = Chart(partial(outlook_charts.cash_chart, plan, currency), "Month by month")
         total = Chart(partial(outlook_charts.payback_chart, plan, currency), "In total")

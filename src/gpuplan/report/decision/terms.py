@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuplan.core.units import duration, figure, listed, percent, plural, term
 from gpuplan.decision.result import Decision, Option, Renting
 from gpuplan.report.cells import HALF_CENT
-from gpuplan.studies.results import ApiBreakEven, Renewal
+from gpuplan.studies.results import ApiBreakEven, Renewal, by_offer
 from gpuplan.studies.what_if import MOST_FACTOR
 
 _LIMITS = {
@@ -93,8 +93,7 @@ def renewal(decision: Decision, held: Renewal) -> str:
     text += f" and {decision.cash(held.monthly_cost_after)} after; {verb} "
     text += f"{held.renew_gpus or 'none'} of the {plural(held.held_gpus, 'GPU')}"
     if held.fixed_gpus_after not in ({}, {held.offer: held.renew_gpus}):
-        fleet = [f"{gpus:,} from {name}" for name, gpus in held.fixed_gpus_after.items()]
-        text += f", to hold {listed(fleet)}"
+        text += f", to hold {listed(by_offer(held.fixed_gpus_after))}"
     return f"{text}."
 
 
