@@ -46,6 +46,8 @@ PLANS = {
             | {"held": {"gpus": 6, "remaining": "3mo", "price_per_gpu_hour": 3.5}},
         }
     },
+    "replaced": {"offers": {"buy": OWN | {"held": {"gpus": 4, "remaining": "6mo"}}}},
+    "resold": {"offers": {"buy": OWN}, "horizon": "2y"},
     "rent": {
         "pools": {"chat": {"demand": "lull.csv", "gpu": "H100"}},
         "offers": {"cloud": CLOUD},
@@ -115,6 +117,7 @@ def front(decision):
         ("held", (0, 5840, 0, 5840 * 12, 12)),
         # Six held at 3.50 for three months. Then two signed at 3, and two rented half of the time.
         ("renewal", (0, 21 * 730, 0, 21 * 730 * 3 + (6 + 4) * 730 * 9, 12)),
+        ("replaced", (0, 292, 0, 292 * 12 + 35_040, 12)),  # bought again after six months
         ("rent", (0, 3 * 4 * 730, 0, 8760 * 12, 12)),
         ("api", (0, 1.4 * 730, 0, 1022 * 12, 12)),
         # Of 8 and then 12: four held and four signed at 2 an hour, and a mean of two rented at 4.
@@ -155,6 +158,7 @@ def test_the_money(answers, name, expected):
         ("upfront", ["Sign a contract for 1 year: 2 H100 GPUs (sign), at $3,650 a month"]),
         ("two_terms", ["over 1 year to 2 years", "what ends sooner is renewed"]),
         ("held", ["Sign nothing new.", "that you already have", "They end in 5 months"]),
+        ("resold", ["$24,528 over 2 years, as the plan forecasts, less $17,520 from resale"]),
         ("rent", ["Due now Nothing", "Saves a month Not known", "it stops for 25.0% of the time"]),
         ("api", ["Send all traffic to a hosted API (api)", "worse or slower answers"]),
         ("pools", ["The monthly bill lists 2 more.", "examples of 2026-01-05 for cloud"]),

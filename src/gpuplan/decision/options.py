@@ -71,12 +71,12 @@ def _commitments(problem: Problem, priced: Priced) -> Iterator[Commitment]:
     for name, gpus in priced.schedule.fixed_gpus.items():
         offer = problem.offer(name)
         if offer.held is not None:
-            yield _commitment(offer, offer.held.gpus, offer.held)
+            yield commitment(offer, offer.held.gpus, offer.held)
         if added := gpus - offer.held_gpus:
-            yield _commitment(offer, added, None)
+            yield commitment(offer, added, None)
 
 
-def _commitment(offer: Offer, gpus: int, held: Held | None) -> Commitment:
+def commitment(offer: Offer, gpus: int, held: Held | None) -> Commitment:
     price, running = offer.price_per_gpu_hour, offer.running_price_per_gpu_hour
     term_s, due = offer.term_s, offer.cash_for(gpus)
     if held is not None:
@@ -135,7 +135,7 @@ def break_even_utilization(
             (offer.rate_per_gpu_hour * rented.mean_gpus / config.mean_gpus, offer)
             for offer in problem.offers
             for rented in pool.configs_on(offer)
-            if not offer.fixed
+            if not offer.fixed and problem.available(offer)
             if (
                 Rental(offer.name, rented.name) == rental
                 if rental

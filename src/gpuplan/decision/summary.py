@@ -1,11 +1,14 @@
 """The sums that finance asks for first, worked out once for every format."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
 
 from gpuplan.core.units import MONTH_S
+from gpuplan.decision.options import commitment
 from gpuplan.decision.result import Decision, Option, Spread, Summary
 from gpuplan.optimise.ledger import in_months
 
@@ -45,15 +48,21 @@ def summary(decision: Decision, follows_horizon: bool) -> Summary | None:
 
 
 def _after_renewals(decision: Decision, best: Option, months: float) -> float:
-    """What the holdings that end change in the total. Their successors are not paid for yet."""
-    changes, prepaid = {}, 0.0  # holdings that end in one month share their change
-    for renewal in decision.renewals:
-        left = max(months - (month := in_months(renewal.remaining_s)), 0)
-        if (after := renewal.monthly_cost_after) is not None:
-            changes[month] = (after - renewal.monthly_cost_before) * left
-            ended = (c for c in best.commitments if c.held and c.offer == renewal.offer)
-            prepaid += sum(each.monthly_prepaid for each in ended) * left
-    return sum(changes.values()) + prepaid
+    """What the holdings that end change in the total. A successor's price is paid in full."""
+    change, had = 0.0, Counter(best.fixed_gpus)
+    for month, together in groupby(decision.renewals, lambda each: in_months(each.remaining_s)):
+        ends = list(together)
+        if (left := months - month) <= 0 or (after := ends[0].monthly_cost_after) is None:
+            break
+        ended = Counter({each.offer: each.held_gpus for each in ends})
+        prepaid = sum(c.monthly_prepaid for c in best.commitments if c.held and c.offer in ended)
+        change += (after - ends[0].monthly_cost_before + prepaid) * left
+        kept, had = had - ended, Counter(ends[0].fixed_gpus_after)
+        for name, gpus in (had - kept).items():
+            if (new := commitment(decision.gpu_offers[name], gpus, None)).term_s:
+                change += new.due_now * max(left * MONTH_S / new.term_s, 1)
+                change -= new.monthly_prepaid * left
+    return change
 
 
 def _baseline(

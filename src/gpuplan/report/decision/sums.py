@@ -79,6 +79,8 @@ def _in_all(decision: Decision, best: Option, summary: Summary) -> str:
     if not summary.follows_horizon or (plan := decision.horizon) is None:
         return f"{text}, if traffic and prices stay as they are"
     text += ", averaged over the plan's forecasts" if plan.futures else ", as the plan forecasts"
+    if resale := sum(month.residual for month in plan.cash_flow):
+        text += f", less {decision.cash(resale)} from resale"
     if plan.still_owed:
         text += f"; {decision.cash(plan.still_owed)} is still owed after that"
     return text
@@ -86,7 +88,7 @@ def _in_all(decision: Decision, best: Option, summary: Summary) -> str:
 
 def _against(decision: Decision, summary: Summary) -> str:
     if (cost := summary.baseline_monthly_cost) is None:
-        return "the plan does not say what you pay today"
+        return "the plan does not give today's bill"
     share = "on" if summary.saving_share is None else f"{percent(abs(summary.saving_share))} of"
     if summary.saving_against == "today":
         return f"{share} today's {decision.cash(cost)}"
