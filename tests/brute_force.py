@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from dataclasses import replace
 
 FIXED = ("owned", "committed")
 TIMED = ("startup_delay_s", "idle_timeout_s", "billing_increment_s", "billing_minimum_s")
@@ -282,6 +283,36 @@ def fixed_fleets(problem):
 
 
 def cheapest_by_strategy(problem):
+    """Where GPUs cannot serve every pool, they take those dearest on an API, as far as they fit."""
+    cheapest = all_or_nothing(problem)
+    if cheapest.keys() - {"api"}:
+        return cheapest
+    movable = [p for p in problem.pools if {a.overflow for a in apis_of(problem, p)} == {False}]
+
+    def least_use(pool):
+        return min(
+            sum(token_cost(api, pool, b) + per_request(api, pool, b, 1) for b in buckets(problem))
+            for api in apis_of(problem, pool)
+        )
+
+    hosted = sorted(movable, key=lambda pool: (-least_use(pool), pool.name))
+    for pool in list(hosted):
+        fewer = [other for other in hosted if other is not pool]
+        hosted = fewer if beside_apis(problem, fewer) else hosted
+    return cheapest | beside_apis(problem, hosted)
+
+
+def beside_apis(problem, hosted):
+    """By strategy, the cost with these pools on APIs and the others on GPUs."""
+    if not 0 < len(hosted) < len(problem.pools):
+        return {}
+    apart = all_or_nothing(replace(problem, pools=tuple(hosted), offers=()))["api"]
+    idle = [replace(p.times([0]), offers=frozenset()) if p in hosted else p for p in problem.pools]
+    rest = all_or_nothing(replace(problem, pools=tuple(idle)))
+    return {strategy: cost + apart for strategy, cost in rest.items() if strategy != "api"}
+
+
+def all_or_nothing(problem):
     fleets, ways, cheapest = fixed_fleets(problem), ways_to_rent(problem), {}
 
     def monthly(held):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import BUY, CLOUD, codes, hourly, refusal, table, warned
 
+import gpuplan
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.core.fleet import Config, Fleet, Pool, Problem, Rates
 from gpuplan.core.offers import Offer
@@ -354,6 +355,59 @@ def test_a_pool_that_may_use_only_the_api_pays_its_fee_for_all(decide, tokens):
     # The 400 requests that one GPU leaves cost less than a second GPU, as the fee is paid anyway.
     assert hourly(decision) == {"hybrid": 1.5 + 0.2 + 7, "fixed": 3 + 7, "api": 7.4 + 7}
     assert decision.optimality_gap == 0
+
+
+def test_a_dearer_api_takes_a_pool_where_its_fee_is_paid_for_overflow_anyway(decide, tokens):
+    pools = tokens([3600, 3600, 3600, 4000], offers=["buy", "y"])
+    pools |= tokens([1000] * 4, "other", offers=["x", "y"])
+    x, y = (API | {"overflow": True, "costs": {"fee": {"per_month": 730 * n}}} for n in (1, 2))
+    decision = decide(pools, {"buy": BUY | {"max_gpus": 1}, "x": x, "y": y})
+    assert hourly(decision)["hybrid"] == 1.5 + 0.2 + 2 + 2
+    assert (decision.best.sent_to_apis, decision.optimality_gap) == (
+        ("the traffic of other and any overflow", ["y"]),
+        0,
+    )
+
+
+def test_pools_that_do_not_fit_a_quota_together_leave_the_cheapest_to_the_api(decide, tokens):
+    pools = tokens([7200, 7200, 7200, 14400]) | tokens([7200] * 4, "small")
+    decision = decide(pools, {"buy": BUY | {"max_gpus": 5}, "api": API})
+    assert hourly(decision) == {"fixed": 4 * 1.5 + 14.4, "api": 18 + 14.4}
+    assert decision.best.hosted_shares == {"small": 1}  # though chat leaves GPUs idle
+    assert decision.best.loses_to_renting_below == pytest.approx(6 / 18, abs=0.002)
+    assert "the traffic of small goes to a hosted API" in warned(decision, "api_only")
+    [limit] = decision.binding_limits
+    assert limit.monthly_cost == pytest.approx((20.4 - 6 * 1.5) * 730)
+
+
+@pytest.mark.parametrize(
+    ("terms", "last"), [({"available_from": "2mo"}, 4 * 1.5 + 2 * 3), ({"max_gpus": 1}, 20.4)]
+)
+def test_a_pool_stays_on_the_api_for_as_long_as_its_gpus_are_lacking(decide, tokens, terms, last):
+    pools = tokens([7200, 14400], offers=["buy", "api"])
+    pools |= tokens([7200] * 2, "late", offers=["signed", "api"])
+    decision = decide(pools, {"buy": BUY, "signed": SIGNED | terms, "api": API}, horizon="3mo")
+    cash = [month.cash / 730 for month in decision.horizon.cash_flow]
+    assert cash == pytest.approx([6 + 14.4, 6 + 14.4, last])
+    assert decision.best.fixed_gpus == {"buy": 4}
+
+
+def test_a_pool_that_may_use_only_the_api_is_there_today_and_sizes_the_spare(decide, tokens):
+    pools = tokens([7200, 14400]) | tokens([1000] * 2, "big", offers=["api"])
+    pools["big"]["configs"]["h100"]["gpus_per_replica"] = 4
+    more = {"policy": {"headroom_replicas": 1}, "current": {"gpus": {"buy": 10}}}
+    decision = decide(pools, {"buy": BUY, "api": API}, **more)
+    assert decision.best.fixed_gpus == {"buy": 4 + 4}
+    assert decision.summary.monthly_saving == pytest.approx(2 * 1.5 * 730)
+    assert "current_fleet_short" not in codes(decision)
+
+
+def test_goodput_does_not_move_the_bill_of_a_pool_on_the_api(decide, tokens):
+    pools, found = tokens([7200, 14400]) | tokens([1000] * 2, "other", offers=["api"]), []
+    for goodput_rps in (1, 2):
+        pools["other"]["configs"]["h100"]["goodput_rps"] = goodput_rps
+        found.append(decide(pools, {"buy": BUY, "api": API}))
+    assert gpuplan.diff(*found).effects.goodput == 0
 
 
 def test_the_pool_on_the_api_is_not_blamed_for_anothers_quota(decide, one_too_slow):

@@ -179,3 +179,17 @@ def test_a_flip_is_about_the_fleet_that_is_signed(decide, demand):
         "still wins at $0.10",
         "past $0.45, the best is up to 4 from cloud",
     ]
+
+
+@pytest.mark.flips
+def test_renting_that_fails_a_required_scenario_is_no_rival(decide, demand):
+    cloud = CLOUD | {"price_per_gpu_hour": 1, "max_gpus": 4}
+    doubled = {"doubled": {"traffic_factor": 2, "required": True}}
+    more = {"scenarios": doubled, "current": {"monthly_cost": 10_000}}
+    decision = decide(demand([2, 4]), {"cloud": cloud, "buy": BUY}, **more)
+    assert decision.best.fixed_gpus == {"buy": 4}
+    # The quota holds twice the traffic only once that has halved.
+    assert decision.best.loses_to_renting_below == pytest.approx(0.5, abs=0.002)
+    assert decision.current.saving_from_scaling is None
+    price = next(each for each in decision.sensitivities if each.name.startswith("offers.buy"))
+    assert price.above is None

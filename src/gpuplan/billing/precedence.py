@@ -31,9 +31,11 @@ def precedences(problem: Problem, fleet: Fleet) -> list[Precedence]:
     """All that can differ, where they are few. The likeliest to be cheapest comes first."""
     held = [offer for offer in problem.offers if fleet.fixed_gpus.get(offer.name)]
     pools = sorted(problem.pools, key=lambda pool: pool.name)
+    on_apis = problem.hosted_whole(fleet)
     claims = [
         (pool, config)
         for pool in pools
+        if pool.name not in on_apis
         for config in leanest_first(pool)
         if any(config in pool.configs_on(offer) for offer in held)
     ]

@@ -1,7 +1,7 @@
 """What must be served, the offers for it, and a choice among them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -214,6 +214,7 @@ class Problem:
     clock: Clock | None = None  # None where the traffic has no dates
     # By offer and pool: rules to bill as they stand, whatever load they then miss.
     rules: Mapping[str, Mapping[str, Rule]] = field(default_factory=dict)
+    apart: tuple[Pool, ...] = ()  # billed elsewhere; their configs still size a spare replica
 
     @property
     def long(self) -> bool:
@@ -271,6 +272,19 @@ class Problem:
     def apis_for(self, pool: Pool) -> list[HostedApi]:
         return [api for api in self.apis if pool.allows(api) and pool.rates.tokens is not None]
 
+    def hosting(self, names: Collection[str]) -> "Problem":
+        """With these pools barred from every GPU offer."""
+        pools = (
+            replace(p, offers=frozenset(a.name for a in self.apis_for(p))) if p.name in names else p
+            for p in self.pools
+        )
+        return replace(self, pools=tuple(pools)) if names else self
+
+    def hosted_whole(self, fleet: "Fleet") -> list[str]:
+        """The pools that a fleet sends to an API which takes no overflow. They get no GPUs."""
+        whole = {api.name for api in self.apis if not api.overflow}
+        return [name for name, each in fleet.rentals.items() if each and each[0].offer in whole]
+
     def autoscales(self, offer: Offer) -> bool:
         """Whether its replicas follow the load as it is seen, and may lag behind it."""
         if self.rules.get(offer.name):
@@ -311,7 +325,8 @@ class Problem:
     def standby_gpus(self, gpu: str) -> int:
         if not self.headroom.replicas:
             return self.headroom.gpus
-        sizes = [c.gpus_per_replica for pool in self.pools for c in pool.configs if c.gpu == gpu]
+        pools = self.pools + self.apart
+        sizes = [c.gpus_per_replica for pool in pools for c in pool.configs if c.gpu == gpu]
         return self.headroom.replicas * max(sizes, default=0)
 
     def scaled(self, factor: float) -> "Problem":

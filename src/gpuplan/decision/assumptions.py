@@ -230,7 +230,7 @@ def _api(api: HostedApi) -> Notice:
     cached = f"{percent(api.cached_share or 0)} of prompt tokens"
     if api.cached_share is None and api.price_per_million_cached_tokens is not None:
         cached = "as many tokens as in the traffic"
-    overflow = "may take" if api.overflow else "takes all the traffic or none, and never"
+    overflow = "may take" if api.overflow else "takes all of a pool's traffic or none, and never"
     return Notice(
         "hosted_api",
         "Model quality is not compared, nor latency or rate limits. Token counts are taken to be "

@@ -23,8 +23,9 @@ def compare_today(
         # GPUs kept round the clock are fixed in effect, whatever their offer; spares serve too.
         problem = replace(today.seen or problem, headroom=Headroom())
         apis = tuple(replace(api, overflow=True) for api in problem.apis)
+        hosted = {pool.name for pool in problem.pools if not problem.has_gpus_for(pool)}
         choices = {
-            pool: tuple(rental for rental in rentals if rental.offer == today.elastic)
+            pool: tuple(r for r in rentals if r.offer == today.elastic or pool in hosted)
             for pool, rentals in all_choices(replace(problem, apis=apis)).items()
         }
         schedule = with_rentals(problem, {**problem.least_gpus, **today.gpus}, choices).schedule

@@ -12,6 +12,7 @@ from gpuplan.core.offers import Offer
 from gpuplan.decision.options import break_even_utilization
 from gpuplan.decision.result import Curves, Decision, Holding
 from gpuplan.optimise.choose import Choice
+from gpuplan.optimise.hosted import crowded_out
 from gpuplan.optimise.month import Nodes, useful_nodes
 from gpuplan.optimise.priced import Priced, unmet_share
 from gpuplan.optimise.rentals import with_rentals
@@ -31,11 +32,12 @@ class Variant:
 
 
 def curves(sizing: Sizing, choice: Choice, sampled: Problem) -> Curves:
-    bare = Curves(sizing.grid, sizing.observed, sizing.problem)
     if choice.best is None:
-        return bare
-    found = _of_schedule(bare, choice.best.schedule)
-    holding = None if found.load_gpus is None else _holding(sizing.problem, choice, sampled)
+        return Curves(sizing.grid, sizing.observed, sizing.problem)
+    hosted = crowded_out(sizing.problem, choice.best)
+    problem, sampled = sizing.problem.hosting(hosted), sampled.hosting(hosted)
+    found = _of_schedule(Curves(sizing.grid, sizing.observed, problem), choice.best.schedule)
+    holding = None if found.load_gpus is None else _holding(problem, choice, sampled)
     return replace(found, holding=holding)
 
 

@@ -22,6 +22,7 @@ from gpuplan.decision.summary import summary
 from gpuplan.decision.term_cautions import term_cautions
 from gpuplan.optimise.choose import Choice
 from gpuplan.optimise.horizon import Course
+from gpuplan.optimise.hosted import crowded_out
 from gpuplan.optimise.ledger import in_month
 from gpuplan.optimise.priced import Priced
 from gpuplan.optimise.rentals import with_rentals
@@ -39,6 +40,11 @@ _API_ONLY = (
     "no config can serve {}, so only a hosted API is priced for that traffic{}; see why each "
     "config is rejected"
 )
+_CROWDED_OUT = (
+    "the offers have too few GPUs today for all the pools, so {} goes to a hosted API; raise "
+    "max_gpus or the policy's limits, or add an offer"
+)
+_NO_TODAY = "today's fleet is not priced, as no config can serve {}; give current.monthly_cost"
 _UNSTUDIED = "; scenarios, the horizon and ranges are not worked out"
 _SIGNS_UNTESTED = "this signs for GPUs whose speed is only estimated; load-test before you sign"
 _SAMPLED = (
@@ -74,6 +80,8 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
     if unserved and chosen:
         message = _API_ONLY.format(listed(unserved), _UNSTUDIED * no_gpus)
         notices.append(Notice("api_only", message))
+    if hosted := crowded_out(problem, chosen) if chosen else []:
+        notices.append(Notice("api_only", _CROWDED_OUT.format(f"the traffic of {listed(hosted)}")))
     rejected, current = [*other_layouts, *sizing.rejected], None
     announce("Trying scenarios and alternatives")
     if chosen is None or no_gpus or proved.miss:
@@ -96,9 +104,11 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         whole = unsplit[-1 if case.today.elastic else 0][0] if unsplit else problem
         whole = whole if course is None else replace(whole, offers=course.problem.offers)
         cost = options[0].monthly_cost if options and not proved.miss else None
-        renting = None if no_gpus else renting_cost(proved.scaling.sizing.problem)
+        renting = None if no_gpus else renting_cost(proved.scaling.sizing.problem.hosting(hosted))
         current, more = compare_today(whole, case.today, cost, renting)
         notices += more
+    elif case.today is not None:
+        notices.append(Notice("input_unused", _NO_TODAY.format(listed(unserved))))
     miss = None if options else _why_none(case, sizing)
     answer = Answer(
         title=case.title,

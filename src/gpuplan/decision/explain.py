@@ -20,7 +20,8 @@ def bucket_at(sizing: Sizing, time: str) -> int:
     grid = sizing.grid
     if time.strip().lower() == "peak":
         needs = [pool.configs[0].gpus for pool in sizing.problem.pools if pool.configs]
-        return int(np.sum(needs, axis=0).argmax())
+        tokens = [p.rates.tokens for p in sizing.problem.pools if p.rates.tokens is not None]
+        return int(np.sum(needs or tokens, axis=0).argmax())
     index = math.floor(grid.time_s(time) / grid.bucket_s) - grid.first
     if index == grid.count:
         raise InputError(f"{shown(time)} is where the traffic ends; give an earlier time")

@@ -12,7 +12,7 @@ from gpuplan.core.load import Floats, Grid, Mask
 from gpuplan.core.offers import HostedApi, Offer, OfferKind
 from gpuplan.core.results import ADDED, NOT_IN_JSON, Basis, Result
 from gpuplan.core.rule import Rule
-from gpuplan.core.units import money
+from gpuplan.core.units import listed, money
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.optimise.priced import Strategy
 from gpuplan.proof.results import PoolProof, Routed
@@ -106,7 +106,11 @@ class Option:
         """How much goes to hosted APIs, in words, and their names."""
         rentals = (each for order in self.rental_order.values() for each in order)
         names = list(dict.fromkeys(each.offer for each in rentals if each.config is None))
-        return "all traffic" if self.strategy == "api" else "the rest", names
+        whole = [pool for pool, share in self.hosted_shares.items() if share > 1 - 1e-9]
+        parts = [f"the traffic of {listed(whole, 3)}"] * bool(whole)
+        parts += ["any overflow"] * (len(whole) < len(self.hosted_shares))
+        some = " and ".join(parts) if whole else "the rest"
+        return "all traffic" if self.strategy == "api" else some, names
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from gpuplan.billing.precedence import contended
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Ints
 from gpuplan.optimise.blocks import Blocks, blocks_of, measure
-from gpuplan.optimise.hosted import all_hosted, set_apart
+from gpuplan.optimise.hosted import all_hosted, partly_hosted, set_apart, ways_to_host, without_fees
 from gpuplan.optimise.month import Nodes, month_model
 from gpuplan.optimise.priced import Priced, Strategy
 from gpuplan.optimise.rentals import Choices, all_choices, cheapest_rentals, with_rentals
@@ -45,13 +45,14 @@ def choose(problem: Problem, work: float = WORK, only_best: bool = False) -> Cho
     np.empty(_KEPT_BYTES, np.uint8)
     if problem.overdrawn:
         return Choice((), 0.0)
-    found, floor = [], math.inf
-    on_gpus, apart = set_apart(problem)
-    if on_gpus.pools and (hosted := all_hosted(apart)) is not None:
-        search = _Search(on_gpus.with_required, work, only_best)
-        floor, found = search.run() + hosted.monthly_cost, list(search.best.values())
-        if problem.required or apart.pools:
-            found = [_billed_whole(problem, option, hosted) for option in found]
+    found, floor = _on_gpus(problem, problem, work, only_best)
+
+    def serves(open_to: Problem) -> bool:
+        return bool(_on_gpus(problem, open_to, min(work, SIDE_WORK), True)[0])
+
+    if not found and (open_to := partly_hosted(problem, serves)):
+        found, least = _on_gpus(problem, open_to, work, only_best)
+        floor = min(floor, least)
     signed = problem.signed_gpus not in (None, problem.least_gpus)
     if not (options := _by_cost([None if signed else all_hosted(problem), *found])):
         return Choice((), 0.0 if floor == math.inf else 1.0)
@@ -64,6 +65,21 @@ def best_fleet(problem: Problem, work: float = SIDE_WORK) -> Priced | None:
     return choose(problem, work, only_best=True).best
 
 
+def _on_gpus(
+    problem: Problem, open_to: Problem, work: float, only_best: bool
+) -> tuple[list[Priced], float]:
+    """Fleets for the pools that GPUs are `open_to`, with the rest on APIs; and a floor on them."""
+    (on_gpus, apart), found, floor = set_apart(open_to), list[Priced](), math.inf
+    # A dearer API for the rest may pay, if its fee then covers the others' overflow too.
+    fees = any(cost.per_month for api in problem.apis if api.overflow for cost in api.costs)
+    for hosted in ways_to_host(apart)[: None if fees else 1] if on_gpus.pools else ():
+        search = _Search(without_fees(on_gpus, hosted.offers).with_required, work, only_best)
+        floor = min(floor, search.run() + hosted.monthly_cost)
+        whole = problem.required or apart.pools
+        found += [_billed_whole(problem, o, hosted) if whole else o for o in search.best.values()]
+    return found, floor
+
+
 def _billed_whole(problem: Problem, option: Priced, hosted: Priced) -> Priced:
     """With the pools that were set apart, and without the required scenarios' buckets."""
     fleet = replace(option.fleet, rentals={**option.fleet.rentals, **hosted.fleet.rentals})
@@ -71,11 +87,12 @@ def _billed_whole(problem: Problem, option: Priced, hosted: Priced) -> Priced:
 
 
 def _by_cost(options: Iterable[Priced | None]) -> tuple[Priced, ...]:
-    """A tie goes to the strategy that commits less."""
+    """The cheapest of each strategy. A tie goes to the one that commits less."""
     order = ("api", "elastic", "hybrid", "fixed").index
     found = filter(None, options)
     ranked = sorted(found, key=lambda o: (float(f"{o.monthly_cost:.11g}"), order(str(o.strategy))))
-    return tuple(ranked)
+    cheapest = {option.strategy: option for option in reversed(ranked)}
+    return tuple(option for option in ranked if option is cheapest[option.strategy])
 
 
 class _Search:

@@ -12,8 +12,8 @@ from gpuplan.core.fleet import Future, Outlook, Problem
 from gpuplan.core.load import Floats, Ints
 from gpuplan.core.units import MONTH_HOURS
 from gpuplan.optimise.blocks import Blocks, blocks_of
-from gpuplan.optimise.choose import CLOSE_GAP
-from gpuplan.optimise.hosted import set_apart
+from gpuplan.optimise.choose import CLOSE_GAP, best_fleet
+from gpuplan.optimise.hosted import crowded_out, set_apart
 from gpuplan.optimise.ledger import (
     Account,
     Ledger,
@@ -131,6 +131,10 @@ def best_course(ledger: Ledger, first_month: int = 0) -> Course:
         relaxed = replace(blocks, problem=replace(problem, apis=apis))
         hosted, bound = _Model(relaxed, outlook, outlook.months, first_month).solve(size)
         courses.append(billed(ledger, hosted or {}))
+        today = None if months else best_fleet(ledger.problem)
+        if today and (names := crowded_out(ledger.problem, today)):
+            fewer = Ledger(ledger.problem.hosting(names), outlook, quick=ledger.quick)
+            courses.append(billed(ledger, best_course(fewer, first_month).orders))
     best = reduce(lambda best, course: course if course.beats(best) else best, courses)
     if best.short_month is not None:
         return best

@@ -1,11 +1,12 @@
 """Sending whole pools to hosted APIs."""
 
 import itertools
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 
-from gpuplan.billing.bill import Bill, bill
+from gpuplan.billing.bill import bill
 from gpuplan.billing.schedule import Hosted, Schedule
 from gpuplan.core.fleet import Fleet, Pool, Problem, Rental
 from gpuplan.optimise.priced import Priced
@@ -13,46 +14,69 @@ from gpuplan.optimise.priced import Priced
 
 def all_hosted(problem: Problem) -> Priced | None:
     """Each pool on one API, beside whatever is held. None if some pool may use none."""
+    return next(iter(ways_to_host(problem)), None)
+
+
+def ways_to_host(problem: Problem) -> list[Priced]:
+    """Cheapest first. Pools are tied only by monthly fees, so each set of them is shut in turn."""
     ways = [_by_cost_of_use(problem, pool) for pool in problem.pools]
-    if not all(ways):
-        return None
-    # Pools are tied only by monthly fees, so try shutting each set of the APIs that charge one.
     with_fee = [api for api in problem.apis if any(cost.per_month for cost in api.costs)]
-    picks = [
-        tuple(min(way, key=lambda part: part.api in shut) for way in ways)
-        for count in range(len(with_fee) + 1)
-        for shut in itertools.combinations(with_fee, count)
-    ]
-    hosted = min(picks, key=lambda parts: _bill(problem, *parts).cost)
-    rentals = {part.pool.name: (Rental(part.api.name, None),) for part in hosted}
-    schedule = Schedule(problem.least_gpus, hosted=hosted, weights=problem.weights)
-    return Priced.of(problem, Fleet(problem.least_gpus, rentals), schedule)
+    found = {}
+    for count in range(len(with_fee) + 1) if all(ways) else ():
+        for shut in itertools.combinations(with_fee, count):
+            hosted = tuple(min(way, key=lambda part: part.api in shut) for way in ways)
+            rentals = {part.pool.name: (Rental(part.api.name, None),) for part in hosted}
+            schedule = Schedule(problem.least_gpus, hosted=hosted, weights=problem.weights)
+            fleet = Fleet(problem.least_gpus, rentals)
+            found[tuple(rentals.values())] = Priced.of(problem, fleet, schedule)
+    return sorted(found.values(), key=lambda way: way.monthly_cost)
 
 
 def set_apart(problem: Problem) -> tuple[Problem, Problem]:
     """The problem of the pools that GPUs can serve, and that of the others. Their costs add up."""
+    pools = tuple(filter(problem.has_gpus_for, problem.pools))
     others = tuple(pool for pool in problem.pools if not problem.has_gpus_for(pool))
-    apart = replace(problem, pools=others, offers=())
-    if not others:
-        return problem, apart
-    paid = hosted.offers if (hosted := all_hosted(apart)) else ()
-    apis = tuple(  # a monthly fee is paid once
+    on_gpus = replace(problem, pools=pools, apart=others) if others else problem
+    return on_gpus, replace(problem, pools=others, offers=())
+
+
+def without_fees(problem: Problem, paid: Collection[str]) -> Problem:
+    """Where other pools already pay the monthly fees of these APIs."""
+    apis = (
         replace(api, costs=tuple(replace(cost, per_month=0.0) for cost in api.costs))
         if api.name in paid
         else api
         for api in problem.apis
     )
-    pools = tuple(filter(problem.has_gpus_for, problem.pools))
-    return replace(problem, pools=pools, apis=apis), apart
+    return replace(problem, apis=tuple(apis)) if paid else problem
+
+
+def partly_hosted(problem: Problem, serves: Callable[[Problem], bool]) -> Problem | None:
+    """Where GPUs cannot serve every pool, they keep those that cost most on an API, as far as
+    these fit. None if that leaves no choice but all or nothing."""
+    pools = list(filter(problem.has_gpus_for, problem.pools))
+    bills = {
+        pool.name: cost_of_use(problem, ways[0])
+        for pool in pools
+        if (ways := _by_cost_of_use(problem, pool)) and not any(way.api.overflow for way in ways)
+    }
+    hosted = set(bills)
+    for name in sorted(bills, key=lambda name: (-bills[name], name)):
+        if len(hosted) > 1 and serves(problem.hosting(hosted - {name})):
+            hosted.remove(name)
+    return problem.hosting(hosted) if 0 < len(hosted) < len(pools) else None
+
+
+def crowded_out(problem: Problem, priced: Priced) -> list[str]:
+    """The pools that have GPU offers, and that this fleet of GPUs leaves to an API."""
+    names = problem.hosted_whole(priced.fleet) if priced.schedule.serving else []
+    return [name for name in names if problem.has_gpus_for(problem.pool(name))]
 
 
 def cost_of_use(problem: Problem, part: Hosted) -> float:
     """What a pool's traffic costs on an API a month, apart from monthly fees."""
-    return sum(line.cost for line in _bill(problem, part).lines if line.unit != "month")
-
-
-def _bill(problem: Problem, *parts: Hosted) -> Bill:
-    return bill(Schedule(hosted=parts, weights=problem.weights), ())
+    lines = bill(Schedule(hosted=(part,), weights=problem.weights), ()).lines
+    return sum(line.cost for line in lines if line.unit != "month")
 
 
 def _by_cost_of_use(problem: Problem, pool: Pool) -> list[Hosted]:

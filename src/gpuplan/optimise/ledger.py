@@ -10,7 +10,7 @@ from gpuplan.billing.schedule import Schedule, summed
 from gpuplan.core.fleet import Outlook, Problem
 from gpuplan.core.offers import Offer
 from gpuplan.core.units import MONTH_HOURS, MONTH_S
-from gpuplan.optimise.hosted import all_hosted
+from gpuplan.optimise.hosted import all_hosted, partly_hosted
 from gpuplan.optimise.rentals import (
     FEW_BUCKETS,
     Choices,
@@ -189,7 +189,7 @@ class Ledger:
         return amount / level(self.outlook.discount_rate, month)
 
     def _bill(self, now: Problem, traffic: float, rent: float) -> tuple[bool, Bill]:
-        """Of the fixed GPUs with the cheapest rentals, or of all traffic on an API."""
+        """Of the fixed GPUs with the cheapest rentals, or of whole pools on an API."""
         if self._step > 1:
             traffic = self._step ** round(math.log(traffic, self._step))
         available = tuple(map(now.available, now.offers))
@@ -199,6 +199,8 @@ class Ledger:
             grown, choices = _narrowed(now, self._choices[available])
             grown = grown.scaled(traffic).with_required
             runs = [with_rentals(grown, grown.least_gpus, choices, self._work), all_hosted(grown)]
+            if runs[0] and runs[0].schedule.unmet and (fewer := partly_hosted(grown, _serves)):
+                runs.append(with_rentals(fewer, fewer.least_gpus, work=self._work))
             self._runs[key] = [summed(run.schedule) for run in runs if run is not None]
         used = {name for run in self._runs[key] for name in (*run.fixed_gpus, *run.elastic_gpus)}
         offers = [_in_cash(offer, rent) for offer in now.offers if offer.name in used]
@@ -210,6 +212,10 @@ class Ledger:
             months = held_months(offer) - self.outlook.months
             if offer.kind == "committed" and 0 < months < math.inf:
                 yield offer.held_gpus * offer.held_running_price_per_gpu_hour * MONTH_HOURS * months
+
+
+def _serves(now: Problem) -> bool:
+    return not with_rentals(now, now.least_gpus, work=0).schedule.unmet
 
 
 def _narrowed(now: Problem, choices: Choices) -> tuple[Problem, Choices]:

@@ -46,8 +46,11 @@ class Priced:
 def _strategy(problem: Problem, schedule: Schedule) -> Strategy | None:
     if schedule.unmet:
         return None
-    # Beside GPUs, a pool that none can serve is on an API under every strategy.
-    hosted = any(problem.has_gpus_for(p.pool) or not schedule.serving for p in schedule.hosted)
+    # Beside GPUs, a pool that they cannot serve is on an API under every strategy.
+    hosted = any(
+        (part.api.overflow and problem.has_gpus_for(part.pool)) or not schedule.serving
+        for part in schedule.hosted
+    )
     if not schedule.elastic_gpus and not hosted:
         return "fixed"
     if schedule.fixed_gpus != problem.least_gpus:

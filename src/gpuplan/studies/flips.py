@@ -108,7 +108,8 @@ def _monthly(case: Case, sizing: Sizing, best: Priced, rivals: list[Priced]) -> 
             return Flip(value, outline(new))
         billed = (again(then, key, each) for each in rivals)
         winners = [each for each in billed if _wins(each, signed) and _differs(then, each, best)]
-        winner = min(winners, key=lambda each: each.monthly_cost, default=None)
+        winners.sort(key=lambda each: each.monthly_cost)
+        winner = next((each for each in winners if _survives(then, each)), None)
         return None if winner is None else Flip(value, outline(winner))
 
     return judge
@@ -116,6 +117,14 @@ def _monthly(case: Case, sizing: Sizing, best: Priced, rivals: list[Priced]) -> 
 
 def _wins(rival: Priced, signed: Priced) -> bool:
     return not rival.schedule.unmet and rival.monthly_cost < signed.monthly_cost * (1 - 1e-9)
+
+
+def _survives(problem: Problem, rival: Priced) -> bool:
+    """The required scenarios, with whatever it can rent."""
+    if not problem.required or rival.strategy == "api":
+        return True
+    problem = problem.hosting(problem.hosted_whole(rival.fleet)).with_required
+    return not with_rentals(problem, rival.fleet.fixed_gpus, work=0).schedule.unmet
 
 
 def _differs(problem: Problem, rival: Priced, best: Priced) -> bool:

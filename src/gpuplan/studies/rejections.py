@@ -14,7 +14,7 @@ from gpuplan.core.load import round_up
 from gpuplan.core.offers import HostedApi, Offer
 from gpuplan.core.units import figure, listed, money, percent, plural, term
 from gpuplan.optimise.choose import SIDE_WORK, Choice, best_fleet, choose
-from gpuplan.optimise.hosted import all_hosted
+from gpuplan.optimise.hosted import all_hosted, crowded_out, set_apart
 from gpuplan.optimise.month import useful_nodes
 from gpuplan.optimise.priced import Priced
 from gpuplan.optimise.rentals import all_choices, rerun, with_rentals
@@ -25,6 +25,7 @@ from gpuplan.studies.results import outline
 
 def rivals(problem: Problem, choice: Choice) -> dict[str, Priced | None]:
     """For each usable offer that is not in the answer, the cheapest fleet that needs it."""
+    problem = problem.hosting(crowded_out(problem, choice.options[0]))
     unused = [o for o in problem.offers if o.name not in choice.options[0].offers]
     work = SIDE_WORK * min(3 / max(len(unused), 1), 1)
     return {o.name: _with(problem, choice, o, work) for o in unused if not _unusable(problem, o)}
@@ -35,12 +36,16 @@ def rejections(
 ) -> Iterator[Rejected]:
     best = choice.options[0]
     used, cost = best.offers, rerun(problem, best).monthly_cost
+    left_out = set(crowded_out(problem, best))
     for offer in problem.offers:
         if (other := others.get(offer.name)) is not None:
             reason = f"a fleet of {outline(other)} would cost {_against(other, cost, currency)}"
             yield Rejected(offer.name, reason)
         elif offer.name not in used:
-            yield Rejected(offer.name, _unusable(problem, offer) or "adding it saves nothing")
+            reason = "adding it saves nothing"
+            if (users := problem.users(offer)) <= left_out:
+                reason = f"it is not enough for {listed(sorted(users))}"
+            yield Rejected(offer.name, _unusable(problem, offer) or reason)
     for api in problem.apis:
         if api.name not in used:
             yield Rejected(api.name, _api_reason(problem, cost, api, currency))
@@ -51,6 +56,8 @@ def rejections(
             open_to = {offer.name for offer in problem.offers if config in pool.configs_on(offer)}
             if not open_to:
                 yield Rejected(name, f"no offer for {config.gpu} is open to it")
+            elif pool.name in left_out:
+                yield Rejected(name, "the offers have too few GPUs for all of its pool's load")
             elif serving and open_to & used and (pool.name, config.name) not in serving:
                 yield Rejected(name, "another config is cheaper on the same GPUs")
     found = {option.strategy for option in choice.options}
@@ -60,7 +67,7 @@ def rejections(
             continue
         # What is held is in every option, and at most that much is fixed in an all-rented one.
         kept = [replace(o, max_gpus=o.held_gpus) for o in problem.offers if o.held and not fixed]
-        pools = tuple(filter(problem.has_gpus_for, problem.pools)) or problem.pools
+        pools = set_apart(problem.hosting(left_out))[0].pools or problem.pools
         only = replace(problem, pools=pools, offers=(*kept, *offers), apis=())
         if kept and not dispatch(only, Fleet(only.least_gpus)).unmet:
             yield Rejected(name, "what is held already serves all the load")
@@ -96,7 +103,7 @@ def nearest_miss(problem: Problem) -> str:
     if not unmet:
         missed = _missed(problem, with_rentals(problem, most_gpus).schedule)
         return missed or "the search reached its limit of work before it found a fleet"
-    pool = largest.as_served(problem.pool(next(iter(unmet))))
+    pool = largest.as_served(min(map(problem.pool, unmet), key=lambda p: len(problem.apis_for(p))))
     offers = [offer for offer in usable if pool.configs_on(offer)]
     config = pool.configs_on(offers[0])[0] if offers else pool.configs[0]
     short_gpus = round_up(unmet[pool.name] * config.replicas) * config.gpus_per_replica

@@ -1,7 +1,7 @@
 """The risk of signing: how far traffic can fall before renting would have been cheaper."""
 
 from gpuplan.core.fleet import Problem
-from gpuplan.optimise.hosted import all_hosted
+from gpuplan.optimise.hosted import all_hosted, crowded_out
 from gpuplan.optimise.priced import Priced
 from gpuplan.optimise.rentals import with_rentals
 
@@ -9,7 +9,9 @@ _PRECISION, _MOST_FACTOR, _WORK = 0.002, 64.0, 1e6
 
 
 def renting_cost(problem: Problem) -> float | None:
-    """A month's, with nothing more bought or signed. None if that cannot serve the load."""
+    """A month's, with nothing more bought or signed. None if that cannot serve the load,
+    or a scenario that is required."""
+    problem = problem.with_required
     ways = with_rentals(problem, problem.least_gpus, work=_WORK), all_hosted(problem)
     return min((way.monthly_cost for way in ways if way and not way.schedule.unmet), default=None)
 
@@ -18,6 +20,7 @@ def loses_to_renting_below(problem: Problem, best: Priced) -> float | None:
     """A factor on today's traffic. None if nothing is signed, or nothing can be rented."""
     if best.fleet.fixed_gpus == problem.least_gpus:
         return None
+    problem = problem.hosting(crowded_out(problem, best))
 
     def loses(factor: float) -> bool:
         then = problem.scaled(factor)

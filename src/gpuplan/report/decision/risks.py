@@ -14,7 +14,7 @@ _ON_FIRST_PAGE = 5
 _GRAVE = {
     "synthetic_data": "the data is synthetic, so this is only an example",
     "check_units": "an input looks to be in the wrong unit",
-    "api_only": "no GPU server is fast enough for a service, so only a hosted API was priced",
+    "api_only": "the GPUs on offer cannot serve a service, so it is priced only on a hosted API",
     "service_trouble": "the running service has a fault that more GPUs may not cure",
     "more_gpus_cannot_help": "some requests may be slow on any number of GPUs",
     "bursts_need_margin": "the fleet may be too small for sudden bursts",

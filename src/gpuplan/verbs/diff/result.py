@@ -212,6 +212,8 @@ def _price_ratio(old: Saved, new: Saved, offer: str) -> float:
 
 def _serving(saved: Saved, option: Option, pool: str) -> str | None:
     """The config that serves most of a pool: the first on its fixed GPUs, or the most rented."""
+    if option.hosted_shares.get(pool, 0) > 1 - _NOISE:
+        return None
     fixed = [saved.offers.get(name, {}).get("gpu") for name in option.fixed_gpus]
     configs = saved.pools[pool].configs if pool in saved.pools else {}
     rentals = option.rental_order.get(pool) or filter(None, [option.rentals.get(pool)])

@@ -37,6 +37,7 @@ class Option(_Part):
     elastic_gpu_hours: dict[str, Amount]
     rentals: dict[str, Rental]
     rental_order: dict[str, list[Rental]] = {}  # an older decision has one rental for each pool
+    hosted_shares: dict[str, Amount] = {}
     lines: list[Line]
     pools: dict[str, Usage]
 
