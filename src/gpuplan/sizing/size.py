@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -43,15 +44,16 @@ def shared_grid(traffics: dict[str, Traffic]) -> Grid:
     first = max(grid.first for grid in grids)
     count = min(grid.first + grid.count for grid in grids) - first
     if count <= 0 or len({grid.dated for grid in grids}) > 1:
-        spans = [
-            f"{name} from {moment(t.start_s, t.load.grid.dated)} to "
-            f"{moment(t.start_s + t.span_s, t.load.grid.dated)}"
-            for name, t in traffics.items()
+        # Of many pools, two show it: the first to end, and the last to start.
+        periods = [
+            (t.load.grid.dated, t.start_s, t.start_s + t.span_s, n) for n, t in traffics.items()
         ]
-        raise InputError(
-            f"the pools share no time ({'; '.join(spans[:6])}); give them the same period, on one "
-            "clock"
+        spans = "; ".join(
+            f"{name} from {moment(start_s, dated)} to {moment(end_s, dated)}"
+            for dated, start_s, end_s, name in (min(periods, key=itemgetter(0, 2)), max(periods))
         )
+        fix = "export the same period for each, on one clock"
+        raise InputError(f"the pools share no time ({spans}); {fix}")
     return replace(grids[0], first=first, count=count)
 
 
@@ -232,10 +234,7 @@ def _peak_factors(
     by_step = candidate.capacity.demand(steps.load.scaled(workload.traffic_factor)).replicas
     if by_step is None:
         return None
-    # A row that a drifting clock has a moment early belongs to the bucket that it was meant for.
-    index = np.floor((steps.starts_s + steps.step_s / 10) / grid.bucket_s) - grid.first
-    inside, busiest = (index >= 0) & (index < grid.count), np.zeros(grid.count)
-    np.maximum.at(busiest, index[inside].astype(np.int64), by_step[inside])
+    busiest = grid.highest(steps.meant_s, by_step)
     factors = np.divide(busiest, replicas, out=np.ones(grid.count), where=replicas > 0)
     # A margin that another config's replay found covers the same bursts, and is not added to it.
     covered = workload.burst_factor / (workload.stated_burst_factor or 1.0)

@@ -4,7 +4,7 @@ import { addFiles, readPlan } from "./adding.js";
 import { Refused, byId, element, send } from "./common.js";
 import { chosen, dropped } from "./files.js";
 import { PlanForm } from "./form.js";
-import { Stopped, follow, posted, settings, stop } from "./jobs.js";
+import { Stopped, follow, forget, posted, settings, stop } from "./jobs.js";
 import { drawFiles, isLost, unusedFiles } from "./listing.js";
 import { showDecision, shownId } from "./result.js";
 import { onOtherTab } from "./store.js";
@@ -15,9 +15,9 @@ const work = new Work();
 let queue = Promise.resolve();
 let waiting = 0;
 let deciding; // the revision that the server is working on
-let testsFor; // the service whose own button is choosing files
+let testsFor; // the pool whose own button is choosing files
 
-const form = new PlanForm(work, settings, {
+const form = new PlanForm(work, {
   edited: (label, field) => {
     work.now.text = null;
     record(label, field);
@@ -25,8 +25,8 @@ const form = new PlanForm(work, settings, {
     drawFiles(work, rebuilt);
   },
   rebuilt,
-  chooseTests: (service) => {
-    testsFor = service;
+  chooseTests: (pool) => {
+    testsFor = pool;
     byId("files").click();
   },
 });
@@ -92,7 +92,7 @@ function showErrors(errors) {
     return;
   }
   const others = form.showErrors(errors);
-  say([], others.length < errors.length ? ["Mend the marked fields, then decide again.", ...others] : others);
+  say([], others.length < errors.length ? ["Mend the marked fields, then try again.", ...others] : others);
 }
 
 async function add(pairs, options) {
@@ -110,7 +110,6 @@ async function add(pairs, options) {
 }
 
 const addTexts = (texts, options) => add(Object.entries(texts).map(([name, text]) => [name, new Blob([text])]), { alone: true, ...options });
-const forget = (answer) => answer && send(`/api/jobs/${answer.job}`, { method: "DELETE" }).catch(() => {});
 
 async function decide() {
   const { id, revision, answer, text, files } = work.now;
@@ -123,7 +122,7 @@ async function decide() {
   deciding = revision;
   const job = await follow(send("/api/decide", request)).finally(() => (deciding = undefined));
   if (work.now.id !== id) return; // another tab has begun other work
-  forget(work.now.answer);
+  forget(work.now.answer?.job);
   work.now.answer = { job: job.id, revision };
   showDecision(job);
   if (byId("remarks").textContent === STOPPED) say();
@@ -209,7 +208,7 @@ byId("undo").addEventListener("click", () =>
   }));
 byId("again").addEventListener("click", () =>
   interrupt(async () => {
-    forget(work.now.answer);
+    forget(work.now.answer?.job);
     await work.startAgain();
     showDecision(null);
     draw();
@@ -240,9 +239,9 @@ for (const button of document.querySelectorAll("[data-opens]")) {
 }
 for (const input of [byId("files"), byId("folder")]) {
   input.addEventListener("change", () => {
-    const [pairs, service] = [chosen(input), testsFor];
+    const [pairs, pool] = [chosen(input), testsFor];
     [input.value, testsFor] = ["", undefined]; // so that the same file can be chosen again
-    act(() => add(pairs, { service }));
+    act(() => add(pairs, { pool }));
   });
 }
 // The whole page takes a drop: a near miss would open the file in the page's place.
