@@ -62,6 +62,8 @@ def test_nor_is_a_fleet_that_fails(saved, write, run):
     failing = json.loads(saved("new.json", price=2).read_text()) | {"nearest_miss": "it is slow"}
     done = run("diff", saved("old.json"), write("new.json", json.dumps(failing)))
     assert done.status == 3 and "it is slow" in done.out + done.err and "50%" not in done.out
+    done = run("diff", "new.json", "old.json", "--max-increase", "10%")
+    assert done.status == 3 and "falls short: it is slow" in done.err
 
 
 def test_a_new_warning_shows_under_an_old_code(saved, write):

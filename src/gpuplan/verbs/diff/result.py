@@ -81,6 +81,9 @@ def diff(old: Saved, new: Saved, max_increase: float | None) -> Diff:
     warnings = about("new", (warning for warning in now if warning.gist not in gists))
     if before is None:
         warnings.append(Notice("no_old_fleet", "The old decision has no fleet to compare with."))
+    elif old.nearest_miss:  # still the baseline, or any increase would pass the gate
+        message = f"The old cost is that of a fleet that falls short: {old.nearest_miss}."
+        warnings.append(Notice("current_fleet_short", message))
     changes = sorted(_changes(old, new), key=lambda change: get_args(Area).index(change.area))
     return Diff(
         currency=new.currency,
