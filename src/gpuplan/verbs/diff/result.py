@@ -81,6 +81,9 @@ def diff(old: Saved, new: Saved, max_increase: float | None) -> Diff:
     warnings = about("new", (warning for warning in now if warning.gist not in gists))
     if before is None:
         warnings.append(Notice("no_old_fleet", "The old decision has no fleet to compare with."))
+    elif old.nearest_miss:  # still the baseline, or any increase would pass the gate
+        message = f"The old cost is that of a fleet that falls short: {old.nearest_miss}."
+        warnings.append(Notice("current_fleet_short", message))
     changes = sorted(_changes(old, new), key=lambda change: get_args(Area).index(change.area))
     return Diff(
         currency=new.currency,
@@ -212,6 +215,8 @@ def _price_ratio(old: Saved, new: Saved, offer: str) -> float:
 
 def _serving(saved: Saved, option: Option, pool: str) -> str | None:
     """The config that serves most of a pool: the first on its fixed GPUs, or the most rented."""
+    if option.hosted_shares.get(pool, 0) > 1 - _NOISE:
+        return None
     fixed = [saved.offers.get(name, {}).get("gpu") for name in option.fixed_gpus]
     configs = saved.pools[pool].configs if pool in saved.pools else {}
     rentals = option.rental_order.get(pool) or filter(None, [option.rentals.get(pool)])
