@@ -177,7 +177,7 @@ def test_fixed_gpus_do_not_pay_for_the_margin_that_quiet_minutes_need(plan):
     both = plan(rows, {"buy": BUY, "cloud": CLOUD})
     assert (both.best.fixed_gpus, both.best.strategy) == (alone.fixed_gpus, "fixed")
     assert both.options[1].monthly_cost > alone.monthly_cost and both.replay["chat"].passed
-    assert "larger burst factor" in both.rejected[0].reason
+    assert "larger burst margin" in both.rejected[0].reason
     assert both.scenarios["representative"].best_monthly_cost == alone.monthly_cost
     ahead = plan(rows, {"buy": BUY, "cloud": CLOUD}, horizon="1y")
     assert ahead.best.fixed_gpus == alone.fixed_gpus

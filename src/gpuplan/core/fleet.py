@@ -53,7 +53,7 @@ class Config:
 
 @dataclass(frozen=True, eq=False)
 class Rates:
-    """A pool's traffic an hour in each observed bucket, before any burst factor."""
+    """A pool's traffic an hour in each observed bucket, before any burst margin."""
 
     requests: Floats | None = None
     prompt_tokens: Floats | None = None

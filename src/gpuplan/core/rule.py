@@ -45,7 +45,7 @@ class Rule:
     """Every 15 seconds each trigger proposes a number of replicas, and the highest is taken.
 
     - `hpa` proposes load ÷ target. Load is in this config's replicas at goodput, times the pool's
-      burst factor.
+      burst margin.
     - `scheduled` proposes that, and also the fixed replicas plus those of each open window.
     - `queue` proposes the pool's requests running and waiting ÷ `target_requests`.
 

@@ -85,7 +85,7 @@ def assumptions(case: Case, sizing: Sizing) -> Iterator[Notice]:
     yield from sizing.assumptions
     for workload in case.workloads:
         message = (
-            f"Traffic is multiplied by {workload.traffic_factor:g}, and by a burst factor of "
+            f"Traffic is multiplied by {workload.traffic_factor:g}, and by a burst margin of "
             f"{workload.burst_factor:g} for sizing."
         )
         yield from about(workload.name, (Notice("factors", message), *workload.traffic.assumptions))

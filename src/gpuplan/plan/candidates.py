@@ -185,7 +185,7 @@ class PoolConfigs:
             raise InputError(
                 f"the tests are of {name}, but the pool's model is {model.name}; give its own tests"
             )
-        # A stated burst factor is the plan's whole allowance for how requests arrive.
+        # A stated burst margin is the plan's whole allowance for how requests arrive.
         return LoadTested(mixes, config.tested_cache_hit_rate, self._pool.burst_factor is None)
 
     def _on_hardware(

@@ -92,7 +92,7 @@ def without_spares(case: Case) -> Case:
 
 
 def sizes_by_replay(workload: Workload) -> bool:
-    """A stated burst factor replaces the margin of a series. A log shows what it really needs."""
+    """A stated burst margin replaces the margin of a series. A log shows what it really needs."""
     return workload.log is not None or workload.stated_burst_factor is None
 
 

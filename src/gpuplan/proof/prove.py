@@ -113,7 +113,7 @@ def prove_at_own_shares(case: Case) -> Proved:
         )
         notices += stage.notices(tally)
         if config := final.untested.get(name):
-            reason = f"{config} has no load tests, and takes the tested configs' burst factor"
+            reason = f"{config} has no load tests, and takes the tested configs' burst margin"
             proofs[name] = _not_judged(proof, reason)
         elif tally.reasons and not sizes_by_replay(stage.workload):
             reason = "the plan's burst_factor replaces the one that a replay would find"
@@ -123,7 +123,7 @@ def prove_at_own_shares(case: Case) -> Proved:
             misses.append(_miss(stage, proof))
     notices += [rules_assumption(case.rules)] * bool(proofs)
     if proofs and options[1:]:
-        message = "Only the best option was replayed. The others may need another burst factor."
+        message = "Only the best option was replayed. The others may need another burst margin."
         notices.append(Notice("other_options", message))
     miss = "; ".join(misses) or None
     return Proved(final, proofs, miss, tuple(notices), tuple(options), shared, ruled_out, on_hpa)
@@ -169,7 +169,7 @@ def _alone(best: Attempt) -> tuple[Attempt, dict[str, str]]:
     rented |= {api.name for api in case.apis if api.overflow}
     names = frozenset([*(offer.name for offer in case.offers), *(api.name for api in case.apis)])
     workloads = (replace(w, offers=(w.offers or names) - rented) for w in case.workloads)
-    reason = "a fleet that scales needs a larger burst factor, and then costs more or still fails"
+    reason = "a fleet that scales needs a larger burst margin, and then costs more or still fails"
     return attempt(case.having(*workloads)), dict.fromkeys(rented, reason)
 
 
@@ -214,7 +214,7 @@ def _rejection(tried: Attempt, name: str, config: str, fails: bool) -> str:
         why = for_each(Stage.out_of_reach, [stage])[0].get(config)
         return f"it fails its replay: {why or 'no fleet that the offers allow is enough'}"
     cost, factor = money(tried.monthly_cost, tried.case.currency), stage.workload.burst_factor
-    return f"with it, the replay needs a burst factor of {factor:g}, for {cost} a month"
+    return f"with it, the replay needs a burst margin of {factor:g}, for {cost} a month"
 
 
 def _not_judged(proof: PoolProof, reason: str) -> PoolProof:

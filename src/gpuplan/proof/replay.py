@@ -68,7 +68,7 @@ def _stages(
             raise InputError(f"there is no fleet to replay, as {why}; or give --replicas")
         schedule = chosen.choice.best.schedule
         for workload in (w for w in case.workloads if w.margin):
-            message = f"The fleet is sized at a burst factor of {workload.margin:g}."
+            message = f"The fleet is sized at a burst margin of {workload.margin:g}."
             assumptions.append(Notice("burst_factor", f"{workload.name}: {message}"))
     stages, skipped = [], []
     for workload in (w for w in case.workloads if not w.is_prefill):  # a split is replayed whole

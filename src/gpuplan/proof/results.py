@@ -86,7 +86,7 @@ class PoolProof:
     reason: str | None  # why it was not, or why it fails
     synthetic: bool  # its requests were rebuilt from a series or a description
     slo_attainment: float | None
-    unburst_slo_attainment: float | None  # at the plan's own burst factor
+    unburst_slo_attainment: float | None  # at the plan's own burst margin
     burst_factor: float | None  # the smallest found that passes, where one was needed
     burst_monthly_cost: float | None  # what that adds to the bill
     cache_hit_rate: float | None = field(default=None, metadata=ADDED)  # of prompt tokens

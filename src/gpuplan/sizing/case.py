@@ -62,7 +62,7 @@ class Workload:
     traffic_factor: float = 1.0
     stated_burst_factor: float | None = None
     log: Iterable[Requests] | None = None  # where the traffic is one; it can be read again
-    margin: float | None = None  # the burst factor that a replay found necessary
+    margin: float | None = None  # the burst margin that a replay found necessary
     deadline_s: float = 0.0
     traffic_flags: tuple[str, ...] = ()  # that give `loadtest` its lengths, where any can
     hit_rate: float | None = None  # that a replay of its log's shared prefixes found

@@ -124,7 +124,7 @@ def _replay_table(decision: Decision) -> Table:
         if proof.burst_factor is not None:
             cost = decision.cash(proof.burst_monthly_cost or 0)
             notes.append(
-                f"it needs a burst factor of {proof.burst_factor:g}, which adds {cost} a month; "
+                f"it needs a burst margin of {proof.burst_factor:g}, which adds {cost} a month; "
                 f"without it, {attained(proof.unburst_slo_attainment)} are on target"
             )
         if proof.passed is None:

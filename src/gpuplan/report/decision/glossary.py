@@ -36,7 +36,11 @@ TERMS = (
     ("Closed loop", "closed[ -]loop", "a load test in which each client waits for its last answer"),
     ("Poisson arrivals", "Poisson", "requests that come at random, each apart from the others"),
     ("Replay", "replay", "a simulation of the fleet serving the traffic, request by request"),
-    ("Burst factor", "burst[ _]factor", "what the load is multiplied by, to allow for bursts"),
+    (
+        "Burst margin",
+        "burst margin|burst_factor",
+        "what the load is multiplied by, to allow for bursts",
+    ),
     ("Prefix cache", "prefix[ -]cache|hit rate", "saved work for prompts that start alike"),
     ("Prefill", "prefill", "reading a prompt, before the answer is written"),
     ("Decode", "decode", "writing an answer, token by token"),

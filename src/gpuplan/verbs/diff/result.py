@@ -119,7 +119,7 @@ def _changes(old: Saved, new: Saved) -> Iterator[Change]:
 
 
 def _found_margin(old: Saved, new: Saved, old_name: str, new_name: str) -> bool:
-    """Whether a pool's burst factor is a replay's finding, in either decision."""
+    """Whether a pool's burst margin is a replay's finding, in either decision."""
     proofs = old.replay.get(old.whole(old_name)), new.replay.get(new.whole(new_name))
     return any(proof and proof.burst_factor for proof in proofs)
 
