@@ -271,22 +271,32 @@ def _descend(ledger: Ledger, best: Course, first_month: int, share: float) -> Co
     start = None
     while best is not start:
         start = best
-        for move in _moves(ledger, start, first_month):
-            if (tries := tries - 1) < 0 or ledger.runs > most_runs:
-                return best
-            orders = _moved(ledger, best.orders, move)
-            if orders is not None and (tried := billed(ledger, orders)).beats(best):
-                best = tried
+        for slots in _slots(problem, start, first_month):
+            for move in _moves(ledger, start, slots, first_month) if best is start else ():
+                if (tries := tries - 1) < 0 or ledger.runs > most_runs:
+                    return best
+                orders = _moved(ledger, best.orders, move)
+                if orders is not None and (tried := billed(ledger, orders)).beats(best):
+                    best = tried
     return best
 
 
+Slot = tuple[int, str, str]  # month, future (empty for all) and offer
 Move = Sequence[tuple[str, str, int, int]]  # future, offer, month and a change in nodes
 
 
-def _moves(ledger: Ledger, course: Course, first_month: int) -> Iterator[Move]:
+def _slots(problem: Problem, course: Course, first_month: int) -> Iterator[set[Slot]]:
+    """The orders there are; then new ones for when a holding ends; and last, for the first month.
+    An early order also fills a later gap, and once it is placed no small move undoes it."""
+    yield {(o.month, name, o.offer) for name, orders in course.orders.items() for o in orders}
+    offers = [offer for offer in problem.offers if offer.fixed and problem.users(offer)]
+    ends = {int(end) for end in map(held_months, problem.offers) if end < course.outlook.months}
+    for end in sorted({0, *ends}, reverse=True):
+        yield {(max(end - in_months(o.lead_time_s), first_month), "", o.name) for o in offers}
+
+
+def _moves(ledger: Ledger, course: Course, slots: set[Slot], first_month: int) -> Iterator[Move]:
     problem, shared = ledger.problem, max(ledger.outlook.known_after_months, 1)
-    slots = {(o.month, name, o.offer) for name, orders in course.orders.items() for o in orders}
-    slots |= {(first_month, "", o.name) for o in problem.offers if o.fixed and problem.users(o)}
     for month, name, offer in sorted({(m, n * (m >= shared), o) for m, n, o in slots}):
         names = [name] if name else sorted(course.orders)
         one = Order.of(problem.offer(offer), 0, month)
