@@ -97,7 +97,7 @@ class LoadTested:
         sized = [mix for mix in passing if all(mix.lengths)]
         moot = {"derated": not self.derated, "warm_prefix_cache": self.stated_hit_rate is not None}
         warnings = [n for n in doubts(ranked[:_DECIDING_MIXES]) if not moot.get(n.code)]
-        if None in usual or not sized:
+        if (None in usual or not sized) and not load.idle:
             if len(self.mixes) > 1:
                 raise InputError(
                     f"the load tests cover {len(self.mixes)} token mixes, and nothing says which "

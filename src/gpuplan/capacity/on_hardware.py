@@ -90,6 +90,8 @@ class OnHardware:
         )
 
     def _estimate(self, load: Load) -> Demand:
+        if load.idle:
+            return Demand("estimated", np.zeros(load.grid.count))
         prompt_tokens, output_tokens = load.mean_lengths()
         if prompt_tokens is None or output_tokens is None:
             raise InputError(

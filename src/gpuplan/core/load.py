@@ -120,6 +120,10 @@ class Load:
         names = ("requests", "prompt_tokens", "output_tokens", "residency", "cached_tokens", "gpus")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    @property
+    def idle(self) -> bool:
+        return not any(values[self.observed].any() for values in self.columns.values())
+
     def scaled(self, factor: float | Floats) -> "Load":
         columns = {name: values * factor for name, values in self.columns.items()}
         return Load(self.grid, self.observed, **columns)

@@ -71,7 +71,7 @@ class PoolConfigs:
         return tuple(map(self._over_ranges, found))
 
     def splits(self, candidates: Sequence[Candidate], traffic: Traffic) -> Iterator[Split]:
-        for label, spec in self._pool.splits.items():
+        for label, spec in () if traffic.load.idle else self._pool.splits.items():
             if {spec.prefill, spec.decode} <= {each.name for each in candidates}:
                 with self._at("splits", label):
                     split = split_of(label, spec, candidates, self._slo, traffic)
@@ -111,7 +111,7 @@ class PoolConfigs:
         if traffic and config.cache_tokens:
             with self._at("configs", label, "cache_tokens"):
                 _check_cache(config.cache_tokens, traffic)
-        if traffic and tested and config.speculation:
+        if traffic and tested and config.speculation and not traffic.load.idle:
             with self._at("configs", label, "speculation"):
                 found = speculating(
                     found, tested, config.speculation.speculation, self._slo, traffic
@@ -121,7 +121,7 @@ class PoolConfigs:
     def _length_ranges(self) -> tuple[Ends, Ends] | None:
         ranges = self._reading.document.ranges
         stated = [ranges.get(("pools", self._entry, "traffic", key)) for key in TOKEN_COLUMNS]
-        if self._traffic is None or not any(stated):
+        if self._traffic is None or not any(stated) or self._traffic.load.idle:
             return None
         found, means = [], self._traffic.load.mean_lengths()
         for key, ends, mean in zip(TOKEN_COLUMNS, stated, means, strict=True):

@@ -255,6 +255,8 @@ def on_fleet(
 
 
 def _replica(workload: Workload, config: str) -> Cautious:
+    if workload.traffic.load.idle:
+        raise InputError("there is no request to replay; check its traffic")
     if workload.waits:
         raise InputError("its work may wait, which a replay cannot follow; remove its deadline")
     candidate = workload.candidate(config)

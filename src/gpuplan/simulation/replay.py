@@ -186,7 +186,7 @@ def _repeated_tokens(reuse: Reuse) -> Ints:
 def out_of_reach(requests: Iterable[Requests], group: Group, setting: Setting) -> str | None:
     """Why no number of replicas would do: too many requests miss even on their own."""
     slo, engine, count, too_long = setting.slo, group.model.engine, 0, 0
-    missed = dict.fromkeys(METRICS, 0)
+    missed, timed_out, timeout_s = dict.fromkeys(METRICS, 0), 0, setting.rules.timeout_s
     for chunk in requests:
         prompts, outputs = chunk.prompts.astype(np.float64), chunk.outputs.astype(np.float64)
         count += len(prompts)
@@ -196,10 +196,17 @@ def out_of_reach(requests: Iterable[Requests], group: Group, setting: Setting) -
         elif group.role == records.DECODE:
             found = 1.0
         too_long += int((prompts + outputs > engine.cache_tokens).sum())
-        for metric, value_s in alone_s(engine, prompts, outputs, setting, found).items():
+        latencies_s = alone_s(engine, prompts, outputs, setting, found)
+        timed_out += int((latencies_s["e2e"] > timeout_s).sum())
+        for metric, value_s in latencies_s.items():
             missed[metric] += int((value_s > setting.simulated_target_s(metric)).sum())
     if too_long > slo.error_rate * count:
         return f"{percent(too_long / count)} of requests are too long for a replica's cache"
+    if timed_out > slo.error_rate * count:
+        return (
+            f"{percent(timed_out / count)} of requests take longer than the replay.timeout of "
+            f"{duration(timeout_s)} even on an idle replica"
+        )
     for metric, over in missed.items():
         if over > (1 - slo.percentile / 100) * count + 1e-9:
             return (

@@ -85,7 +85,7 @@ def size(case: Case) -> Sizing:
         with problems.at(f"pools.{workload.name}"):
             _add_pool(sizing, workload, replace(load, observed=observed))
     problems.raise_any()
-    if not any(map(np.any, (c[observed] for load in loads for c in load.columns.values()))):
+    if not sizing.problem.pools:
         raise InputError("every bucket is zero, so there is nothing to size; check the traffic")
     _check_rule(sizing.problem)
     sizing.warnings += lost
