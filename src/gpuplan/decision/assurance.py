@@ -40,10 +40,10 @@ def assurance(proved: Proved, replay: bool, ranking: Ranking | None) -> Assuranc
 
 
 def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
-    final = proved.final
-    assert final.choice.best is not None
+    final, best = proved.final, proved.final.choice.best
+    assert best is not None
     workload, proof = final.case.workload(name), proved.proofs.get(name)
-    used = in_use(workload, final.choice.best)
+    used = in_use(workload, best)
     bases = [final.sizing.pools[name].configs[each.name].basis for each in used]
     if not bases:
         statement = "the hosted API is priced, but its speed was not measured"
@@ -77,9 +77,15 @@ def _of_pool(proved: Proved, name: str, replay: bool) -> Assurance:
             step = "see the warning on why it was not replayed"
         return Assurance("tested", statement, step if replay else "run it without --no-replay")
     found = _replayed(workload.traffic, proof.burst_factor or 1.0)
+    if any(part.pool.name == name and part.share.any() for part in best.schedule.hosted):
+        found = replace(
+            found, statement=f"{found.statement}, apart from those sent to a hosted API"
+        )
     if "simulated" in bases:
         hits = f"{percent(proof.cache_hit_rate or 0)} of the text sent"
         found = replace(found, statement=f"{found.statement}, reusing earlier work for {hits}")
+    if proved.planned:
+        found = replace(found, statement=f"{found.statement} (later months were not simulated)")
     if (doubt := final.stages[name].distrust) is None:
         return found
     guess = "the servers' speed is a cautious guess, as tests say too little"

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from gpuplan.core.executor import width
-from gpuplan.core.fleet import Limits
+from gpuplan.core.fleet import Limits, Outlook
+from gpuplan.core.offers import Held, HostedApi, NamedCost, Offer
 from gpuplan.optimise.choose import Choice, choose
-from gpuplan.optimise.ledger import held_months
+from gpuplan.optimise.ledger import held_months, level
 from gpuplan.optimise.priced import Strategy
 from gpuplan.proof.stage import Stage, for_each, on_fleet
 from gpuplan.simulation.records import COMPLETED
@@ -21,6 +21,7 @@ _MOST_MARGIN, _ALWAYS_TRIED_REPLICAS = 128.0, 64
 _FIRST_STEP = 1.3
 _CLOSE = 1.02
 _MOST_MISSES = 1.5  # times what the percentile allows, for those of all targets together
+_DEAR_REQUEST = 1000.0  # more than a request costs on a GPU, in any currency
 _MOST_PASSES = 3  # pools that share a fleet can undo each other's margins
 
 
@@ -77,18 +78,40 @@ def _with_configs(sizing: Sizing, name: str, kept: Collection[str]) -> Sizing:
     return replace(sizing, problem=replace(sizing.problem, pools=tuple(pools)))
 
 
-def without_spares(case: Case) -> Case:
+def without_spares(tried: Attempt) -> Case:
     """GPUs that today's traffic does not need absorb its bursts, and hide the margin that it would
     need in a required scenario or in the months ahead. This is the case that shows that margin."""
-    outlook, ends = case.outlook, min(map(held_months, case.offers), default=math.inf)
-    grows = outlook and any(future.traffic_growth > 0 for future in outlook.futures)
-    ahead = grows or (outlook and ends < outlook.months) or any(s.required for s in case.scenarios)
-    if not ahead or case.signed_gpus is not None:  # orders are placed at margins already found
+    case, best, outlook = tried.case, tried.choice.best, tried.case.outlook or Outlook(0, ())
+    growth = max([1.0, *(level(each.traffic_growth, outlook.months) for each in outlook.futures)])
+    ending = {offer.name for offer in case.offers if held_months(offer) < outlook.months}
+    failures = [scenario.failed_gpus for scenario in case.scenarios if scenario.required]
+    # Orders are placed at margins already found.
+    if (
+        not (best and case.tested and (growth > 1 or ending or failures))
+        or case.signed_gpus is not None
+    ):
         return case
-    # An hourly price includes what is paid for each node.
-    single = partial(replace, gpus_per_node=1, ownership=None, upfront_per_node=0.0)
-    offers = tuple(single(offer, held=None, warm_minimum_gpus=0) for offer in case.offers)
-    return replace(case.at_most_traffic(), offers=offers, outlook=None, limits=Limits())
+
+    def bare(offer: Offer) -> Offer:
+        """In single GPUs. Those that are there in every month still absorb the bursts of quiet
+        hours, so they stay, shrunk by as much as the traffic grows."""
+        fixed, node = best.fleet.fixed_gpus, offer.gpus_per_node
+        kept = min(fixed.get(offer.name, 0) - offer.held_gpus, node)
+        kept += offer.held_gpus * (offer.name not in ending) - max(failures, default=0)
+        held = Held(gpus, offer.price_per_gpu_hour) if (gpus := int(kept / growth)) > 0 else None
+        rents_a_node = node > 1 and not fixed and offer.name in best.schedule.elastic_gpus
+        warm = int(max(offer.warm_gpus, node * rents_a_node) / growth)
+        # An hourly price includes what is paid for each node.
+        single = replace(offer, gpus_per_node=1, ownership=None, upfront_per_node=0.0)
+        return replace(single, held=held, warm_minimum_gpus=warm)
+
+    offers, apis = tuple(map(bare, case.offers)), tuple(map(_last_resort, case.apis))
+    return replace(case.at_most_traffic(), offers=offers, apis=apis, outlook=None, limits=Limits())
+
+
+def _last_resort(api: HostedApi) -> HostedApi:
+    """A pool that an API serves is not replayed, though GPUs may serve it in another month."""
+    return replace(api, costs=(*api.costs, NamedCost("last resort", per_request=_DEAR_REQUEST)))
 
 
 def sizes_by_replay(workload: Workload) -> bool:
@@ -116,7 +139,7 @@ class Replays:
 
     def with_margins(self, tried: Attempt, most_cost: float = math.inf) -> Attempt:
         """Margins raised until the pools pass, as far as the offers and `most_cost` allow."""
-        if tried.stages and (bare := without_spares(tried.case)) is not tried.case:
+        if (bare := without_spares(tried)) is not tried.case:
             found = self.with_margins(attempt(bare, True, tried.strategy))
             if self.failing(found):  # the quotas must then be seen to fall short
                 offers = tuple(replace(offer, max_gpus=None) for offer in bare.offers)

@@ -67,8 +67,8 @@ def _with_prefill_share(workload: Workload, share: float) -> Workload:
 
 def prove_at_own_shares(case: Case) -> Proved:
     # Margins take many searches, so they are found under the HPA rule alone.
-    terms, tested = case.autoscaler, any(c.calibrate for w in case.workloads for c in w.candidates)
-    later = terms.kinds if tested and terms is not None and terms.chooses else ()
+    terms = case.autoscaler
+    later = terms.kinds if case.tested and terms is not None and terms.chooses else ()
     case = under(case, ("hpa",)) if later else case
     replays, first, notices = Replays(), with_used_rules(attempt(case)), list[Notice]()
     if too_large := first.too_large:
@@ -88,10 +88,11 @@ def prove_at_own_shares(case: Case) -> Proved:
     if best.strategy is not None and not replays.failing(shared):
         others = (option for option in shared.choice.options if option.strategy != best.strategy)
         options += [(shared.sizing.problem, option) for option in others]
-    before = after = replays.of(final.stages)
+    after, before = replays.of(final.stages), []
     if any(workload.margin for workload in final.case.workloads):
-        bare = without_spares(first.case)
-        before = replays.of((first if bare is first.case else attempt(bare, True)).stages)
+        before.append(replays.of(first.stages))
+        if (bare := without_spares(first)) is not first.case:
+            before.append(replays.of(attempt(bare, True).stages))
     proofs, misses = {}, []
     for name in dict.fromkeys([*first.stages, *final.stages]):
         if (stage := final.stages.get(name)) is None:
@@ -101,14 +102,15 @@ def prove_at_own_shares(case: Case) -> Proved:
             notices.append(stage.nothing_replayed)
             continue
         margin = None if margin == case.workload(name).burst_factor else margin
+        shares = (attainment([each[name]]) or 0 for each in before if name in each)
         proofs[name] = proof = PoolProof(
             passed=not tally.reasons,
             reason="; ".join(tally.reasons) or None,
             synthetic=stage.synthetic,
             slo_attainment=attainment([tally]),
-            unburst_slo_attainment=attainment([before.get(name, tally)]),
+            unburst_slo_attainment=min(shares, default=None if margin else attainment([tally])),
             burst_factor=margin,
-            burst_monthly_cost=margin and _margin_cost(first, final, name),
+            burst_monthly_cost=margin and margin_cost(final, name, first),
             cache_hit_rate=stage.hit_rate(tally),
         )
         notices += stage.notices(tally)
@@ -152,7 +154,7 @@ def _or_all_fixed(replays: Replays, first: Attempt, shared: Attempt) -> Attempt:
     a fleet that scales. `shared` has the margins at which the cheapest of any strategy passes."""
     most_cost = math.inf if replays.failing(shared) else shared.monthly_cost
     # If the first choice was all fixed, `shared` began from it, unless spare GPUs hid its margin.
-    others = first.choice.options[1 if without_spares(first.case) is first.case else 0 :]
+    others = first.choice.options[1 if without_spares(first) is first.case else 0 :]
     if not any(each.strategy == "fixed" and each.monthly_cost < most_cost for each in others):
         return shared
     fixed = replays.with_margins(attempt(first.case, strategy="fixed"), most_cost)
@@ -173,9 +175,11 @@ def _alone(best: Attempt) -> tuple[Attempt, dict[str, str]]:
     return attempt(case.having(*workloads)), dict.fromkeys(rented, reason)
 
 
-def _margin_cost(first: Attempt, final: Attempt, name: str) -> float:
+def margin_cost(final: Attempt, name: str, first: Attempt | None = None) -> float:
+    """`first` is the attempt that the search began from, which may save another."""
     without = final.case.having(replace(final.case.workload(name), margin=None))
-    if any(w.margin for w in without.workloads) or without.autoscaler != first.case.autoscaler:
+    others = any(w.margin for w in without.workloads)
+    if first is None or others or without.autoscaler != first.case.autoscaler:
         first = attempt(without, only_best=True)
     return max(final.monthly_cost - first.monthly_cost, 0.0)
 

@@ -172,6 +172,11 @@ class Case:
     assumptions: tuple[Notice, ...] = ()
     warnings: tuple[Notice, ...] = ()
 
+    @property
+    def tested(self) -> bool:
+        """Whether any config can be replayed."""
+        return any(c.calibrate for workload in self.workloads for c in workload.candidates)
+
     def workload(self, name: str) -> Workload:
         return next(workload for workload in self.workloads if workload.name == name)
 

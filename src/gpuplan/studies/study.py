@@ -104,7 +104,8 @@ def _assumptions(case: Case, tested: Backtest) -> Iterator[Notice]:
             "Purchases are paid when ordered, and what is left of them at the end is credited on a "
             "straight line. An owned offer with no ownership is paid monthly, and a commitment "
             "with no term runs from month to month. The answer gives the orders of the first "
-            "month, billed at today's traffic as if they had arrived.",
+            "month, billed at today's traffic as if they had arrived. Later months are not "
+            "replayed, and every month has the same burst margin.",
         )
         if len(outlook.futures) > 1:
             yield Notice(

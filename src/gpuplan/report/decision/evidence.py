@@ -123,10 +123,11 @@ def _replay_table(decision: Decision) -> Table:
         notes = [proof.reason] if proof.reason else []
         if proof.burst_factor is not None:
             cost = decision.cash(proof.burst_monthly_cost or 0)
-            notes.append(
-                f"it needs a burst margin of {proof.burst_factor:g}, which adds {cost} a month; "
-                f"without it, {attained(proof.unburst_slo_attainment)} are on target"
-            )
+            notes += [
+                f"it needs a burst margin of {proof.burst_factor:g}, which adds {cost} a month"
+            ]
+            if (share := proof.unburst_slo_attainment) is not None:
+                notes.append(f"without it, {attained(share)} are on target")
         if proof.passed is None:
             rows.append([name, "no", "-", "-", "; ".join(notes)])
         else:
