@@ -417,9 +417,8 @@ def test_a_spot_offer_may_have_the_gpus_that_it_had(write, run):
 def test_a_bill_joins_the_plan_for_traffic(write, run):
     run("init", "example")
     own = ["--traffic", "example/synthetic-traffic.csv", "--tests", "example/synthetic-h100.csv"]
+    own += ["--gpus", 1, "--ttft", "1s"]
     own += [
-        "--ttft",
-        "1s",
         "--bill",
         write("bill.csv", focus([*fleet(), aws("g5.xlarge", 1, 9, 0, 1)])),
     ]

@@ -165,3 +165,8 @@ def test_the_library_exports_what_it_lists_and_loads_nothing_until_asked():
     assert all(getattr(gpuplan, name).__name__ == name for name in gpuplan.__all__)
     code = "import sys, gpuplan.cli.main; print({'numpy', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_second_output_file_is_not_passed_over(run):
+    done = run("peak", "A100", "-o", "a.json", "--output=b.txt")
+    assert done.status == 2 and "only one file" in done.err and not list(Path().iterdir())

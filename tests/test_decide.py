@@ -6,6 +6,7 @@ import pytest
 from helpers import BUY, CLOUD, codes, hourly, refusal, series, table, warned
 
 import gpuplan
+from gpuplan.verbs.render import render
 
 SWEEP = "offered_rps,throughput_rps,duration_s,failed,isl,osl,ttft_p99_ms,tpot_mean_ms"
 
@@ -175,6 +176,10 @@ def test_a_choice_that_would_flip_within_the_bracket_is_warned_of(decide, tested
         return "choice_flips_in_bracket" in codes(decide({"chat": chat}, offers, slo=SLO))
 
     assert doubted(6) and not doubted(3)  # the H100 costs 8 an hour, or 4 at the top of its bracket
+    # The first page says what is at stake where GPUs are signed for: one B200, or one H100.
+    new = {"kind": "committed", "gpu": "B200", "price_per_gpu_hour": 6, "term": "1y"}
+    page = render(decide({"chat": chat}, {"cloud": CLOUD, "new": new}, slo=SLO), "markdown")
+    assert "At best it would do to rent up to 1 H100 (cloud), for $2,920 a month" in page
 
 
 def test_warnings_about_the_trace(decide, pool):

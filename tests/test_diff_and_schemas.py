@@ -216,3 +216,8 @@ def test_only_a_stated_burst_factor_is_blamed_on_the_same_traffic(saved, write, 
     diff = gpuplan.diff(old, write("new.json", json.dumps(new)))
     assert [each.area for each in diff.changes] == [cause]
     assert getattr(diff.effects, cause) == pytest.approx(730 * 3 * 4 / 2)
+
+
+def test_a_new_offer_is_told_by_its_kind_and_price_alone(saved, run):
+    out = run("diff", saved("old.json"), saved("new.json", offers={"buy": BUY})).out
+    assert re.findall(r"buy: (.*?)  ", out) == ["kind", "price per GPU hour", "fixed GPUs"]

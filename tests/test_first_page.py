@@ -140,7 +140,9 @@ def test_the_money(answers, name, expected):
                 "Due now $35,040 then $292.00 a month",
                 "You sign for $42,048 over 2 years; $35,040 of it cannot be taken back",
                 "Saves a month $8,978 89.8% of today's $10,000",  # 4 x (4,380 / 24 + 73) = 1,022
-                "Buy 4 H100 GPUs (buy) and keep them for 2 years",
+                "Buy 4 H100 GPUs (buy) for $35,040, and keep them for 2 years",
+                "Running them costs $292.00 a month.",
+                "The plan has no cost for power, so buying may be dearer",
                 "stay as they are today for 2 years.",
             ],
         ),
@@ -155,9 +157,10 @@ def test_the_money(answers, name, expected):
             ],
         ),
         ("no_term", ["You sign for Not stated the plan gives no term", "Renting alone cannot"]),
-        ("upfront", ["Sign a contract for 1 year: 2 H100 GPUs (sign), at $3,650 a month"]),
+        ("upfront", ["for 1 year: 2 H100 GPUs (sign), at $8,760 now and $2,920 a month"]),
         ("two_terms", ["over 1 year to 2 years", "what ends sooner is renewed"]),
-        ("held", ["Sign nothing new.", "that you already have", "They end in 5 months"]),
+        ("held", ["Sign nothing now.", "that you already have", "They end in 5 months"]),
+        ("renewal", ["Sign nothing now.", "In 3 months, expect to sign for $52,560"]),  # 2 at 3
         ("resold", ["$24,528 over 2 years, as the plan forecasts, less $17,520 from resale"]),
         ("rent", ["Due now Nothing", "Saves a month Not known", "it stops for 25.0% of the time"]),
         ("api", ["Send all traffic to a hosted API (api)", "worse or slower answers"]),

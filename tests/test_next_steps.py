@@ -4,6 +4,7 @@ import html
 import itertools
 import json
 import random
+import re
 import shlex
 from pathlib import Path
 
@@ -168,7 +169,7 @@ def test_the_new_file_replaces_no_input_of_the_plan(sure, write):
 def own(write):
     write("log.csv", log())
     write("tests.csv", sweep())
-    return {"traffic": "log.csv", "tests": "tests.csv", "gpu": "H100-SXM", "ttft": "1s"}
+    return {"traffic": "log.csv", "tests": "tests.csv", "gpu": "H100-SXM", "gpus": 1, "ttft": "1s"}
 
 
 def test_a_plan_for_ones_own_files_is_decided_from_anywhere(run, write, monkeypatch):
@@ -186,10 +187,11 @@ def test_a_plan_for_ones_own_files_is_decided_from_anywhere(run, write, monkeypa
     assert decision.best.monthly_cost == pytest.approx(2 * 4.5 * 730)  # one replica
     assert decision.pools["main"].monthly_requests == pytest.approx(730 * 1800, rel=0.01)
     assert "check_offer" not in codes(decision)
-    quoted = text.replace("# reserve", "reserve").replace("# buy", "buy").replace("PRICE", "1")
-    decision = gpuplan.decide(write("new/plan.yaml", quoted))
+    quoted = re.sub(r"# (reserve|buy|current|  \w+):", r"\1:", text)
+    decision = gpuplan.decide(write("new/plan.yaml", re.sub("PRICE|SUM|KW", "1", quoted)))
     assert list(decision.offers) == ["cloud", "reserve", "buy"]
-    assert decision.best.monthly_cost == pytest.approx(8 * 1 * 730)  # one node
+    assert decision.best.monthly_cost == pytest.approx(1 / 48 + 730 + 1)  # price, power and staff
+    assert decision.current.monthly_cost == 1
 
 
 def test_without_a_price_dated_examples_are_used_and_warned_of(own):
@@ -206,6 +208,7 @@ def test_without_a_price_dated_examples_are_used_and_warned_of(own):
         ({"price": 0}, "--price: '0' must be a plain number above zero"),
         ({"price": 4, "prices": "gcp"}, "not both"),
         ({"prices": "nebius"}, "providers with a price for this GPU"),
+        ({"gpus": None}, "do not say how many GPUs"),
         ({"ttft": None}, "no latency target"),
         ({"tests": None, "gpu": None}, "needs --tests and --gpu"),
         ({"tests": "log.csv"}, "log.csv: not a load test"),
@@ -237,6 +240,7 @@ def saved_test(slo):
 
 def test_a_saved_load_test_gives_the_objective_the_gpus_and_the_server(own, write):
     own |= {"tests": write("a.json", saved_test(Slo(2, 0.05, percentile=95))), "force": True}
+    del own["gpus"]
     decision = gpuplan.init(**own | {"ttft": None}, price=4)
     assert decision.pools["main"].slo == Slo(2, 0.05, percentile=95)
     assert decision.pools["main"].configs["h100-sxm"].gpus_per_replica == 2

@@ -82,6 +82,8 @@ def main() -> None:
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
+        if sum(word.partition("=")[0] in ("-o", "--output") for word in sys.argv) > 1:
+            raise InputError("-o: only one file is written; run the command again for the other")
         try:
             app(prog_name="gpuplan")
         finally:

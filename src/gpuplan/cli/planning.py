@@ -81,7 +81,7 @@ demo = verb(
         option("--traffic", "FILE", "A request log or series. Repeatable.", type=MANY),
         option("--tests", "FILE", "Load tests of one replica. Repeatable.", type=MANY),
         option("--gpu", "GPU", "What they ran on, like H100-SXM."),
-        option("--gpus", "N", "In that replica. Default: what the tests record, or 1."),
+        option("--gpus", "N", "In that replica. Needed unless the tests record it."),
         option("--price", "PRICE", "Yours, on demand, per GPU-hour. Default: example prices."),
         option("--bill", "FILE", "Gives today's fleet and prices. Repeatable.", type=MANY),
     ),

@@ -12,6 +12,7 @@ from gpuplan.core.load import Floats, Grid, Mask, round_up
 from gpuplan.core.results import Notice
 from gpuplan.core.units import HOUR_S, WEEK_S, duration, listed, moment, money, percent
 from gpuplan.decision.options import in_words, option_of
+from gpuplan.decision.result import Hope
 from gpuplan.optimise.choose import SIDE_WORK, choose
 from gpuplan.optimise.priced import Priced
 from gpuplan.optimise.sample import sample
@@ -56,25 +57,29 @@ def example_prices(case: Case) -> Iterator[Notice]:
         )
 
 
-def bracket_flips(sizing: Sizing, best: Priced, currency: str, ahead: bool) -> Iterator[Notice]:
+def bracket_flips(sizing: Sizing, best: Priced, ahead: bool) -> Iterator[Hope]:
     """Choose again with each GPU type's goodput at the top of its bracket.
 
     A fleet chosen for the years `ahead` may lose this month at any goodput, which is no flip."""
     if ahead and sizing.hopeful:
         best = choose(sample(sizing.problem), SIDE_WORK, only_best=True).best or best
-    answer = "the cheapest for today's traffic" if ahead else "the answer"
     for gpu in dict.fromkeys(config.gpu for config in sizing.hopeful):
         problem = sample(replace(_hopeful(sizing, gpu), signed_gpus=None))
         options = choose(problem, SIDE_WORK, only_best=True).options
         kept = best.schedule if best.strategy == "api" else dispatch(problem, best.fleet)
         if options and options[0].monthly_cost < bill(kept, problem.offers).cost * (1 - 1e-9):
             words = in_words(problem.offers, option_of(problem, options[0]))
-            yield Notice(
-                "choice_flips_in_bracket",
-                f"if {gpu} is as fast as its load tests allow, {answer} would be to {words}, for "
-                f"{money(options[0].monthly_cost, currency)} a month; test it between the last "
-                "load that passed and the first that failed",
-            )
+            yield Hope(gpu, words, options[0].monthly_cost)
+
+
+def worth_a_test(hope: Hope, currency: str, ahead: bool) -> Notice:
+    answer = "the cheapest for today's traffic" if ahead else "the answer"
+    return Notice(
+        "choice_flips_in_bracket",
+        f"if {hope.gpu} is as fast as its load tests allow, {answer} would be to {hope.fleet}, for "
+        f"{money(hope.monthly_cost, currency)} a month; test it between the last load that passed "
+        "and the first that failed",
+    )
 
 
 def _hopeful(sizing: Sizing, gpu: str) -> Problem:

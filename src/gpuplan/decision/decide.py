@@ -11,13 +11,19 @@ from gpuplan.core.results import Basis, Notice, weakest
 from gpuplan.core.units import listed, percent
 from gpuplan.decision.assumptions import assumptions, excluded
 from gpuplan.decision.assurance import assurance
-from gpuplan.decision.cautions import bracket_flips, example_prices, too_close, trace_cautions
+from gpuplan.decision.cautions import (
+    bracket_flips,
+    example_prices,
+    too_close,
+    trace_cautions,
+    worth_a_test,
+)
 from gpuplan.decision.current import compare_today
 from gpuplan.decision.curves import curves
 from gpuplan.decision.explain import bucket_at, explain
 from gpuplan.decision.kept_pools import kept_pools
 from gpuplan.decision.options import option_of
-from gpuplan.decision.result import Answer, Decision, Grounds, Option
+from gpuplan.decision.result import Answer, Decision, Grounds, Hope, Option
 from gpuplan.decision.summary import summary
 from gpuplan.decision.term_cautions import term_cautions
 from gpuplan.optimise.choose import Choice
@@ -83,6 +89,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
     if hosted := crowded_out(problem, chosen) if chosen else []:
         notices.append(Notice("api_only", _CROWDED_OUT.format(f"the traffic of {listed(hosted)}")))
     rejected, current = [*other_layouts, *sizing.rejected], None
+    hopes: tuple[Hope, ...] = ()
     announce("Trying scenarios and alternatives")
     if chosen is None or no_gpus or proved.miss:
         studied = unstudied(problem, None if proved.miss else chosen)
@@ -97,7 +104,8 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         if (ranking := studied.studies.ranking) and chosen.basis == "estimated":
             notices += too_close(ranking)
         else:
-            notices += bracket_flips(sizing, chosen, case.currency, course is not None)
+            hopes = tuple(bracket_flips(sizing, chosen, course is not None))
+            notices += (worth_a_test(hope, case.currency, course is not None) for hope in hopes)
     if case.today is not None and (case.today.monthly_cost is not None or not unserved):
         # A fleet that scales is priced at the margins of the options that do.
         unsplit = ordinary.options  # as today's is taken to be
@@ -142,6 +150,7 @@ def decide(case: Case, explain_time: str | None = None, replay: bool = True) -> 
         offers={o.name: o for o in case.offers} | {api.name: api for api in case.apis},
         excluded=excluded(case),
         kept=kept_pools(case, sizing, chosen) if chosen else {},
+        hopes=hopes,
         curves=curves(sizing, choice, sampled),
     )
     troubles = (

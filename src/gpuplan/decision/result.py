@@ -184,6 +184,8 @@ class Summary:
     monthly_range: Spread | None
     most_rented_gpus: Mapping[str, int]  # by offer: at once, today or in any scenario
     scales_to_zero: Mapping[str, float]  # by pool that keeps no GPU up: its share of idle time
+    # With no horizon, by the seconds until holdings end: cash over the terms of what follows.
+    signed_later: Mapping[float, float] = field(metadata=NOT_IN_JSON)
 
 
 Level = Literal["replayed", "rebuilt", "extrapolated", "tested", "stated", "estimated", "failed"]
@@ -199,6 +201,15 @@ class Assurance:
     # Where a load test would make it surer: the command, and what to run it on and do with it.
     loadtest_command: str | None = field(default=None, metadata=ADDED)
     loadtest_advice: str | None = field(default=None, metadata=ADDED)
+
+
+@dataclass(frozen=True)
+class Hope:
+    """Another fleet, which wins if one GPU type's goodput is at the top of its bracket."""
+
+    gpu: str
+    fleet: str  # in words
+    monthly_cost: float
 
 
 @dataclass(frozen=True)
@@ -260,6 +271,7 @@ class Grounds:
     offers: Mapping[str, Offer | HostedApi]
     excluded: tuple[str, ...]
     kept: Mapping[str, KeptPool] = field(metadata=ADDED)  # by pool, for `track`
+    hopes: tuple[Hope, ...] = field(metadata=NOT_IN_JSON)
     curves: Curves = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
 

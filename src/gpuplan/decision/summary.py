@@ -1,6 +1,6 @@
 """The sums that finance asks for first, worked out once for every format."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal
@@ -23,9 +23,11 @@ def summary(decision: Decision, follows_horizon: bool) -> Summary | None:
     monthly_cash = best.monthly_cost - sum(each.monthly_prepaid for each in best.commitments)
     months = max((each.term_s / MONTH_S for each in signed if each.term_s), default=12.0)
     ahead = sum(each.due_now * months * MONTH_S / each.term_s for each in signed if each.term_s)
-    total_cost = ahead + monthly_cash * months + _after_renewals(decision, best, months)
+    change, signed_later = _after_renewals(decision, best, months)
+    total_cost = ahead + monthly_cash * months + change
     if follows_horizon and (horizon := decision.horizon) is not None:
         months, total_cost = horizon.months, sum(month.cash for month in horizon.cash_flow)
+        signed_later = {}
     against, cost = _baseline(decision, best)
     peaks = [best.peak_elastic_gpus, *(s.peak_elastic_gpus for s in decision.scenarios.values())]
     return Summary(
@@ -44,12 +46,17 @@ def summary(decision: Decision, follows_horizon: bool) -> Summary | None:
             name: most for name in offers if (most := max(each.get(name, 0) for each in peaks))
         },
         scales_to_zero=dict(_scales_to_zero(decision, best)),
+        signed_later=signed_later,
     )
 
 
-def _after_renewals(decision: Decision, best: Option, months: float) -> float:
-    """What the holdings that end change in the total. A successor's price is paid in full."""
-    change, had = 0.0, Counter(best.fixed_gpus)
+def _after_renewals(
+    decision: Decision, best: Option, months: float
+) -> tuple[float, dict[float, float]]:
+    """What the holdings that end change in the total, and what is then signed for.
+
+    A successor's price is paid in full."""
+    change, had, signed = 0.0, Counter(best.fixed_gpus), defaultdict[float, float](float)
     for month, together in groupby(decision.renewals, lambda each: in_months(each.remaining_s)):
         ends = list(together)
         if (left := months - month) <= 0 or (after := ends[0].monthly_cost_after) is None:
@@ -62,7 +69,8 @@ def _after_renewals(decision: Decision, best: Option, months: float) -> float:
             if (new := commitment(decision.gpu_offers[name], gpus, None)).term_s:
                 change += new.due_now * max(left * MONTH_S / new.term_s, 1)
                 change -= new.monthly_prepaid * left
-    return change
+                signed[ends[0].remaining_s] += new.total_cost or 0
+    return change, dict(signed)
 
 
 def _baseline(

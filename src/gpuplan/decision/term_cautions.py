@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from gpuplan.core.fleet import Headroom, Problem
-from gpuplan.core.offers import Offer, Ownership
+from gpuplan.core.offers import Offer
 from gpuplan.core.results import Notice
 from gpuplan.core.units import figure
 from gpuplan.decision.result import Option
 
 _STAFF = ("staff", "monthly_cost", "ops", "operations", "labo", "people", "personnel", "engineer")
+_FIXES = {
+    "staff": ", which flatters owning; add staff to monthly_cost_per_node",
+    "power": "; unless the monthly cost covers it, give node_power_kw and price_per_kwh",
+}
 
 
 def term_cautions(problem: Problem, options: Sequence[Option]) -> Iterator[Notice]:
@@ -33,9 +37,8 @@ def _to_check(offer: str, doubts: Iterator[str]) -> Iterator[Notice]:
 
 
 def _unstated(offer: Offer) -> Iterator[str]:
-    if offer.ownership is not None:
-        yield from _of_ownership(offer.ownership)
-    elif offer.kind == "owned" and offer.held:
+    yield from (f"{cost} costs nothing{_FIXES[cost]}" for cost in uncosted(offer))
+    if offer.kind == "owned" and offer.held and offer.ownership is None:
         same = offer.held.price_per_gpu_hour == offer.price_per_gpu_hour
         if same and offer.cap_gpus > offer.held.gpus:
             yield (
@@ -46,15 +49,15 @@ def _unstated(offer: Offer) -> Iterator[str]:
         yield "priced as if it were never interrupted; set interruption_rate"
 
 
-def _of_ownership(owned: Ownership) -> Iterator[str]:
+def uncosted(offer: Offer) -> Iterator[str]:
+    """What running a purchase surely costs, and its parts leave out."""
+    if (owned := offer.ownership) is None:
+        return
     staff = [c for c in owned.monthly_costs if any(word in c.name.lower() for word in _STAFF)]
     if not any(cost.per_month for cost in staff):
-        yield ("staff costs nothing, which flatters owning; add staff to monthly_cost_per_node")
+        yield "staff"
     if not owned.node_power_kw * owned.price_per_kwh:
-        yield (
-            "power costs nothing; unless the monthly cost covers it, give node_power_kw and "
-            "price_per_kwh"
-        )
+        yield "power"
 
 
 def _fallback(problem: Problem, offer: Offer, best: Option) -> Iterator[str]:

@@ -32,11 +32,15 @@ currency: {currency}
 # To compare another GPU, load-test it, and add a config and an offer for it.
 {pools}
 {offers}
-  # To weigh a commitment or a purchase, uncomment its line and fill in your quote. An owned price
-  # covers capital, power, space and staff, spread over the term.
-  # reserve: {{kind: committed, gpu: {gpu}, price_per_gpu_hour: PRICE, gpus_per_node: 8, term: 1y}}
-  # buy: {{kind: owned, gpu: {gpu}, price_per_gpu_hour: PRICE, gpus_per_node: 8, term: 4y}}
+  # To weigh a commitment or a purchase, uncomment its lines and fill in your quote. Remove
+  # upfront_per_node if nothing is paid ahead. The monthly cost is for space, staff and support.
+  # reserve: {{kind: committed, gpu: {gpu}, price_per_gpu_hour: PRICE, gpus_per_node: 8, term: 1y,
+  #   upfront_per_node: SUM}}
+  # buy: {{kind: owned, gpu: {gpu}, gpus_per_node: 8, ownership: {{node_price: SUM, life: 4y,
+  #   node_power_kw: KW, price_per_kwh: PRICE, monthly_cost_per_node: SUM}}}}
+
 {current}"""
+_NO_BILL = "# To show the saving, give today's bill.\n# current: {monthly_cost: SUM}\n"
 
 
 class _Options(SloSpec):
@@ -64,6 +68,11 @@ def own_plan(
     with located("--tests"):
         _check_setup(mixes, spec.gpu)
         gpus = replica_gpus(mixes, spec.gpus)
+    if spec.gpus is None and not any(mix.recorded_gpus for mix in mixes):
+        # Guessing one would halve the fleet for a replica of two.
+        raise InputError(
+            "the tests do not say how many GPUs the replica had; add it, like --gpus 1"
+        )
     offers = [billed.offers()] if billed else _offers(spec, provider, gpus)
     read, keys = read_traffic(reading | {"files": files["traffic"]}, folder)
     LoadTested(mixes).demand(read.load)
@@ -72,7 +81,7 @@ def own_plan(
     pool = {"traffic": traffic, "configs": {label(spec.gpu): config}}
     text = FIRST_LINES + _PLAN.format(
         currency=billed.currency if billed else "USD",
-        current=f"\n{billed.current()}" if billed else "",
+        current=billed.current() if billed else _NO_BILL,
         slo=yaml_lines({"slo": as_typed(slo)}),
         pools=yaml_lines({"pools": {"main": pool}}),
         offers="\n".join(offers),

@@ -113,8 +113,9 @@ def _rows(decision: Decision) -> Iterator[_Part]:
             yield _row(4, "Ahead", outlook.horizon(decision, decision.horizon))
     if any(offer.market or offer.example_price_date for offer in decision.gpu_offers.values()):
         yield _row(2, "Assumes", first_page.prices(decision))
+    about = "about " * bool(decision.replay)  # only the best is replayed
     others = [
-        f"{answer.strategy_name(each)} would cost {decision.cash(each.monthly_cost)}"
+        f"{answer.strategy_name(each)} would cost {about}{decision.cash(each.monthly_cost)}"
         for each in decision.options[1:]
     ]
     today = " a month at today's traffic" if decision.horizon else " a month"

@@ -66,7 +66,9 @@ def _orders(decision: Decision) -> Iterator[str]:
         yield "Sign nothing on this report. An engineer must change the plan, and run it again."
         return
     if not best.signed:
-        yield "Sign nothing" + (" now." if outlook.later_months(decision) else " new.")
+        yield "Sign nothing" + (
+            " now." if outlook.later_months(decision) or summary.signed_later else " new."
+        )
     yield from (_commitment(decision, each) for each in best.signed)
     for name in summary.most_rented_gpus:
         offer = decision.gpu_offers[name]
@@ -88,6 +90,11 @@ def _orders(decision: Decision) -> Iterator[str]:
             "each one."
         )
     yield from (_commitment(decision, each) for each in best.commitments if each.held)
+    for after_s, cost in summary.signed_later.items():
+        yield (
+            f"In {term(after_s)}, expect to sign for {decision.cash(cost)} to follow what ends. "
+            "Run the plan again before then."
+        )
 
 
 def quota(decision: Decision, name: str) -> str:
@@ -105,15 +112,20 @@ def quota(decision: Decision, name: str) -> str:
 def _commitment(decision: Decision, each: Commitment) -> str:
     offer = decision.gpu_offers[each.offer]
     gpus = f"{plural(each.gpus, f'{offer.gpu} GPU')} ({each.offer})"
-    cost = f"{decision.cash(each.monthly_cost)} a month"
+    cost = f"{decision.cash(each.monthly_cost - each.monthly_prepaid)} a month"
+    price = decision.cash(each.due_now)
     if each.held:
         ends = (terms.renewal(decision, r) for r in decision.renewals if r.offer == each.offer)
         text = f"Keep the {gpus} that you already have, at {cost}."
         return text + "".join(f" They end {when}" for when in ends)
     length = "for a term not stated" if each.term_s is None else f"for {term(each.term_s)}"
-    text = f"Sign a contract {length}: {gpus}, at {cost} whether they are used or not."
-    if each.kind == "owned":
+    if each.kind == "committed":
+        ahead = f"{price} now and " * bool(each.due_now)
+        text = f"Sign a contract {length}: {gpus}, at {ahead}{cost} whether they are used or not."
+    elif each.hides_its_price:
         text = f"Buy {gpus} and keep them {length}. Buying and running them comes to {cost}."
+    else:
+        text = f"Buy {gpus} for {price}, and keep them {length}. Running them costs {cost}."
     if offer.lead_time_s:
         text += (
             f" They arrive {term(offer.lead_time_s)} after the order; until then, other GPUs must "

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpuplan.core.results import Notice
 from gpuplan.core.units import duration, figure, listed, percent
 from gpuplan.decision.result import Decision, Option, Summary
+from gpuplan.decision.term_cautions import uncosted
 from gpuplan.report.cells import HALF_CENT, at_most
 from gpuplan.report.decision import layouts, outlook
 
@@ -71,7 +72,9 @@ def mistakes(decision: Decision) -> list[str]:
         return []
     found = (
         cheaper_api(decision, best),
+        _uncosted(decision, best),
         _lower_traffic(decision, best),
+        _overbought(decision, best),
         _shortfall(decision),
         _ahead(decision),
         _cold_start(decision, best, summary),
@@ -104,6 +107,23 @@ def _lower_traffic(decision: Decision, best: Option) -> str:
             f"This fleet pays only if traffic grows: {way} is cheaper below {share:.0%} of today's."
         )
     return f"If traffic falls below {share:.0%} of today's and stays there, {way} would be cheaper."
+
+
+def _uncosted(decision: Decision, best: Option) -> str:
+    costs = {cost for each in best.signed for cost in uncosted(decision.gpu_offers[each.offer])}
+    free = " or ".join(sorted(costs))
+    return free and f"The plan has no cost for {free}, so buying may be dearer than it looks."
+
+
+def _overbought(decision: Decision, best: Option) -> str:
+    hope = min(decision.hopes, key=lambda each: each.monthly_cost, default=None)
+    if hope is None or not best.signed:
+        return ""
+    return (
+        f"The {hope.gpu} servers may be faster than their tests proved. At best it would do to "
+        f"{hope.fleet}, for {decision.cash(hope.monthly_cost)} a month, so test again before you "
+        "sign."
+    )
 
 
 def _shortfall(decision: Decision) -> str:

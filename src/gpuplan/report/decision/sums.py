@@ -8,6 +8,8 @@ from gpuplan.report.cells import HALF_CENT, sentence, span
 from gpuplan.report.decision import layouts, outlook, risks
 from gpuplan.report.document import Figure
 
+_UNCHECKED = " That split is rough: renting alone was not simulated, and may need more GPUs."
+
 
 class Sum(NamedTuple):
     figure: Figure
@@ -121,7 +123,8 @@ def saving_parts(decision: Decision) -> str:
     )
     way = risks.unsigned_way(decision)
     way = "renting only what is needed" if way == "renting" else way
-    return (
+    text = (
         f"{sentence(way)}, with nothing new signed, would {scaling} a month on "
         f"today's bill. Signing would then {signing} a month."
     )
+    return text + _UNCHECKED * bool(decision.replay)

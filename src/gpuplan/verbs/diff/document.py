@@ -1,11 +1,14 @@
 """What changed between two decisions, and what each change costs."""
 
+import re
+
 from gpuplan.core.units import figure, money, percent, term, unit_price
 from gpuplan.report.cells import HALF_CENT, sentence
 from gpuplan.report.document import Document, Heading, Table, assumptions
 from gpuplan.verbs.diff.result import Change, Diff, Value
 
 _MOST_ROWS = 60
+_GIST = re.compile(r"\.(kind|price_per_gpu_hour|price_per_million_\w+)$")
 
 
 def document(diff: Diff) -> Document:
@@ -65,7 +68,14 @@ def _change_rows(diff: Diff) -> list[list[str]]:
 
 
 def _told(changes: tuple[Change, ...]) -> list[Change]:
-    """A fingerprint is news only where no figure beside it changed."""
+    """A fingerprint is news only where no figure beside it changed, and of an offer that came or
+    went, only the kind and the price are."""
+    whole = tuple(
+        each.name.removesuffix("kind")
+        for each in changes
+        if each.area == "prices" and each.name.endswith(".kind") and None in (each.old, each.new)
+    )
+    changes = tuple(c for c in changes if not c.name.startswith(whole) or _GIST.search(c.name))
     owners = [change.name.rpartition(".")[0] for change in changes]
     return [
         change

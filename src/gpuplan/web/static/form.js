@@ -109,8 +109,9 @@ export class PlanForm {
   #pool(pool) {
     const { owner, field } = pool;
     if (get(owner, "demand")) return [row(pool.name(), field("gpu"), field("burst_factor"), field("deadline"), pool.ticks("demand"))];
-    const several = asList(get(owner, "traffic.files")).length > 1;
-    const shapes = { "": "As in the file", ...settings.shapes };
+    const files = asList(get(owner, "traffic.files")).length;
+    const several = files > 1;
+    const shapes = { "": files ? "As in the file" : "Choose one", ...settings.shapes };
     return [
       row(pool.name("A pool is a model or tenant with its own replicas."), field("model"), pool.ticks("traffic"), several && field("traffic.sum_repeats")),
       this.#fold(pool, "described", "No file? Describe the traffic", DESCRIBED, { "traffic.shape": { choices: shapes } }),
