@@ -8,7 +8,7 @@ from gpuplan.report.cells import HALF_CENT, sentence, span
 from gpuplan.report.decision import layouts, outlook, risks
 from gpuplan.report.document import Figure
 
-_UNCHECKED = " That split is rough: renting alone was not simulated, and may need more GPUs."
+_UNCHECKED = " That split is rough: only this fleet was checked, and renting may need more GPUs."
 
 
 class Sum(NamedTuple):
