@@ -450,3 +450,10 @@ def test_a_bill_with_no_gpus_starts_no_plan(write):
     said = refusal(gpuplan.init, bill=bill)
     assert "no GPU-hours" in said and "p9.xlarge" in said
     assert "gives the prices" in refusal(gpuplan.init, bill=bill, price=2)
+
+
+def test_gpus_that_cost_nothing_are_still_in_the_demand(write, run):
+    rows = "2026-03-02,h100-owned,192,0\n2026-03-02,h100-cloud,48,192\n"
+    assert run("init", "--bill", write("b.csv", f"date,offer,gpu_hours,cost\n{rows}")).status == 0
+    (demand,) = Path().glob("plan-demand-*.csv")
+    assert demand.read_text() == "timestamp,gpus\n2026-03-02,10\n"

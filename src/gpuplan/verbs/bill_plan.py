@@ -46,6 +46,7 @@ class Billed:
 
     statement: Statement
     notices: tuple[Notice, ...]
+    unpriced: tuple[Spend, ...]  # no offer, but their GPUs were in use all the same
 
     @property
     def currency(self) -> str:
@@ -72,7 +73,7 @@ class Billed:
             message = f"the bill's {listed(others)} is left out; add a pool or a config to plan it"
             notices.append(Notice("input_unused", message))
         kept = tuple(spend for spend in spends if spend.gpu in own)
-        return Billed(replace(self.statement, spends=kept), tuple(notices))
+        return Billed(replace(self.statement, spends=kept), tuple(notices), self.unpriced)
 
     def offers(self, **rented: str) -> str:
         """`rented` has further keys for each elastic offer."""
@@ -128,7 +129,7 @@ class Billed:
         return gpus
 
     def demand_csv(self, gpu: str) -> str:
-        spends = [spend for spend in self.statement.spends if spend.gpu == gpu]
+        spends = [spend for spend in self.statement.spends + self.unpriced if spend.gpu == gpu]
         rows = {str(day): gpus for day, gpus in self._daily(spends, in_use=True).items()}
         if hourly := self.statement.hourly_gpus.get(gpu):
             times = (f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%dT%H:%MZ}" for time_s in hourly)
@@ -161,7 +162,8 @@ def read_billed(bills: Paths, gpu: str | None) -> Billed:
         names = listed(list(map(shown, unpriced)))
         message = f"the bill gives no price for {names}, so it is no offer; add it with your own"
         notices.append(Notice("check_offer", message))
-    return Billed(replace(statement, spends=priced), tuple(notices))
+    others = tuple(spend for spend in spends if spend.name in unpriced)
+    return Billed(replace(statement, spends=priced), tuple(notices), others)
 
 
 def bill_plan(stem: str, given: Mapping[str, Any]) -> tuple[str, dict[str, str], Billed]:
