@@ -290,3 +290,30 @@ def test_names_stay_text_and_become_distinct(plan):
 def test_bad_flags(plan, options, message):
     path = plan({"chat": [1, 1], "code": [1, 1]}, {"cloud": DEFAULT_CLOUD})
     assert message in refusal(gpuplan.export, path, **{"to": "keda"} | options)
+
+
+def test_the_rule_has_room_for_a_required_scenario(plan):
+    twice = {"x": {"traffic_factor": 2, "required": True}}
+    path = plan({"chat": [40, 40]}, {"cloud": DEFAULT_CLOUD, "buy": HELD}, scenarios=twice)
+    result = gpuplan.export(path, to="keda")
+    # Twice the traffic needs eight. With that room, the rule keeps five for 40 at a target of 90%.
+    assert result.objects[0]["spec"]["maxReplicaCount"] == 8
+    assert result.monthly_cost == approx((2 * 1.5 + 3 * 4) * 730)
+    path = plan({"chat": [15, 15]}, {"cloud": DEFAULT_CLOUD, "buy": HELD}, scenarios=twice)
+    result = gpuplan.export(path, to="hpa")  # only the scenario rents
+    assert limits(result) == {"chat": (2, 2, 3)} and result.monthly_cost == approx(2 * 1.5 * 730)
+
+
+def test_pools_with_shares_of_their_own_still_outlast_a_required_failure(plan):
+    down = {"x": {"failed_gpus": 1, "required": True}}
+    path = plan({"a": [8, 8], "b": [8, 8]}, {"cloud": DEFAULT_CLOUD, "buy": HELD}, scenarios=down)
+    assert sorted(limits(gpuplan.export(path, to="keda")).values()) == [(1, 1, 1), (1, 1, 2)]
+
+
+def test_the_query_allows_for_load_that_a_serverless_provider_takes_first(plan):
+    first = CLOUD | {"kind": "serverless", "price_per_gpu_hour": 1, "max_gpus": 4}
+    path = plan({"chat": [80, 80]}, {"first": first, "cloud": DEFAULT_CLOUD}, policy=LOOSE)
+    result = gpuplan.export(path, to="keda")
+    # Its pods count a load of 4, and (4 + 0.8) / 0.8 gives the six that were billed.
+    assert result.monthly_cost == approx((4 * 1 + 6 * 4) * 730)
+    assert " + 0.8," in hpa_loop.query_of(result.objects[0])

@@ -120,6 +120,17 @@ def described_rules(problem: Problem, schedule: Schedule, offer: Offer) -> dict[
     return rules
 
 
+def idle_rule(problem: Problem, schedule: Schedule, part: Serving) -> Rule:
+    """The load rule, for a rental that this schedule never reaches."""
+    pool, none = schedule.as_served(problem.pool(part.pool.name)), np.zeros(problem.buckets)
+    idle, terms = (
+        Serving(pool, pool.config(part.config.name), part.offer, none, none),
+        problem.autoscaler or Autoscaler(),
+    )
+    before = capacity_before(problem, schedule, idle)
+    return Scaled(idle, terms, problem, before, 1).rule("hpa", terms.targets[0])
+
+
 def load_share(part: Serving, share: Floats) -> float:
     """A share of each bucket's load, as a share of the pool's whole load."""
     return float(share @ part.config.replicas / (part.config.replicas.sum() or 1))

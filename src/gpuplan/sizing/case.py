@@ -50,6 +50,11 @@ def prefill_name(pool: str) -> str:
     return f"{pool} (prefill)"
 
 
+def whole_name(pool: str, pools: Iterable[str]) -> str:
+    """The pool that this one reads the prompts of, where it is split; or else itself."""
+    return next((name for name in pools if prefill_name(name) == pool), pool)
+
+
 @dataclass(frozen=True)
 class Workload:
     """A pool, with its traffic."""

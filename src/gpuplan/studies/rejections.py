@@ -96,6 +96,7 @@ def nearest_miss(problem: Problem) -> str:
             return f"no fleet within {key} serves the load; loosen that, or add an offer"
     usable = [o for o in problem.offers if problem.users(o) and problem.available(o)]
     most_gpus = {o.name: useful_nodes(problem, o) * o.gpus_per_node for o in usable if o.fixed}
+    most_gpus = most_gpus if problem.signed_gpus is None else dict(problem.signed_gpus)
     largest = with_rentals(replace(problem, autoscaler=None), most_gpus).schedule
     unmet = largest.unmet
     if not unmet and problem.limits != Limits():

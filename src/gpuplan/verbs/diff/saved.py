@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gpuplan.sizing.case import prefill_name
+from gpuplan.sizing.case import whole_name
 from gpuplan.verbs.saved_decision import Part
 
 Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
@@ -100,5 +100,4 @@ class Saved(Part):
     warnings: list[Warning]
 
     def whole(self, pool: str) -> str:
-        """The pool that this one reads the prompts of, where it is split; or else itself."""
-        return next((name for name in self.pools if prefill_name(name) == pool), pool)
+        return whole_name(pool, self.pools)

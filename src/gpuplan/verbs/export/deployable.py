@@ -4,8 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
+from gpuplan.billing.autoscaler import idle_rule
+from gpuplan.billing.dispatch import shared_out
 from gpuplan.billing.schedule import Schedule
-from gpuplan.core.fleet import Autoscaler, Problem
+from gpuplan.core.fleet import Autoscaler, Fleet, Problem
 from gpuplan.core.offers import STARTUP_DELAY_S, Offer
 from gpuplan.core.rule import RuleKind
 from gpuplan.core.units import duration, listed
@@ -13,6 +15,7 @@ from gpuplan.decision.assumptions import assumptions
 from gpuplan.decision.assurance import assurance
 from gpuplan.decision.options import option_of
 from gpuplan.decision.result import Curves, Decision, Option
+from gpuplan.optimise.priced import Priced
 from gpuplan.proof.prove import prove
 from gpuplan.sizing.case import Case
 from gpuplan.studies.rejections import nearest_miss
@@ -44,6 +47,16 @@ class Billed(NamedTuple):
         assert self.decision.curves.schedule is not None
         return self.decision.curves.schedule
 
+    @property
+    def fleet(self) -> Fleet:
+        return Fleet(self.best.fixed_gpus, self.best.rental_order)
+
+    @property
+    def at_most(self) -> Schedule:
+        """Over the required scenarios as well as the traffic."""
+        problem = self.problem
+        return shared_out(problem.with_required, self.fleet) if problem.required else self.schedule
+
 
 def as_decided(case: Case, decision: Decision, best: Option) -> Billed:
     """With the decision's splits made and its fixed GPUs settled."""
@@ -60,12 +73,38 @@ def deployable(billed: Billed, plain_hpa: bool, wakes: Collection[str]) -> Bille
     """Chosen, billed and replayed again until nothing stands in the way. `wakes` has the pools
     whose demand can be seen while they have no replica."""
     while not billed.decision.why_no_answer:
+        billed = _with_room(billed)
         case, changes = _mended(billed, plain_hpa, wakes)
         if not changes:
             break
         assert len(billed.changes) < _MOST_CHANGES  # each is made once, or once for an offer
         billed = Billed(case, _again(case, billed.decision), (*billed.changes, *changes))
     return billed._replace(changes=tuple(dict.fromkeys(billed.changes)))
+
+
+def _with_room(billed: Billed) -> Billed:
+    """Billed with each maximum raised to what a required scenario needs. A rule that is tuned to
+    the traffic stops at its peak, and an offer that only a scenario needs has no rule at all."""
+    problem, schedule, decision = billed.problem, billed.schedule, billed.decision
+    if not problem.required or any(d.offer and not d.rule for d in deployments(problem, schedule)):
+        return billed  # one that lacks rules is given them first
+    rules, raised = {name: dict(each.rules) for name, each in schedule.scaling.items()}, False
+    for part in billed.at_most.serving:
+        if not part.offer.fixed and part.offer.kind != "serverless":
+            own, most = rules.setdefault(part.offer.name, {}), int(part.replicas.max())
+            rule = own.get(part.pool.name) or idle_rule(problem, schedule, part)
+            if most > rule.max_replicas or part.pool.name not in own:
+                own[part.pool.name], raised = replace(rule, max_replicas=most), True
+    if not raised:
+        return billed
+    problem = replace(problem, rules=rules)
+    priced = replace(Priced.of(problem, billed.fleet), strategy=billed.best.strategy)
+    curves = replace(decision.curves, problem=problem, schedule=priced.schedule)
+    decision = replace(decision, best=option_of(problem, priced), curves=curves)
+    change = (
+        "a required scenario needs more replicas than the traffic does, so the rule allows them"
+    )
+    return Billed(billed.case, decision, (*billed.changes, change))
 
 
 def _again(case: Case, decision: Decision) -> Decision:
@@ -89,7 +128,8 @@ def _again(case: Case, decision: Decision) -> Decision:
 def _mended(billed: Billed, plain_hpa: bool, wakes: Collection[str]) -> tuple[Case, list[str]]:
     """The case without what stands in the way, and the reason for each change."""
     case, problem, schedule, changes = billed.case, billed.problem, billed.schedule, []
-    users = (fixed_users(problem, schedule, name) for name in schedule.fixed_gpus)
+    at_most = billed.at_most
+    users = (fixed_users(problem, at_most, name) for name in schedule.fixed_gpus)
     if any(len({part.pool.name for part in each}) > 1 for each in users):
         case = _with_own_shares(billed)
         changes.append(
@@ -150,4 +190,13 @@ def _with_own_shares(billed: Billed) -> Case:
     for each in case.workloads:
         own = {share.name for share, pool in shares.items() if pool == each.name}
         case = case.having(replace(each, offers=(rented & (each.offers or rented)) | own))
-    return replace(case, offers=(*case.offers, *shares), signed_gpus=signed)
+    # Each share is counted twice, so a failure must take the second count away too.
+    twice = {s.gpu: sum(signed[o.name] for o in shares if o.gpu == s.gpu) for s in shares}
+    scenarios = tuple(
+        replace(
+            each, failed_gpus=each.failed_gpus and each.failed_gpus + twice.get(each.gpu or "", 0)
+        )
+        for scenario in problem.required
+        for each in problem.by_gpu(scenario)
+    )
+    return replace(case, offers=(*case.offers, *shares), signed_gpus=signed, scenarios=scenarios)

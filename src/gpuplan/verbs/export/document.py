@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml.representer import SafeRepresenter
 
 from gpuplan.core.fleet import Autoscaler
-from gpuplan.core.units import attained, duration, figure, listed, money, percent, plural
+from gpuplan.core.units import attained, duration, figure, listed, money, percent, plural, term
 from gpuplan.plan.file.write import yaml_lines
 from gpuplan.report.decision.answer import recommendation
 from gpuplan.report.document import Document, Verbatim
@@ -67,6 +67,12 @@ def notes(
             f"same fixed GPUs, and renting from {listed([*billed.best.renting]) or 'no offer'}, "
             f"the best rules that can be deployed cost {cost} a month in all.{other}"
         )
+    for offer in (decision.gpu_offers[each.offer] for each in decided.best.signed):
+        if offer.lead_time_s:
+            yield (
+                f"The new GPUs of {offer.name} arrive {term(offer.lead_time_s)} after the order, "
+                "and this file counts on them. Until then, export a plan without them."
+            )
     sure = decision.assurance
     assert sure is not None
     step = f" To be surer, {sure.next_step}." * bool(sure.next_step)
@@ -93,16 +99,18 @@ def notes(
 
 
 def served_elsewhere(billed: Billed, name: str) -> Iterator[str]:
-    for part in billed.schedule.serving:
+    at_most = billed.at_most
+    for part in at_most.serving:
         if part.pool.name == name and part.offer.kind == "serverless":
-            warm = billed.best.renting[part.offer.name].minimum_gpus or part.offer.warm_gpus
+            renting = billed.best.renting.get(part.offer.name)
+            warm = (renting and renting.minimum_gpus) or part.offer.warm_gpus
             yield (
                 f"The provider scales {part.offer.name}; set there {plural(warm, 'warm GPU')} in "
                 f"all, up to {plural(part.replicas.max(), 'replica')} of {part.config.name}, and "
                 f"an idle timeout of {duration(part.offer.idle_timeout_s)}."
             )
-    for hosted in (part for part in billed.schedule.hosted if part.pool.name == name):
-        yield f"Your router must send to {hosted.api.name} what no GPU of yours serves."
+    for hosted in (part for part in at_most.hosted if part.pool.name == name):
+        yield f"Your router must send to {hosted.api.name} what no GPU of yours serves of {name}."
     if wait_s := billed.decision.pools[name].deadline_s:
         yield f"Your own queue must hold its work for idle GPUs, up to {duration(wait_s)}."
 
@@ -134,6 +142,11 @@ def _of_deployment(billed: Billed, metric: Metric) -> Iterator[str]:
             f"{figure(each.replicas_before)} of its replicas. The tolerance is then of its own "
             "replicas alone, so it follows the load more closely than was billed."
         )
+    if metric.unseen:
+        yield (
+            "Your pods do not count what the provider serves, so that is taken to be at its most, "
+            "which may keep more replicas in quiet hours than were billed."
+        )
     if rule.target_requests is not None:
         return
     margin = decision.pools[each.pool].burst_factor
@@ -159,6 +172,8 @@ def _to_set(billed: Billed, to: Target, found: Sequence[Deployment]) -> Iterator
         offer = billed.problem.offer(name)
         limits = [f"keep {plural(offer.warm_gpus, 'GPU')} warm"] * bool(offer.warm_gpus)
         limits += [f"allow at most {offer.max_gpus} GPUs"] * (offer.max_gpus is not None)
+        if (spot := offer.interruptions) and spot.fallback:
+            limits.append(f"replace an interrupted node from {spot.fallback}")
         release = f"release an empty node after {duration(rule.node_release_delay_s)}"
         yield (
             f"For {name}, have the node autoscaler {listed([release, *limits])}. A new replica "

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuplan.billing.schedule import Schedule
 from gpuplan.core.fleet import Problem
 from gpuplan.core.load import Floats, Grid, Load, round_up
 from gpuplan.core.units import MONTH_HOURS
@@ -23,6 +24,7 @@ class Metric(NamedTuple):
     traffic: Load  # of the observed buckets
     busiest: bool  # whether each bucket was sized for its busiest step
     error: LoadError
+    unseen: float  # the most load that a serverless provider takes first, where no pod counts it
 
     def load(self, window_s: float, busiest: bool = False) -> str:
         """Empty, and never zero, where the series are missing."""
@@ -44,10 +46,13 @@ class Metric(NamedTuple):
         each = 1.0 if rule is None else rule.target_requests or rule.target
         if rule is not None and rule.target_requests is not None:
             query = joined("+", [self.counters.gauge("running"), self.counters.gauge("waiting")])
+            less = (before - self.unseen) * each
         else:
             query = self.load(self.counters.window_s, self.busiest)
-        if before:
-            query = call("clamp_min", f"{call('', query)} - {number(before * each)}", "0")
+            less = before * each - self.unseen
+        if less:
+            sign = "-" if less > 0 else "+"
+            query = call("clamp_min", f"{call('', query)} {sign} {number(abs(less))}", "0")
         return query, each
 
 
@@ -67,7 +72,17 @@ def metric_of(billed: Billed, deployment: Deployment, counters: Counters) -> Met
     short = max(float((needed[heavy(needed)] / seen[heavy(needed)]).max()), 1.0)
     formula = formula.times(short)
     error = _error(billed.problem, deployment, needed, seen * short, formula.exact)
-    return Metric(deployment, counters, formula, traffic, peaks is not None, error)
+    unseen = 0.0 if counters.in_gpus else _unseen(billed.schedule, deployment)
+    return Metric(deployment, counters, formula, traffic, peaks is not None, error, unseen)
+
+
+def _unseen(schedule: Schedule, of: Deployment) -> float:
+    share: Floats | float = 0.0
+    for part in (part for part in schedule.serving if part.pool.name == of.pool):
+        if part.offer.name == of.offer:
+            return float(np.max(share * part.config.replicas))
+        share = share + part.share * (part.offer.kind == "serverless")
+    return 0.0
 
 
 def _error(

@@ -15,7 +15,7 @@ from gpuplan.decision.decide import decide
 from gpuplan.plan.file.document import load
 from gpuplan.readers.prometheus.names import parse_engine
 from gpuplan.readers.prometheus.queries import parse_selector
-from gpuplan.sizing.case import Case, prefill_name
+from gpuplan.sizing.case import Case, prefill_name, whole_name
 from gpuplan.verbs.decide import with_case
 from gpuplan.verbs.export import alerts, document, names, scalers
 from gpuplan.verbs.export.deployable import SHORTEST_RATE_S, Billed, as_decided, deployable
@@ -178,7 +178,7 @@ def _named(found: list[Deployment], name: str | None) -> list[Deployment]:
 
 def _counters(billed: Billed, pool: str, found: list[Deployment], asked: _Asked) -> Counters:
     workload, query = billed.case.workload(pool), asked.demand_query
-    decode = pool.removesuffix(prefill_name("")) if workload.is_prefill else pool
+    decode = whole_name(pool, billed.decision.pools)
     split = workload.is_prefill or workload.split is not None
 
     def selector(name: str) -> str:
