@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bill_samples import aws, covered, focus, storage, unused
-from helpers import CLOUD, codes, refusal, table, warned
+from helpers import BUY, CLOUD, codes, refusal, table, warned
 
 import gpuplan
 from gpuplan.verbs.render import render
@@ -360,3 +360,81 @@ def test_an_idle_pool_and_a_fleet_that_costs_nothing(decide, write):
     assert (woken.actions[0].kind, woken.passed) == ("add_capacity", False)
     free = decide(pools, {"reserve": RESERVE | {"held": {"gpus": 10, "price_per_gpu_hour": 0}}})
     assert "costs nothing" in refusal(gpuplan.track, free, traffic=came)
+
+
+def stated(file, **others):
+    return {"traffic": str(file), "configs": {"c": {"gpu": "H100", "goodput_rps": 10}} | others}
+
+
+def advice(tracked):
+    return [(each.kind, each.gpus, each.monthly_saving) for each in tracked.actions]
+
+
+@pytest.mark.parametrize("spike", [False, True])
+def test_gpus_that_a_scenario_or_a_spike_needs_are_not_let_lapse(decide, write, spike):
+    came = traffic(write, "t.csv", 40, 40)
+    then, more = came, {"scenarios": {"x": {"traffic_factor": 2, "required": True}}}
+    if spike:
+        then = write("then.csv", came.read_text().replace(",144000,", ",288000,", 1))
+        span = {"start": "2026-03-02T00:00Z", "end": "2026-03-02T01:00Z", "every": "1y"}
+        more = {"spikes": {"x": span}}
+    decision = decide({"p": stated(then)}, {"reserve": RESERVE}, **more)
+    assert decision.best.fixed_gpus == {"reserve": 8}
+    assert advice(gpuplan.track(decision, traffic=came)) == [("nothing", None, None)]
+
+
+def test_configs_that_serve_nothing_are_still_fallen_back_on_and_size_the_spare(decide, write):
+    wide = {"gpu": "H100", "gpus_per_replica": 2, "goodput_rps": 1}
+    came = traffic(write, "t.csv", 40, 40, days=1)
+    pool = stated(came, wide=wide, small={"gpu": "L4", "goodput_rps": 5})
+    decision = decide(
+        {"p": pool},
+        {"cloud": CLOUD | {"gpu": "L4"}, "reserve": RESERVE},
+        scenarios={"x": {"traffic_factor": 2, "required": True}},
+        policy={"headroom_replicas": 1},
+    )
+    assert decision.best.fixed_gpus == {"reserve": 6}
+    # Four serve, as before, so 20 more requests a second need four L4s.
+    tracked = gpuplan.track(decision, traffic=traffic(write, "more.csv", 60, 60, days=1))
+    assert tracked.causes.traffic == pytest.approx(4 * 4 * 730)
+
+
+def test_an_idle_pool_of_gpus_that_wakes_is_not_served_for_nothing(decide, demand):
+    decision = decide(demand([2, 2], name="a") | demand([0, 0], name="b"), {"reserve": RESERVE})
+    assert gpuplan.track(decision, traffic={"a": "a.csv", "b": "a.csv"}).unmet_share == 0.5
+
+
+def test_each_commitment_lapses_at_its_own_price_and_date(decide, write):
+    dear = RESERVE | {"held": {"gpus": 2, "price_per_gpu_hour": 5, "remaining": "73d"}}
+    pools = {"p": stated(traffic(write, "then.csv", 40, 40))}
+    decision = decide(pools, {"reserve": dear | {"lead_time": "73d"}})
+    tracked = gpuplan.track(decision, traffic=traffic(write, "t.csv", 20, 20))
+    savings = [pytest.approx(2 * price * 730) for price in (5, 2.5)]
+    assert advice(tracked) == [("let_lapse", 2, saving) for saving in savings]
+    assert [each.by for each in tracked.actions] == [str(day(73)), str(day(73 + 365))]
+
+
+def test_commitments_that_share_an_account_lapse_at_their_own_prices(decide, write):
+    cheap = RESERVE | {"price_per_gpu_hour": 1, "max_gpus": 2}
+    pools = {"p": stated(traffic(write, "then.csv", 40, 40))}
+    decision = decide(pools, {"cheap": cheap, "reserve": RESERVE})
+    rows = [aws("p5.4xlarge", 96, 48 + 120, 24 * n, **covered("ri")) for n in range(7)]
+    came = traffic(write, "t.csv", 20, 20)
+    tracked = gpuplan.track(decision, bill=write("focus.csv", focus(rows)), traffic=came)
+    assert advice(tracked) == [
+        ("let_lapse", 2, pytest.approx(2 * price * 730)) for price in (1, 2.5)
+    ]
+
+
+def test_no_bill_is_as_planned_under_a_decision_that_did_not_hold(saved, write):
+    failed = json.loads(Path(saved).read_text()) | {"nearest_miss": "chat fails its replay"}
+    paid = bill(write, cloud=(36, 4), reserve=(96, 2.5))
+    (action,) = gpuplan.track(write("failed.json", json.dumps(failed)), bill=paid).actions
+    assert action.kind == "look" and "chat fails its replay" in action.message
+
+
+def test_rent_while_an_order_is_on_its_way_is_not_put_down_to_the_autoscaler(decide, write):
+    came, late = traffic(write, "t.csv", days=1), BUY | {"max_gpus": 4, "lead_time": "3mo"}
+    decision = decide({"p": stated(came)}, {"cloud": CLOUD, "buy": late})
+    tracked = gpuplan.track(decision, bill=bill(write, 1, cloud=(132, 4)), traffic=came)
+    assert (tracked.actions[0].kind, tracked.actions[0].offer) == ("look", "buy")

@@ -16,7 +16,7 @@ class KeptPool:
     cache_hit_rate: float | None
     offers: tuple[str, ...] | None  # that it may use; None for all
     replayed: bool  # so that its margin covers its bursts; else its busiest steps are sized for
-    configs: Mapping[str, Kept]  # those that serve
+    configs: Mapping[str, Kept]  # those that serve, or that it falls back on
 
 
 def in_use(workload: Workload, best: Priced) -> list[Candidate]:
@@ -29,12 +29,14 @@ def kept_pools(case: Case, sizing: Sizing, best: Priced) -> dict[str, KeptPool]:
     for workload in case.workloads:
         name, load = workload.name, workload.traffic.load.on(sizing.grid)
         candidates = in_use(workload, best)
+        rented = (each.config for each in best.fleet.rentals.get(name, ()))
+        kept = [*candidates, *map(workload.candidate, filter(None, rented))]
         results, load = sizing.pools[name].configs, replace(load, observed=sizing.observed)
         pools[name] = KeptPool(
             *load.mean_lengths(),
             load.cache_hit_rate,
             None if workload.offers is None else tuple(sorted(workload.offers)),
             any(each.calibrate for each in candidates),
-            {c.name: Kept.of(c.capacity, load, results[c.name].goodput_rps) for c in candidates},
+            {c.name: Kept.of(c.capacity, load, results[c.name].goodput_rps) for c in kept},
         )
     return pools

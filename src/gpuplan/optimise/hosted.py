@@ -36,7 +36,7 @@ def set_apart(problem: Problem) -> tuple[Problem, Problem]:
     """The problem of the pools that GPUs can serve, and that of the others. Their costs add up."""
     pools = tuple(filter(problem.has_gpus_for, problem.pools))
     others = tuple(pool for pool in problem.pools if not problem.has_gpus_for(pool))
-    on_gpus = replace(problem, pools=pools, apart=others) if others else problem
+    on_gpus = replace(problem, pools=pools, apart=problem.apart + others) if others else problem
     return on_gpus, replace(problem, pools=others, offers=())
 
 

@@ -10,6 +10,8 @@ from gpuplan.core.results import Notice
 from gpuplan.core.units import DAY_S, duration, moment
 from gpuplan.sizing.case import Spike
 
+MUST_BE_SERVED = "must be served"  # by which a saved decision shows such a spike
+
 
 def weigh(
     spikes: Sequence[Spike], grid: Grid, observed: Mask
@@ -30,7 +32,7 @@ def weigh(
                 raise InputError("leaves no ordinary traffic; shorten it, or lengthen every")
         fate = "is left out, and the fleet is not sized for it"
         if spike.every_s:
-            fate = f"must be served, and is costed once in {duration(spike.every_s)}"
+            fate = f"{MUST_BE_SERVED}, and is costed once in {duration(spike.every_s)}"
         span = f"from {moment(start_s, grid.dated)} to {moment(end_s, grid.dated)}"
         notices.append(Notice("spike", f"{spike.name}: the traffic {span} {fate}."))
     kept = ordinary | (shares > 0)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuplan.core.fleet import Autoscaler, Problem
+from gpuplan.core.fleet import Autoscaler, Problem, Scenario
 from gpuplan.core.offers import Held
 from gpuplan.core.units import listed, money, percent, plural, term, unit_price
+from gpuplan.decision.result import Commitment
 from gpuplan.optimise.choose import choose
+from gpuplan.sizing.spikes import MUST_BE_SERVED
 from gpuplan.verbs.track.accounts import accounts
 from gpuplan.verbs.track.matching import Matched
 from gpuplan.verbs.track.period import NEARLY_A_WEEK_S, Period, iso
@@ -28,6 +30,10 @@ class Adviser:
 
     def actions(self) -> list[Action]:
         found, needed = list(self._prices()), self._needed
+        if miss := self._saved.nearest_miss:
+            found.insert(
+                0, Action("look", f"The decision itself did not hold: {miss}.", by=self._now)
+            )
         if needed is None:
             look = Action("look", "Give --traffic, to see whether those GPU-hours were needed.")
             found += [look] * (abs(self._excess) > self._least)
@@ -82,7 +88,9 @@ class Adviser:
         paid = self._paid
         offers = {name: offer for name, offer in self._saved.gpu_offers.items() if name in paid}
         rented = {name: paid[name].excess_gpus for name, offer in offers.items() if not offer.fixed}
-        unseen = [n for n, o in offers.items() if o.kind == "committed" and not paid[n].billed_as]
+        late = {c.offer for c in self._best.commitments if self._on_its_way(c)}
+        awaited = (name for name, o in offers.items() if o.kind == "committed" or name in late)
+        unseen = [name for name in awaited if not paid[name].billed_as]
         if (excess := sum(rented.values())) <= self._least:
             if self._excess < -self._least:
                 why = "fewer GPUs ran than this traffic needs by the decision"
@@ -106,18 +114,33 @@ class Adviser:
             message = f"Change the autoscaler on {name}: it kept more GPUs than {than}."
             yield Action("change_autoscaler", message, name, None, self._now, excess)
 
+    def _on_its_way(self, each: Commitment) -> bool:
+        """Whether it may not have arrived by the first day that is compared."""
+        wait_s, days = self._saved.gpu_offers[each.offer].lead_time_s, self._days
+        arrives = days.end_of(wait_s)
+        return bool(not each.held and arrives and days.hours and arrives > min(days.hours))
+
+    def _price(self, name: str, held: bool = False) -> float:
+        """The offer's own, moved as far as its account's was. Several may share an account."""
+        offer = self._saved.gpu_offers[name]
+        price = offer.held.price_per_gpu_hour if held and offer.held else offer.price_per_gpu_hour
+        own = self._paid.get(name) or self._paid.get(self._twins.get(name, name))
+        if own is None or (actual := own.actual_price_per_gpu_hour or 0) <= 0:
+            return price
+        planned = own.planned_price_per_gpu_hour
+        return price * actual / planned if planned else actual
+
     def _as_held(self, problem: Problem) -> Problem:
         """At the prices that were really paid. The budget is what the decision left of it."""
         offers = []
         for offer in problem.offers:
-            own = self._paid.get(offer.name)
-            if own is None and offer.fixed and offer.name in self._twins:  # they share an account
-                own = self._paid[self._twins[offer.name]]
-            price = own and (own.actual_price_per_gpu_hour or own.planned_price_per_gpu_hour)
-            if price and (gpus := self._best.fixed_gpus.get(offer.name)):
+            price = self._price(offer.name)
+            if gpus := self._best.fixed_gpus.get(offer.name):
+                old = min(offer.held_gpus / gpus, 1)
+                price = old * self._price(offer.name, held=True) + (1 - old) * price
                 offer = replace(offer, held=Held(gpus, price))
-            elif price and price > 0 and own and own.billed_as and not offer.fixed:
-                offer = offer.priced_at(offer.price_per_gpu_hour * price / offer.rate_per_gpu_hour)
+            elif not offer.fixed and price != offer.price_per_gpu_hour:
+                offer = offer.priced_at(price)
             offers.append(offer)
         left = problem.limits.max_capital - sum(each.due_now for each in self._best.commitments)
         limits = replace(problem.limits, max_capital=max(left, 0))
@@ -142,20 +165,37 @@ class Adviser:
             )
             yield Action("commit_more", message, offer.name, gpus, self._now, saving)
 
+    def _required(self, problem: Problem) -> Iterator[Scenario]:
+        """What the fleet was chosen to serve beyond its traffic. A spike is its pool's peak."""
+        saved = self._saved
+        yield from (Scenario(name, **vars(s)) for name, s in saved.scenarios.items() if s.required)
+        if any(n.code == "spike" and MUST_BE_SERVED in n.message for n in saved.assumptions):
+            for pool in problem.pools:
+                for config in pool.configs[:1]:
+                    peak_gpus = saved.pools[pool.name].configs[config.name].peak_gpus or 0
+                    if (factor := peak_gpus / config.gpus_per_replica / config.peak_replicas) > 1:
+                        yield Scenario("spike", factor, (pool.name,), required=True)
+
     def _lapses(self, problem: Problem, monthly_cost: float) -> Iterator[Action]:
+        problem = replace(problem, required=tuple(self._required(problem)))
         for commitment in (each for each in self._best.commitments if each.kind == "committed"):
             offer = problem.offer(commitment.offer)
             assert offer.held is not None
-            rest = replace(offer.held, gpus=offer.held.gpus - commitment.gpus)
+            rest = Held(
+                offer.held.gpus - commitment.gpus, self._price(offer.name, not commitment.held)
+            )
             # It is renewed, if at all, at what it costs now, so that only the lapse is saved.
-            ended = offer.priced_at(rest.price_per_gpu_hour)
+            ended = offer.priced_at(self._price(offer.name, commitment.held))
             ended = replace(ended, held=rest if rest.gpus else None)
             offers = tuple(ended if each is offer else each for each in problem.offers)
             if (after := choose(replace(problem, offers=offers), only_best=True).best) is None:
                 continue
             gpus = offer.held.gpus - after.fleet.fixed_gpus.get(offer.name, 0)
             if gpus > 0 and (saving := monthly_cost - after.monthly_cost) > self._least:
-                end, today = self._days.end_of(commitment.term_s), self._days.today
+                end, today = (
+                    self._days.end_of(self._saved.until_end_s(commitment)),
+                    self._days.today,
+                )
                 if end and today and end < today:  # it was renewed, on a day that is not known
                     end = None
                 message = (

@@ -134,9 +134,10 @@ def _uses(
         if hours > 0:
             running = 1 - sum(spend.unused_gpu_hours for spend in spends) / hours
         if needed is not None and gpus:
-            parts = (part for part in needed.schedule.serving if part.offer.name == name)
-            serving = sum(needed.problem.mean(part.gpus) for part in parts) / gpus
-        ends = (days.end_of(each.term_s) for each in saved.best.commitments if each.offer == name)
+            serving = sum(needed.problem.mean(p.gpus) for p in needed.schedule.on(name)) / gpus
+        ends = (
+            days.end_of(saved.until_end_s(c)) for c in saved.best.commitments if c.offer == name
+        )
         yield name, Use(gpus, running, serving, iso(min(filter(None, ends), default=None)))
 
 

@@ -12,7 +12,7 @@ from gpuplan.billing.bill import Bill, bill
 from gpuplan.billing.dispatch import dispatch
 from gpuplan.billing.schedule import Schedule
 from gpuplan.billing.weekly import can_learn
-from gpuplan.core.fleet import Autoscaler, Fleet, Limits, Problem
+from gpuplan.core.fleet import Autoscaler, Config, Fleet, Limits, Pool, Problem
 from gpuplan.core.load import Load
 from gpuplan.core.offers import HostedApi
 from gpuplan.core.rule import RuleKind
@@ -20,7 +20,7 @@ from gpuplan.core.traffic import Traffic
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.optimise.priced import unmet_share
 from gpuplan.simulation.records import BOTH, PREFILL
-from gpuplan.sizing.case import Candidate, Case, Doubts, Workload, prefill_name
+from gpuplan.sizing.case import Candidate, Case, Doubts, Workload, whole_name
 from gpuplan.sizing.size import Sizing, size
 from gpuplan.verbs.track.period import Hours, by_day
 from gpuplan.verbs.track.saved import Option, Saved
@@ -69,7 +69,10 @@ def rebilled(saved: Saved, traffics: Mapping[str, Traffic], as_planned: bool = F
         limits=Limits(**limits),
         time_zone=next((rule.time_zone for rule in best.rules if rule.windows), "UTC"),
     )
-    problem = (sizing := size(case)).problem
+    # A spare replica is as large as the largest config of the plan, in use or not.
+    every = (each for pool in saved.pools.values() for each in pool.configs.values())
+    sizes = (Config("", c.gpu, c.gpus_per_replica, np.ones(1)) for c in every if c.peak_gpus)
+    problem = replace((sizing := size(case)).problem, apart=(Pool("", tuple(sizes)),))
     if sizing.grid.dated and not can_learn(problem.buckets, saved.bucket_s):
         problem = replace(problem, rules=best.rules_where(lambda rule: bool(rule.windows)))
     busy = {pool.name for pool in problem.pools}
@@ -82,7 +85,7 @@ def rebilled(saved: Saved, traffics: Mapping[str, Traffic], as_planned: bool = F
 def _workload(
     saved: Saved, name: str, traffics: Mapping[str, Traffic], as_planned: bool
 ) -> Workload:
-    whole = next((each for each in traffics if prefill_name(each) == name), name)
+    whole = whole_name(name, traffics)
     pool, kept, role = saved.pools[name], saved.kept_pool(name), BOTH if whole == name else PREFILL
     traffic, configs = _like(traffics[whole], kept, rescaled=as_planned), pool.configs
     candidates = (

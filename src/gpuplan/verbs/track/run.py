@@ -15,7 +15,7 @@ from gpuplan.plan.file.schema import PoolSpec, TableSpec, TrafficSpec
 from gpuplan.plan.pools import open_pool
 from gpuplan.readers.bills.statement import read_bills
 from gpuplan.readers.files import find
-from gpuplan.sizing.case import prefill_name
+from gpuplan.sizing.case import whole_name
 from gpuplan.verbs.arguments import Duration, Number, Paths, path_list, read_from
 from gpuplan.verbs.saved_decision import saved_part
 from gpuplan.verbs.track.compare import compare
@@ -79,7 +79,7 @@ def _date(value: object) -> datetime.date:
 
 
 def _by_pool(saved: Saved, traffic: Paths | Mapping[str, Paths] | None) -> dict[str, list[Any]]:
-    pools = [name for name in saved.pools if name not in map(prefill_name, saved.pools)]
+    pools = [name for name in saved.pools if whole_name(name, saved.pools) == name]
     found: dict[str, list[Any]] = {}
     if isinstance(traffic, Mapping):
         found = {pool: path_list(files) or [] for pool, files in traffic.items()}

@@ -10,6 +10,7 @@ from gpuplan.billing.lines import Line
 from gpuplan.capacity.kept import Kept
 from gpuplan.core.fleet import Autoscaler, Headroom, Rental
 from gpuplan.core.offers import HostedApi, Offer
+from gpuplan.core.results import Notice
 from gpuplan.core.rule import Rule
 from gpuplan.decision.kept_pools import KeptPool
 from gpuplan.decision.result import Commitment
@@ -68,6 +69,14 @@ class Pool(Part):
     configs: dict[str, Config]
 
 
+class Scenario(Part):
+    traffic_factor: Positive
+    pools: tuple[str, ...] | None
+    failed_gpus: int
+    gpu: str | None
+    required: bool
+
+
 class Saved(Part):
     currency: str
     option: Option | None = Field(alias="best")
@@ -80,12 +89,19 @@ class Saved(Part):
     offers: dict[str, Offer | HostedApi]
     replay: dict[str, object]
     kept: dict[str, KeptPool] = {}
+    scenarios: dict[str, Scenario] = {}
+    assumptions: list[Notice] = []
 
     @model_validator(mode="after")
     def _hangs_together(self) -> "Saved":
         kept = ((self.pools[name], each) for name, each in self.kept.items() if name in self.pools)
         if (
             (self.option and not self.offers.keys() >= self.option.offers)
+            or (self.option and not self.gpu_offers.keys() >= self.option.fixed_gpus.keys())
+            or (
+                self.option
+                and any(c.offer not in self.best.fixed_gpus for c in self.best.commitments)
+            )
             or any(offer.gpus_per_node < 1 for offer in self.gpu_offers.values())
             or any(offer.price_per_gpu_hour < 0 for offer in self.gpu_offers.values())
             or any(each.configs.keys() - pool.configs.keys() for pool, each in kept)
@@ -100,10 +116,13 @@ class Saved(Part):
 
     def holding(self, gpus: Mapping[str, int]) -> "Saved":
         """With other numbers of GPUs of some commitments."""
-        more = {name: count - self.best.fixed_gpus.get(name, 0) for name, count in gpus.items()}
-        signed = [
-            replace(c, gpus=max(c.gpus + more.get(c.offer, 0), 0)) for c in self.best.commitments
-        ]
+        left, signed = dict(gpus), []
+        for each in self.best.commitments:  # what was held comes before what was added to it
+            if (count := left.get(each.offer)) is not None:
+                added_to = each.held and each.gpus < self.best.fixed_gpus[each.offer]
+                each = replace(each, gpus=min(each.gpus, count) if added_to else count)
+                left[each.offer] -= each.gpus
+            signed.append(each)
         changes = {"fixed_gpus": {**self.best.fixed_gpus, **gpus}, "commitments": signed}
         return self.model_copy(update={"option": self.best.model_copy(update=changes)})
 
@@ -112,13 +131,19 @@ class Saved(Part):
         return {name: offer for name, offer in self.offers.items() if isinstance(offer, Offer)}
 
     def kept_pool(self, name: str) -> KeptPool:
-        """A decision that keeps none still has each config's goodput at its own lengths."""
-        if name in self.kept:
-            return self.kept[name]
-        pool = self.pools[name]
+        """A config that is not kept still has its goodput at the decision's own lengths."""
+        pool, kept = self.pools[name], self.kept.get(name)
+        rented = {each.config for each in self.best.rented.get(name, ())}
+        in_gpus = pool.layout == "demand_series"
         configs = {
-            label: Kept(None if pool.layout == "demand_series" else config.goodput_rps)
+            label: Kept(None if in_gpus else config.goodput_rps)
             for label, config in pool.configs.items()
-            if config.peak_gpus is not None
+            if config.peak_gpus is not None and (kept is None or in_gpus or label in rented)
         }
-        return KeptPool(None, None, None, None, name in self.replay, configs)
+        kept = kept or KeptPool(None, None, None, None, name in self.replay, {})
+        return replace(kept, configs={**configs, **kept.configs})
+
+    def until_end_s(self, each: Commitment) -> float | None:
+        """From its signing. A term begins when its GPUs arrive."""
+        wait_s = 0 if each.held else self.gpu_offers[each.offer].lead_time_s
+        return None if each.term_s is None else wait_s + each.term_s
