@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gpuplan.core.errors import InputError
 from gpuplan.core.traffic import Traffic
 from gpuplan.plan.file.document import Raw
-from gpuplan.plan.file.schema import PoolSpec
+from gpuplan.plan.file.schema import TrafficSpec
 from gpuplan.plan.file.values import as_list
 from gpuplan.plan.reading import Reading
 from gpuplan.readers.private import is_private
@@ -25,7 +25,11 @@ def read_pools(reading: Reading) -> dict[str, PoolTraffic]:
     for entry, pool in plan.pools.items():
         found = {}
         with reading.at(*keys[entry]):
-            found = open_pool(entry, pool, plan.bucket)
+            spec = pool.traffic or pool.demand
+            assert spec is not None
+            source = open_pool(spec, plan.bucket, in_gpus=pool.demand is not None)
+            parts = source.parts(plan.bucket) if spec.split_by else {}
+            found = {f"{entry}/{label}": part for label, part in parts.items()} or {entry: source}
             if taken := (found.keys() - {entry}) & plan.pools.keys():
                 raise InputError(f"its part {taken.pop()} has another pool's name; rename that")
         sources |= found
@@ -71,16 +75,12 @@ def traffic_flags(pool: Raw, source: TrafficSource, traffic: Traffic) -> tuple[s
     return tuple(words) if all(map(str.isprintable, words)) else ()
 
 
-def open_pool(entry: str, pool: PoolSpec, bucket_s: float | None) -> dict[str, TrafficSource]:
-    spec = pool.traffic or pool.demand
-    assert spec is not None
+def open_pool(spec: TrafficSpec, bucket_s: float | None, in_gpus: bool = False) -> TrafficSource:
     source = TrafficSource.open(spec.files, spec.options, bucket_s)
-    if pool.demand and source.layout != "demand_series":
+    if in_gpus and source.layout != "demand_series":
         raise InputError("needs a series with timestamp and gpus; for requests, use traffic")
-    if pool.traffic and source.layout == "demand_series":
+    if not in_gpus and source.layout == "demand_series":
         raise InputError("this series is already in GPUs; give it as demand, with a gpu")
-    if pool.traffic and source.hidden_peaks:
+    if not in_gpus and source.hidden_peaks:
         raise InputError(source.hidden_peaks)
-    if spec.split_by is None:
-        return {entry: source}
-    return {f"{entry}/{label}": part for label, part in source.parts(bucket_s).items()}
+    return source

@@ -12,7 +12,7 @@ from gpuplan.core.units import HOUR_S
 from gpuplan.hardware.model import Model
 from gpuplan.hardware.replica import Replica
 from gpuplan.plan.file.faults import read_options
-from gpuplan.plan.file.schema import PoolSpec, TrafficSpec
+from gpuplan.plan.file.schema import TrafficSpec
 from gpuplan.plan.file.write import label, yaml_lines
 from gpuplan.plan.pools import open_pool
 from gpuplan.readers.traffic.source import default_bucket_s
@@ -37,7 +37,7 @@ def read_traffic(options: Mapping[str, Any], folder: Path) -> tuple[Traffic, dic
     """The traffic of a command's options as `decide` will read it, and its keys for a plan."""
     spec, files = read_options(TrafficSpec, options), options.get("files")
     with located("--traffic" if files else "--requests-per-day"):
-        source = open_pool("main", PoolSpec.model_construct(traffic=spec), None)["main"]
+        source = open_pool(spec, None)
         traffic = source.read(default_bucket_s([source]) if files else HOUR_S)
     keys = {"files": relative(files, folder)} if files else {}
     keys |= spec.model_dump(include=options.keys() - {"files"})

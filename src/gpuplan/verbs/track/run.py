@@ -11,7 +11,7 @@ from gpuplan.core.traffic import Traffic
 from gpuplan.core.units import listed, parse_increase, parse_positive
 from gpuplan.decision.result import Decision
 from gpuplan.plan.file.faults import read_options
-from gpuplan.plan.file.schema import PoolSpec, TableSpec, TrafficSpec
+from gpuplan.plan.file.schema import TableSpec, TrafficSpec
 from gpuplan.plan.pools import open_pool
 from gpuplan.readers.bills.statement import read_bills
 from gpuplan.readers.files import find
@@ -101,6 +101,5 @@ def _by_pool(saved: Saved, traffic: Paths | Mapping[str, Paths] | None) -> dict[
 def _read(saved: Saved, pool: str, spec: TrafficSpec, factor: float) -> Traffic:
     in_gpus = saved.pools[pool].layout == "demand_series"
     with located("--traffic"):
-        own = PoolSpec.model_construct(**{"demand" if in_gpus else "traffic": spec})  # type: ignore[arg-type]
-        traffic = open_pool(pool, own, saved.bucket_s)[pool].read(saved.bucket_s)
+        traffic = open_pool(spec, saved.bucket_s, in_gpus).read(saved.bucket_s)
     return replace(traffic.map(lambda load: load.scaled(factor)), assumptions=())
