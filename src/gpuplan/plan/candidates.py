@@ -98,6 +98,7 @@ class PoolConfigs:
             gpus = replica_gpus(tested.mixes, gpus if stated else None)
         elif serving := self._running.servings.get((self._entry, label)):
             capacity = Observed(observe(serving, self._slo))
+        self._running.set_size(self._entry, label, gpus)
         replica = server = None
         if model and (sized := self._on_hardware(config, gpus, model, capacity, warnings)):
             capacity, replica = sized, sized.replica
@@ -127,8 +128,6 @@ class PoolConfigs:
         for key, ends, mean in zip(TOKEN_COLUMNS, stated, means, strict=True):
             if not mean:
                 raise InputError(f"a range of lengths needs {key} too; add it")
-            if ends and not math.isclose(mean, ends[1]):
-                raise InputError(f"the traffic has its own {key}; remove the range")
             found.append(ends or (mean, mean, mean))
         return found[0], found[1]
 

@@ -28,6 +28,7 @@ class Running:
     def __init__(self, reading: Reading) -> None:
         self._reading, plan = reading, reading.plan
         self.servings: dict[tuple[str, str], Serving] = {}  # by pool and config
+        self._sizes: dict[tuple[str, str], int] = {}  # the GPUs of a replica, likewise
         self.findings: dict[str, tuple[Finding, ...]] = {}
         self.warnings: list[Notice] = []
         for name, pool in plan.pools.items():
@@ -39,8 +40,14 @@ class Running:
                     self.servings[name, label] = serving
                     found = diagnose([serving], plan.slo_of(pool) or Slo(), ()).findings
                     self.findings[name] = (*self.findings.get(name, ()), *found)
-                    _check_size(serving, config.gpus_per_replica)
                     self.warnings += about(f"{name}.{label}", notices)
+
+    def set_size(self, pool: str, label: str, gpus: int) -> None:
+        """A config that states no size has that of its load tests, which are read later."""
+        if (pool, label) in self.servings and (pool, label) not in self._sizes:
+            self._sizes[pool, label] = gpus
+            with self._reading.at("pools", pool, "configs", label, "metrics"):
+                _check_size(self.servings[pool, label], gpus)
 
     def today(self, offers: Sequence[Offer]) -> tuple[Today | None, tuple[Notice, ...]]:
         if (spec := self._reading.plan.current) is None:
@@ -76,7 +83,7 @@ class Running:
             if repr(config.metrics) not in counted:  # pools may share one service
                 counted.add(repr(config.metrics))
                 up = np.flatnonzero(serving.replicas)
-                gpus = serving.replicas[up] * config.gpus_per_replica
+                gpus = serving.replicas[up] * self._sizes[pool, label]
                 requests = serving.fleet_total(serving["requests"])[up]
                 series.append((up + round(serving.start_s / step_s), np.c_[gpus, requests]))
         shared = reduce(np.intersect1d, (times for times, _ in series))

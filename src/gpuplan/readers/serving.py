@@ -18,7 +18,12 @@ from gpuplan.readers.private import shown_header
 from gpuplan.readers.table import leaf, open_table, words
 from gpuplan.readers.traffic.columns import count_known, is_mean, match_columns, period_s
 from gpuplan.readers.traffic.file import Found, Rows, TrafficFile, among
-from gpuplan.readers.traffic.intervals import read_rows, refuse_repeats, steady_step_s
+from gpuplan.readers.traffic.intervals import (
+    read_rows,
+    refuse_other_steps,
+    refuse_repeats,
+    steady_step_s,
+)
 from gpuplan.readers.traffic.opening import open_files, take_time_columns
 from gpuplan.readers.traffic.options import TrafficOptions
 from gpuplan.readers.traffic.selection import MODELS, REPLICAS, named, text_sql
@@ -52,6 +57,8 @@ def read_serving(
     refuse_repeats(files, times_s, parts, "keep one row for each replica")
     distinct, counts = np.unique(parts, return_counts=True)
     step_s = steady_step_s(files, times_s[parts == distinct[counts.argmax()]], options.step_s)
+    if not options.step_s:
+        refuse_other_steps(files, times_s, rows["origin"] + parts, step_s)
     with located(str(sources[0])):
         Grid.covering(times_s[0], times_s[-1], step_s, files[0].clock.dated)  # for its limits
     warnings = [w for file in files for w in (*file.table.notices(), *file.clock.warnings)]

@@ -76,6 +76,14 @@ def grafana_export(table: Table, options: TrafficOptions) -> Table | None:
     if not (formatted or patterns or queries or options.columns.keys() & {*RATE_ROLES}):
         _check_raw(table, columns, stated)
         return None
+    if sums := [r for r, name in options.columns.items() if summed(table, r, name)[1:]]:
+        fix = f"add up the columns that match with --column '{sums[0]}=NAME*'"
+        raise InputError(f"{table.source}: a dashboard's columns cannot be named as a sum; {fix}")
+    columns = [
+        c
+        for c in columns
+        if c.index in stated or options.columns.get(role_named(c.name) or c.role) != "none"
+    ]
     stated_roles = {c.role for c in columns if c.index in stated}
     columns = [c for c in columns if c.index in stated or c.role not in stated_roles]
     roles = _by_role(table, columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from gpuplan.core.units import (
     percent,
     plural,
 )
-from gpuplan.readers.traffic.columns import basis
+from gpuplan.readers.traffic.columns import HISTOGRAM, basis
 from gpuplan.readers.traffic.coverage import added
 from gpuplan.readers.traffic.file import Rows, TrafficFile, among, joined
 from gpuplan.readers.traffic.options import TOKEN_COLUMNS, naming, option
@@ -43,7 +44,7 @@ def read_intervals(files: Sequence[TrafficFile], bucket_s: float | None) -> Inte
     file, options = files[0], files[0].options
     rows = read_rows(files)
     times_s, parts, aside = rows.pop("time_s"), rows.pop("part"), rows.pop("aside")
-    kept = rows.pop("kept") > 0
+    kept, origins = rows.pop("kept") > 0, rows.pop("origin")
     if not (options.sum_repeats or file.table.sparse):
         fix = f"remove one or, if they are parts of one total, set {option('sum_repeats')}"
         refuse_repeats(files, times_s[kept], parts[kept], fix)
@@ -52,8 +53,14 @@ def read_intervals(files: Sequence[TrafficFile], bucket_s: float | None) -> Inte
     daily = activity and 0.9 < spacings_s.min(initial=np.inf) / DAY_S < 6
     implied_s = DAY_S if daily else bucket_s if len(starts_s) == 1 else None
     step_s = steady_step_s(files, starts_s, options.step_s or implied_s)
+    if not (options.step_s or implied_s):
+        # A tenant's totals may well come at longer intervals, but a rate holds for its whole step.
+        groups = origins if "requests" in rows else origins + parts
+        refuse_other_steps(files, times_s[kept], groups[kept], step_s)
     rows = _as_totals(files, rows, step_s)
     values, notices = _summed(rows, kept, firsts, file.table.sparse)
+    if file.table.sparse and files[1:] and not options.sum_repeats:
+        notices += _overlaps(among(rows, kept), np.c_[times_s, parts][kept], origins[kept])
     if activity:
         Grid.covering(starts_s[0], starts_s[-1], step_s, file.clock.dated)  # for its limits
         index = np.r_[0, np.cumsum(np.round(spacings_s / step_s))].astype(np.int64)
@@ -75,10 +82,11 @@ def _lists_activity(file: TrafficFile) -> bool:
 
 
 def read_rows(files: Sequence[TrafficFile]) -> Rows:
-    """Every row, by time and then part."""
+    """Every row, by time and then part. Its `origin` is the number of its file."""
     roles = sorted({role for file in files for role in file.columns})
-    select = f"SELECT time_s, part, kept, aside, bad, {{}} FROM rows LIMIT {MAX_ROWS + 1}"
-    rows = joined([file.query(select.format(", ".join(sorted(file.columns)))) for file in files])
+    select = "SELECT time_s, part, kept, aside, bad, {} AS origin, {} FROM rows LIMIT {}"
+    each = ((n, file, ", ".join(sorted(file.columns))) for n, file in enumerate(files))
+    rows = joined([file.query(select.format(n, own, MAX_ROWS + 1)) for n, file, own in each])
     if len(rows.pop("bad")) > MAX_ROWS:
         raise InputError(f"{files[0].table.source}: over {MAX_ROWS:,} rows; export a longer step")
     if not (rows["kept"] > 0).any():
@@ -110,12 +118,44 @@ def refuse_repeats(files: Sequence[TrafficFile], times_s: Floats, parts: Floats,
         raise InputError(f"{places}: both start at {moment(time_s, clock.dated)}; {fix}")
 
 
+def refuse_other_steps(
+    files: Sequence[TrafficFile], times_s: Floats, groups: Floats, step_s: float
+) -> None:
+    """Among the others' times, a file or a part with a step of its own would not show."""
+    order = np.argsort(groups, kind="stable")
+    parted = np.split(times_s[order], np.flatnonzero(np.diff(groups[order])) + 1)
+    for own_s in map(np.unique, parted):
+        if len(spacings_s := np.diff(own_s)) >= _NEW_STEP_ROWS:
+            usual_s = float(np.median(spacings_s))
+            steady = np.mean(abs(spacings_s / usual_s - 1) <= JITTER) > 0.8
+            if steady and abs(usual_s / step_s - 1) > 2 * JITTER:
+                raise InputError(
+                    f"{listed(_places(files, own_s[1]))}: some rows come every {duration(usual_s)}"
+                    f", in a series that steps by {duration(step_s)}; export all at the same "
+                    f"times or, if rows are missing, set {option('step', '5m')} to the true step"
+                )
+
+
+def _overlaps(rows: Rows, keys: Floats, origins: Floats) -> list[Notice]:
+    """Where rows for one time are added up unasked, those of files that overlap would be too."""
+    cells = np.nan_to_num(np.column_stack(list(rows.values())))
+    alike = ~np.diff(np.c_[keys, cells], axis=0).any(axis=1) & cells[1:].any(axis=1)
+    twins = int(np.count_nonzero(alike & (np.diff(origins) != 0)))
+    message = f"two files have {plural(twins, 'row')} in common, and both count; if they overlap"
+    return [Notice("possible_duplicates", f"{message}, shorten one")] if twins else []
+
+
 def _as_totals(files: Sequence[TrafficFile], rows: Rows, step_s: float) -> Rows:
     """With rates and means as what they come to in one step."""
     if "gpus" in rows:
         return rows
     bases = {role: basis(role, file.name(role)) for file in files for role in file.columns}
     rows = {r: rows[r] * step_s / per_s if per_s else rows[r] for r, (_, per_s) in bases.items()}
+    # An import leaves out the bounds between its empty buckets, which another file may have.
+    bounds = sorted((m[1], float(m[2]), m[0]) for m in map(HISTOGRAM.fullmatch, rows) if m)
+    for (role, _, lower), (its_role, _, upper) in pairwise(bounds):
+        if role == its_role:
+            rows[upper] = np.where(np.isnan(rows[upper]), rows[lower], rows[upper])
     if "rps" in rows:
         rows["requests"] = rows.pop("rps")
     return rows | {role: rows[role] * rows["requests"] for role, (mean, _) in bases.items() if mean}
@@ -129,15 +169,15 @@ def _summed(rows: Rows, kept: Mask, firsts: Ints, sparse: bool) -> tuple[Rows, l
     idle = ~present & (np.add.reduceat(~np.isnan(load), firsts) > 0)
     totals = {}
     for role, values in rows.items():
-        recorded = not np.isnan(values).all()
+        recorded = not np.isnan(values[kept]).all()
         if role.endswith(("requests", *TOKEN_COLUMNS, "gpus")):
-            values = np.where(np.isnan(values) & (load == 0) & recorded, 0.0, values)
+            values = np.where(np.isnan(values) & (load == 0), 0.0, values)
         elif recorded:  # what is only noted beside the load makes no gap
             values = np.nan_to_num(values)
         else:
             continue
         total = np.add.reduceat(np.where(kept, values, 0.0), firsts)
-        totals[role] = np.where(present | idle, total, np.nan)
+        totals[role] = np.where((present | idle) & recorded, total, np.nan)
     message = (
         f"at {percent(idle.mean())} of the times only other models or tenants have a row, so this "
         "one counts as idle; if it went unrecorded, give it rows with empty cells"

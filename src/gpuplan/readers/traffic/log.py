@@ -90,7 +90,7 @@ def _work(kept: Rows, lengths: Mapping[str, Spread]) -> Rows:
 def _missing_tokens(file: TrafficFile, kept: Rows) -> Iterator[Notice]:
     for role in (role for role in TOKEN_COLUMNS if role in kept):
         if not (known := kept[f"known_{role}"].sum()):
-            yield empty_column(file.name(role))
+            yield from empty_column(file, role)
         elif missing := kept["requests"].sum() - known:
             message = (
                 f"{file.name(role)} is empty or zero for {plural(missing, 'request')}, which are "

@@ -146,5 +146,6 @@ def outcome_doubts(totals: Mapping[str, float]) -> Iterator[Notice]:
         )
 
 
-def empty_column(name: str) -> Notice:
-    return Notice("missing_tokens", f"{name} is empty in every row; fill it in, or state the mean")
+def empty_column(file: TrafficFile, role: str) -> list[Notice]:
+    message = f"{file.name(role)} is empty in every row; fill it in, or state the mean"
+    return [] if getattr(file.options, role) else [Notice("missing_tokens", message)]

@@ -103,9 +103,8 @@ def select(
     settled = {column_index(table, name) for name in options.chosen_by}
     statuses = [] if log is None else named(table, _STATUSES)
     rules = list(_not_to_serve(table, settled, label))
-    sql = {
-        "part": f"hash({', '.join(map(text_sql, parts))}) >> 12" if parts else "0"
-    }  # fits a double
+    whose = map(text_sql, sorted(parts, key=lambda i: leaf(table.header[i])))  # in any file's order
+    sql = {"part": f"hash({', '.join(whose)}) >> 12" if parts else "0"}  # fits a double
     if label is not None:
         sql["label"] = text_sql(label)
     if statuses:
@@ -233,15 +232,17 @@ def left_out_notice(rows: LeftOut, columns: Mapping[Reason, str]) -> Notice:
     return Notice(code, f"{message}; to size them too, set {fix}")
 
 
-def mixture_doubts(table: Table, options: TrafficOptions) -> Iterator[Notice]:
-    """From the first rows: signs that the file is not all one model's work."""
-    models = named(table, MODELS)
-    if any(column_index(table, name) in models for name in options.chosen_by):
-        return
-    for index in models:
-        names = {row[index][:60] for row in table.sample if not TOTAL.fullmatch(row[index])} - {""}
-        if len(names) > 1:
-            fix = f"if they are served apart, set {option('split_by', table.header[index])}"
-            yield Notice("several_models", f"{listed(sorted(names))} are added together; {fix}")
-        if names:
+def mixture_doubts(tables: Sequence[Table], options: TrafficOptions) -> Iterator[Notice]:
+    """From the first rows: signs that the files are not all one model's work."""
+    names, column = set[str](), ""
+    for table in tables:
+        models = named(table, MODELS)
+        if any(column_index(table, name) in models for name in options.chosen_by):
             return
+        for i in models:
+            if own := {row[i][:60] for row in table.sample if not TOTAL.fullmatch(row[i])} - {""}:
+                names, column = names | own, table.header[i]
+                break
+    if len(names) > 1:
+        fix = f"if they are served apart, set {option('split_by', column)}"
+        yield Notice("several_models", f"{listed(sorted(names))} are added together; {fix}")

@@ -28,7 +28,7 @@ def read_series(file: TrafficFile, intervals: Intervals, bucket_s: float) -> Tra
     starts_s, step_s, shape = intervals.starts_s, intervals.step_s, file.options.shape
     empty = [role for role in TOKEN_COLUMNS if np.isnan(intervals.values.get(role, 0)).all()]
     values = {name: column for name, column in intervals.values.items() if name not in empty}
-    warnings = [empty_column(file.name(role)) for role in empty]
+    warnings = [notice for role in empty for notice in empty_column(file, role)]
     if "requests" in values:
         warnings += _doubts(file, values, step_s)
     warnings += intervals.notices

@@ -10,7 +10,7 @@ from gpuplan.core.errors import InputError
 from gpuplan.core.load import Floats, Grid, Load
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
-from gpuplan.core.units import DAY_S, HOUR_S, figure
+from gpuplan.core.units import DAY_S, HOUR_S, figure, percent
 from gpuplan.readers.traffic.clock import utc_offset_s
 from gpuplan.readers.traffic.options import TrafficOptions
 
@@ -43,7 +43,12 @@ def weights(shape: str, grid: Grid, time_zone: str | None) -> Floats:
 def describe(options: TrafficOptions, grid: Grid) -> Traffic:
     """Traffic from a daily total and a shape, on the buckets that the other pools have."""
     assert options.requests_per_day is not None and options.shape is not None
-    share = weights(options.shape, grid, options.time_zone) * grid.bucket_s / DAY_S
+    weight, week = weights(options.shape, grid, options.time_zone), SHAPES[options.shape]
+    share, reached = weight * grid.bucket_s / DAY_S, weight.max() * np.mean(week) / max(week)
+    missed = (
+        f"in the period of the other pools' files its shape reaches only {percent(reached)} of its "
+        "peak, and it is sized for no more; give those a whole week"
+    )
     load = Load(grid, np.ones(grid.count, dtype=np.bool_), options.requests_per_day * share)
     load = load.with_lengths(options.prompt_tokens, options.output_tokens)
     origin = ", from a week of Alibaba's ServeGen traces" * (options.shape in _TRACED)
@@ -63,4 +68,5 @@ def describe(options: TrafficOptions, grid: Grid) -> Traffic:
         peak_bucket_requests=float(load.columns["requests"].max()),
         basis="assumed",
         assumptions=(Notice("assumed_traffic", message),),
+        warnings=(Notice("short_trace", missed),) if reached < 0.99 else (),
     )

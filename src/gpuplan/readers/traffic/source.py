@@ -9,11 +9,11 @@ from gpuplan.core.errors import InputError, located
 from gpuplan.core.load import DEFAULT_BUCKET_S, Grid
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Layout, Traffic
-from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure, percent
+from gpuplan.core.units import HOUR_S, WEEK_S, duration, figure, listed, percent
 from gpuplan.readers.files import Source
 from gpuplan.readers.traffic.clock_changes import refuse_repeated_hours
 from gpuplan.readers.traffic.coverage import gap_warnings
-from gpuplan.readers.traffic.file import TrafficFile
+from gpuplan.readers.traffic.file import TrafficFile, joined
 from gpuplan.readers.traffic.intervals import Intervals, read_intervals
 from gpuplan.readers.traffic.log import read_log
 from gpuplan.readers.traffic.opening import open_files, recognise_traffic
@@ -29,6 +29,9 @@ from gpuplan.readers.traffic.shapes import SHAPES, describe
 MAX_PARTS = 100
 _MAX_SPELLINGS = 100_000
 _COARSE_S = HOUR_S * 1.01
+_STATED = {role: (role, "it") for role in TOKEN_COLUMNS}
+_STATED["cache_hit_rate"] = "cached_tokens", "cached tokens"
+_OF_FILES = ("columns", "date_order", "step_s", "sum_repeats", "drop_repeats", "gap_after_s")
 _SHAPE_HINT = f"{option('shape', 'office_hours')}; the shapes are {', '.join(SHAPES)}"
 
 
@@ -37,6 +40,7 @@ class TrafficSource:
     options: TrafficOptions
     files: Sequence[TrafficFile] = ()  # none for described traffic
     intervals: Intervals | None = None  # for a series
+    remarks: tuple[Notice, ...] = ()  # of the split that made it
 
     @classmethod
     def open(
@@ -86,7 +90,16 @@ class TrafficSource:
         options = self.options
         if not self.files:
             traffic = describe(options, grid or Grid.covering(0, WEEK_S - 1e-3, bucket_s, False))
-            return with_cache_hits(traffic, (), options.cache_hit_rate)
+        else:
+            traffic = self._from_files(bucket_s)
+        if self.layout != "demand_series":
+            stated = options.prompt_tokens, options.output_tokens
+            traffic = traffic.map(lambda load: load.with_lengths(*stated))
+            traffic = with_cache_hits(traffic, self.files, options.cache_hit_rate)
+        return replace(traffic, warnings=(*traffic.warnings, *self.remarks, *self._unused(traffic)))
+
+    def _from_files(self, bucket_s: float) -> Traffic:
+        options = self.options
         if self.intervals is None:
             traffic = read_log(self.files, bucket_s)
             if options.time_zone is None:
@@ -94,19 +107,46 @@ class TrafficSource:
         else:
             with located(str(self.files[0].table.source)):
                 traffic = read_series(self.files[0], self.intervals, bucket_s)
+        # Only now does it show whether the rows that are kept, of any file, have them.
+        twice = [
+            f"{listed([str(file.table.source) for file in self.files])}: {key} is for traffic "
+            f"that lacks {what}; remove it"
+            for key, (column, what) in _STATED.items()
+            if column in traffic.load.columns and getattr(options, key) is not None
+        ]
+        if twice:
+            raise InputError(*twice)
         warnings = (*self._warnings(traffic), *traffic.warnings, *gap_warnings(traffic))
-        traffic = replace(traffic, assumptions=(*self._assumptions(traffic),), warnings=warnings)
-        if self.layout == "demand_series":
-            return traffic
-        stated = options.prompt_tokens, options.output_tokens
-        traffic = traffic.map(lambda load: load.with_lengths(*stated))
-        return with_cache_hits(traffic, self.files, options.cache_hit_rate)
+        return replace(traffic, assumptions=(*self._assumptions(traffic),), warnings=warnings)
+
+    def _unused(self, traffic: Traffic) -> Iterator[Notice]:
+        moot = {
+            "is for files": () if self.files else _OF_FILES,
+            "is for times that are numbers": ["time_unit"]
+            * (not any(file.clock.numeric for file in self.files)),
+            "is for traffic in requests": TOKEN_COLUMNS * (self.layout == "demand_series"),
+            "needs prompt_tokens": ["cache_hit_rate"] * (traffic.load.prompt_tokens is None),
+        }
+        found = [
+            f"{key.removesuffix('_s')} {why}"
+            for why, keys in moot.items()
+            for key in keys
+            if getattr(self.options, key)
+        ]
+        for file in (file for file in self.files[:1] if not file.table.matched):
+            found += [
+                f"the role {role} is not one of a {self.layout.replace('_', ' ')}"
+                for role, name in self.options.columns.items()
+                if name != "none" and role not in ("timestamp", *file.columns)
+            ]
+        yield from (Notice("input_unused", f"{why}, so it is not used; remove it") for why in found)
 
     def _warnings(self, traffic: Traffic) -> Iterator[Notice]:
         found = [notice for file in self.files for notice in file.table.notices()]
         for file in self.files:
             found += file.clock.warnings if file.is_log or file.clock.local else ()
-            found += [*mixture_doubts(file.table, self.options), *file.usage.notices]
+            found += file.usage.notices
+        found += mixture_doubts([file.table for file in self.files], self.options)
         found += check_lengths(self.files[0], traffic)
         yield from dict.fromkeys(found)
         shown_by = {why: name for f in self.files for why, name in f.selection.reasons.items()}
@@ -118,7 +158,7 @@ class TrafficSource:
     def _assumptions(self, traffic: Traffic) -> Iterator[Notice]:
         yield from dict.fromkeys(file.reading() for file in self.files)
         yield from traffic.assumptions
-        for role in TOKEN_COLUMNS:
+        for role in TOKEN_COLUMNS * (self.layout != "demand_series"):
             if (tokens := getattr(self.options, role)) is not None:
                 yield Notice("stated_lengths", f"{role} is {figure(tokens)}, as stated.")
         if filters := filters_in_words(self.options):
@@ -128,9 +168,11 @@ class TrafficSource:
     def parts(self, bucket_s: float | None) -> dict[str, "TrafficSource"]:
         """The traffic of each value in the column that it is split by."""
         column = str(self.options.split_by)
-        select = "SELECT label, count_if(bad) AS bad FROM rows WHERE kept GROUP BY ALL ORDER BY ALL"
-        found = (file.query(f"{select} LIMIT {_MAX_SPELLINGS}")["label"] for file in self.files)
-        labels = sorted({str(label) for each in found for label in each})
+        select = "SELECT label, kept, count_if(bad) AS bad FROM rows WHERE kept OR aside > 0"
+        select += f" GROUP BY ALL ORDER BY ALL LIMIT {_MAX_SPELLINGS}"
+        rows = joined([file.query(select) for file in self.files])
+        if not (labels := sorted(set(map(str, rows["label"][rows["kept"] > 0])))):
+            raise self.files[0].nothing_kept()
         spellings = {label.lower(): label for label in reversed(labels)}
         if len(spellings) > MAX_PARTS:
             raise InputError(
@@ -148,6 +190,10 @@ class TrafficSource:
         blank = parts["unlabelled"].intervals if "" in spellings and len(parts) > 1 else None
         if blank is not None and not any(np.nansum(values) for values in blank.values.values()):
             del parts["unlabelled"]  # an export's rows for its quiet times
+        if lost := sorted({n or "unlabelled" for n in rows["label"] if n.lower() not in spellings}):
+            message = f"no pool is made for {listed(lost)}, where no row is a request to serve now"
+            remark = Notice("input_unused", f"{message}; `gpuplan traffic` says why")
+            parts[min(parts)] = replace(parts[min(parts)], remarks=(remark,))
         return parts
 
     def _check_options(self) -> None:
@@ -155,18 +201,13 @@ class TrafficSource:
         options, file = self.options, self.files[0]
         is_log, step_s = file.is_log, self.intervals.step_s if self.intervals else 0
         coarse = self.layout == "traffic_series" and step_s > _COARSE_S
-        hits_twice = "cached_tokens" in file.columns and options.cache_hit_rate is not None
         unused = {
             "shape is for a traffic series coarser than an hour": options.shape and not coarse,
             "step is for a series": is_log and options.step_s,
             "drop_repeats is for a request log": not is_log and options.drop_repeats,
             "drop_repeats contradicts sum_repeats": options.drop_repeats and options.sum_repeats,
-            "cache_hit_rate is for traffic that lacks cached tokens": hits_twice,
             "gap_after is for a request log": not is_log and options.gap_after_s,
         }
-        for role, index in file.columns.items():
-            if role in TOKEN_COLUMNS and any(row[index] for row in file.table.sample):
-                unused[f"{role} is for traffic that lacks it"] = getattr(options, role)
         if problems := [f"{file.table.source}: {why}; remove it" for why in unused if unused[why]]:
             raise InputError(*problems)
 
