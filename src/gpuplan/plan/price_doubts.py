@@ -5,7 +5,7 @@ from statistics import median
 
 from gpuplan.core.offers import Offer
 from gpuplan.core.results import Notice, about
-from gpuplan.core.slips import ANY_CARD_USD, NEAR_USD, longer_than_an_hour
+from gpuplan.core.slips import ANY_CARD_USD, NEAR_USD, longer_than_an_hour, price_slips
 from gpuplan.core.units import money, plural
 from gpuplan.hardware.catalog import Catalog, example_prices
 from gpuplan.hardware.names import gpu_key
@@ -54,6 +54,8 @@ def price_doubts(plan: Plan, offers: tuple[Offer, ...], catalog: Catalog) -> Ite
         elif price < low and per_node and offer.gpus_per_node > 1:
             message = f"{cash} is very low; {key} is for {node}, and looks like one GPU's price"
             yield Notice("check_units", message)
+        elif price < ANY_CARD_USD[0] and offer.ownership is None:
+            yield from price_slips(offer.name, price, plan.currency, None)
 
 
 def _unit_doubts(spec: OfferSpec, currency: str) -> Iterator[Notice]:

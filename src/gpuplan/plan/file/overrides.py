@@ -8,7 +8,9 @@ from gpuplan.core.errors import InputError, Problems, shown, suggest
 from gpuplan.plan.file.document import NOT_YAML, Document, Key, Raw, compose
 
 _NAMED = ("pools", "offers", "configs")  # their keys are the user's own names
-_SHORT_FOR = {"traffic": "files", "demand": "files", "horizon": "length"}  # given a single value
+# The key that a single value stands for, which setting another beside it must keep.
+_SHORT_FOR = dict.fromkeys(["traffic", "demand", "metrics"], "files")
+_SHORT_FOR |= {"horizon": "length", "autoscaler": "rule", "monthly_cost_per_node": "monthly_cost"}
 
 
 def override(document: Document, overrides: Mapping[str, object]) -> None:
@@ -42,7 +44,8 @@ def _find(plan: Raw, rest: str) -> tuple[Key, Raw, str]:
         if not known and key and key[-1] in _NAMED:
             raise InputError(f"{key[-1]} has no {shown(name)}; {suggest(name, parent)}")
         if not isinstance(inner := parent.get(name, {}), dict):
-            inner = {_SHORT_FOR[name]: inner} if name in _SHORT_FOR else {}
+            is_short = name in _SHORT_FOR and str(inner).lower() != "true"  # the default autoscaler
+            inner = {_SHORT_FOR[name]: inner} if is_short else {}
         parent[name] = inner
         key, parent, rest = (*key, name), inner, rest[len(name) + 1 :]
 

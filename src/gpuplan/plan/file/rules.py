@@ -133,6 +133,8 @@ def _of_scenario(key: Key, scenario: Raw, plan: Raw, catalog: Catalog) -> Iterat
     for name in as_list(scenario.get("pools", [])) if pools else ():
         if isinstance(name, str) and name not in pools:
             yield (*key, "pools"), f"no pool is called '{name}'; {suggest(name, pools)}"
+    if scenario.get("pools") == []:
+        yield (*key, "pools"), "is empty; name a pool, or remove it to mean them all"
     needs = {"pools": "traffic_factor", "gpu": "failed_gpus"}
     yield from offer_rules.unmet_needs(key, scenario, needs)
     meant = str(key[-1]).lower().replace("-", "_").replace(" ", "_")
