@@ -154,3 +154,8 @@ def test_todays_replicas_have_the_size_that_the_load_tests_record():
     pools = {"d": DESCRIBED | {"configs": configs}}
     case = case_of(pools, slo={"ttft": "1s"}, current={"offer": "cloud"})
     assert "the 8 GPUs" in case.assumptions[0].message
+
+
+def test_an_objective_on_a_demand_pool_is_not_passed_over(decide, demand):
+    chat = demand([1, 2])["chat"] | {"slo": {"ttft": "1s"}}
+    assert "slo is not checked" in warned(decide({"chat": chat}, {"cloud": CLOUD}), "input_unused")

@@ -1,6 +1,7 @@
 """A plan and the files that it names, as a `Case`."""
 
 from gpuplan.core.progress import announce
+from gpuplan.core.results import Notice
 from gpuplan.hardware.catalog import Catalog
 from gpuplan.plan.candidates import PoolConfigs
 from gpuplan.plan.file.document import Document
@@ -63,6 +64,11 @@ def read_case(plan: Plan, document: Document, catalog: Catalog) -> Case:
         assumptions=assumptions,
         warnings=(
             *running.warnings,
+            *(
+                Notice("input_unused", f"{name}: its demand is in GPUs, so its slo is not checked")
+                for name, pool in plan.pools.items()
+                if pool.demand and pool.slo
+            ),
             *price_doubts(plan, offers, catalog),
             *market_notices(plan, document.market, offers),
         ),
