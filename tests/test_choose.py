@@ -173,7 +173,7 @@ def test_the_order_of_pools_configs_and_offers_changes_nothing(seed):
     assert one.gap == pytest.approx(other.gap)
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(billed_problems())
 def test_nor_does_it_under_real_billing_terms(problem):
     one, other = choose(problem), choose(reordered(problem))

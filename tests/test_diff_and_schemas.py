@@ -149,13 +149,6 @@ def test_a_renamed_pool_is_no_new_traffic(decide, pool):
     assert (effects.traffic, effects.goodput) == (0, pytest.approx(730 * 3 * 4))
 
 
-def test_a_decision_of_version_1_differs_only_in_what_was_changed():
-    old = ROOT / "tests" / "version_1"
-    same = {"offers.cloud.startup_delay": "0s"}
-    changes = gpuplan.diff(old / "decision.json", gpuplan.decide(old / "plan.yaml", overrides=same))
-    assert {each.name for each in changes.changes} <= {"horizon.net_present_cost"}
-
-
 def test_a_change_of_futures_is_named(saved):
     def horizon(weight):
         futures = {

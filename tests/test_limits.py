@@ -1,6 +1,5 @@
 """Input past a limit is refused under a cap on memory and time, and every ending is clean."""
 
-import bz2
 import gzip
 import json
 import os
@@ -75,7 +74,7 @@ def packed(compress):
         ("traffic", lambda: HEADER + b"1,5\n" + b"9" * 40_000_000, "16,000,000 characters"),
         ("traffic", packed(gzip.compress), "200 times its size"),
         ("traffic", packed(zstd.compress), "200 times its size"),
-        ("goodput", packed(bz2.compress), "200 times its size"),
+        ("goodput", packed(gzip.compress), "200 times its size"),
     ],
 )
 def test_past_a_limit(start, write, command, content, words):

@@ -220,7 +220,7 @@ def test_bad_input_sends_nothing(run, write, flags, message):
     )
     write("series.csv", "timestamp,requests,prompt_tokens,output_tokens\n0,5,500,50\n60,5,500,50\n")
     with serving(api := quick()) as url:
-        done = run("loadtest", url, "-o", "test.json", *flags)
+        done = run("loadtest", url, *flags, *["-o", "test.json"] * ("-o" not in flags))
     assert done.status == 2 and message in done.err and not api.seen
 
 

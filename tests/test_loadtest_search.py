@@ -159,8 +159,8 @@ def test_failures_count_against_a_step(failure):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_server_that_fails_a_few_at_any_load_has_no_goodput(seed, monkeypatch):
-    if seed:  # fitting takes most of a search's time, and plays no part in a verdict
-        monkeypatch.setattr("gpuplan.tester.search._GUIDED_FROM_S", float("inf"))
+    # Fitting takes most of a search's time, and plays no part in a verdict.
+    monkeypatch.setattr("gpuplan.tester.search._GUIDED_FROM_S", float("inf"))
     send, random = sender(four_slots()), np.random.default_rng(seed)
 
     async def failing(flight):

@@ -39,7 +39,9 @@ def test_a_plan_and_a_decision_of_version_1(run):
     # Chat needs 1 and then 3 GPUs, and batch 1 and then 2. Two are held at 3; the rest costs 4.
     assert decision.best.monthly_cost == pytest.approx(730 * (2 * 3 + 3 / 2 * 4))
     saved = VERSION_1 / "decision.json"
-    assert gpuplan.diff(saved, decision).monthly_cost_change == pytest.approx(0)
+    diff = gpuplan.diff(saved, decision)
+    assert diff.monthly_cost_change == pytest.approx(0)
+    assert {each.name for each in diff.changes} <= {"horizon.net_present_cost"}
     # By default three more GPUs start five minutes before the second hour.
     default = gpuplan.decide(VERSION_1 / "plan.yaml", overrides={"horizon": "2mo"})
     change = gpuplan.diff(saved, default).monthly_cost_change
