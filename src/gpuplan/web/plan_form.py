@@ -22,7 +22,7 @@ _KINDS: dict[NumberKind, str] = {
     "percent": r"slo\.error_rate|.*\.(traffic\.cache_hit_rate|ownership\.residual)",
     "quantity": r"slo\.(ttft|tpot|e2e)",
     "number": r".*\.(requests_per_day|traffic\.(prompt|output)_tokens|goodput_rps|gpus_per_\w+|"
-    r"(max|warm_minimum|headroom)_gpus|(max|node)_power_kw|(traffic|burst)_factor)",
+    r"(max|warm_minimum|headroom)_gpus|(max|node)_power_kw|(traffic|burst)_factor|pue)",
 }
 
 
