@@ -24,13 +24,16 @@ pytest: .venv/.installed-dev
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n logical --dist worksteal
 
-# The tests again, with each dependency at its lower bound.
+# The tests again, with each dependency at its lower bound. Two pages quote the example's cost to
+# the dollar, which differs there.
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	sed -nE '/^dependencies/,/^cluster/s/.*"([a-z0-9.-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml \
 		> .venv/oldest/bounds.txt
 	.venv/oldest/bin/$(PIP) --constraint .venv/oldest/bounds.txt --editable '.[dev]'
-	.venv/oldest/bin/pytest -n logical --dist worksteal -W default
+	.venv/oldest/bin/pytest -n logical --dist worksteal -W default \
+		--deselect 'tests/test_docs.py::test_examples[README.md]' \
+		--deselect 'tests/test_docs.py::test_examples[docs/sharing.md]'
 
 bench: .venv/.installed
 	@$(BIN)/python -m compileall -q src
