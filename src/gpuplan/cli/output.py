@@ -1,6 +1,5 @@
 """Where a result goes, in which format, and the exit status that follows."""
 
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
@@ -12,7 +11,7 @@ import typer
 import gpuplan
 from gpuplan.cli.flags import PAIRS, Command, as_mapping, takes
 from gpuplan.core.errors import InputError, located, one_of
-from gpuplan.core.files import as_bytes, check_writable, write_whole
+from gpuplan.core.files import as_bytes, check_writable, replaces_an_input, write_whole
 
 if TYPE_CHECKING:
     from gpuplan.core.results import Result
@@ -58,10 +57,8 @@ def answer(
     result = work(**arguments)
     body, warnings, footer = screen(result, brief) if shows_text else ("", warned(result), "")
     if output is not None:
-        if output.exists() and any(
-            output.samefile(path) for path in result.inputs if os.path.exists(path)
-        ):
-            raise InputError(f"{output}: is an input of this command; write to another file")
+        if refusal := replaces_an_input(output, result.inputs):
+            raise InputError(refusal)
         write_whole(output, render(result, format))
         print(f"Wrote {output}", file=sys.stderr)
     elif format != "text":

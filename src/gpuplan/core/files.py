@@ -91,6 +91,13 @@ def check_writable(path: Path) -> None:
             draft.unlink()
 
 
+def replaces_an_input(path: Path, inputs: Iterable[Path]) -> str | None:
+    """The refusal, if writing `path` would."""
+    if os.path.exists(path) and any(map(path.samefile, filter(os.path.exists, inputs))):
+        return f"{path}: is an input of this command; write to another file"
+    return None
+
+
 def _is_special(path: Path) -> bool:
     """A device or pipe must not be replaced."""
     return path.exists() and not path.is_file()

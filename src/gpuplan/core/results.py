@@ -62,6 +62,9 @@ class Result:
         """Set where the input was valid but nothing meets it."""
         return None
 
+    def warns_of(self, code: str) -> bool:
+        return any(warning.code == code for warning in self.warnings)
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--format json` prints."""
         body = _plain(self)

@@ -294,9 +294,6 @@ class Decision(Grounds, Studies, Answer, Result):
     def cash(self, amount: float) -> str:
         return money(amount, self.currency)
 
-    def warns_of(self, code: str) -> bool:
-        return any(warning.code == code for warning in self.warnings)
-
     @property
     def fails_its_replay(self) -> bool:
         return any(proof.passed is False for proof in self.replay.values())

@@ -42,7 +42,7 @@ def page(result: Replay) -> Document:
 def _headline(result: Replay) -> str:
     kind = "synthetic " * any(pool.synthetic for pool in result.pools.values())
     doubt = "" if all(pool.trusted for pool in result.pools.values()) else ", on a doubtful model"
-    doubt += ", on part of the traffic" * any(w.code == "not_replayed" for w in result.warnings)
+    doubt += ", on part of the traffic" * result.warns_of("not_replayed")
     return (
         f"The replay {'passes' if result.passed else 'FAILS'}{doubt}: "
         f"{attained(result.slo_attainment)} of {plural(result.requests, kind + 'request')} "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuplan.core.errors import InputError
-from gpuplan.core.units import money, plural
+from gpuplan.core.units import plural
 from gpuplan.decision.result import Decision
 from gpuplan.report.decision import first_page, page
 from gpuplan.report.decision.answer import recommendation
@@ -25,7 +25,7 @@ def display(decision: Decision, before: Decision | None, files: UsedFiles) -> st
     first = worded(first_page.blocks(decision), for_the_planner)
     answer: list[Block] = [
         Paragraph(decision.title, "note"),
-        Paragraph(_fleet(decision), "verdict"),
+        Paragraph(recommendation(decision), "verdict"),
         Paragraph(for_the_planner(decision.why_no_answer or "")),
         files.caution(),
         Group(worded(_change(before, decision) if before else (), for_the_planner), id="change"),
@@ -45,20 +45,16 @@ def display(decision: Decision, before: Decision | None, files: UsedFiles) -> st
     return fragment(Group(each, id=id) for id, each in parts.items())
 
 
-def _fleet(decision: Decision) -> str:
-    return recommendation(decision) if decision.summary else "No fleet is good enough."
-
-
 def _cost(decision: Decision) -> str:
     if decision.best is None or decision.summary is None:
         return "No fleet is good enough"
     about = "About " * (decision.best.basis == "estimated")
-    return about + money(decision.best.monthly_cost, decision.currency)
+    return about + decision.cash(decision.best.monthly_cost)
 
 
 def _change(before: Decision, after: Decision) -> Iterator[Block]:
     yield Heading("What your change did", 3)
-    fleets = [_fleet(each) * bool(each.summary) for each in (before, after)]
+    fleets = [recommendation(each) * bool(each.summary) for each in (before, after)]
     if fleets[0] == fleets[1] != "":
         fleets = ["", "the same fleet"]
     sides = zip(("Before, a month", "After, a month"), (before, after), fleets, strict=True)

@@ -16,8 +16,8 @@ from gpuplan.core.load import Floats
 from gpuplan.core.results import Notice
 from gpuplan.hardware.instances import cloud_of, suspect_pattern
 from gpuplan.readers.bills import repeats
-from gpuplan.readers.bills.scan import BillFile, Connection, Layout, database, exact_sum, is_missing
-from gpuplan.readers.database import literal
+from gpuplan.readers.bills.scan import BillFile, Layout, database, exact_sum, is_missing
+from gpuplan.readers.database import Connection, literal
 from gpuplan.readers.numbers import MISSING
 
 FOCUS = Layout(

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from gpuplan.core.errors import InputError
 from gpuplan.core.results import Notice
 from gpuplan.core.units import listed, money, plural
-from gpuplan.readers.bills.scan import BillFile, Connection, Select
+from gpuplan.readers.bills.scan import BillFile, Select
+from gpuplan.readers.database import Connection
 
 _WHAT = ["account", "resource", "sku", "sku_price", "description", "meter", "operation", "region"]
 _WHAT += ["category", "class", "commitment", "status", "reservation", "currency"]

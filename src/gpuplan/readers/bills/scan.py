@@ -11,7 +11,7 @@ import duckdb
 
 from gpuplan.core.errors import InputError, shown
 from gpuplan.core.units import LARGEST_NUMBER
-from gpuplan.readers.database import connect
+from gpuplan.readers.database import Connection, connect
 from gpuplan.readers.numbers import MISSING_SQL, decimal_mark, plain
 from gpuplan.readers.relations import copied, in_place
 from gpuplan.readers.table import Table, leaf
@@ -23,7 +23,6 @@ MONEY_MARK = r"(?:US|[ACS])?\$|[€£¥₹]|\b[A-Z]{3}\b"
 _CALENDAR_S = "946684800 AND 4102444800"  # 2000 to 2100
 _SMALL_BYTES = 1_000_000
 
-Connection = duckdb.DuckDBPyConnection
 # Gives the SQL that groups a file's rows, which have `line`, a column for each role, and ROLE_bad
 # for each number. It returns `line`, `fault` (the role of a bad cell) and `odd` (worth a look).
 Select = Callable[["BillFile", str], str]

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuplan.capacity.next_test import as_typed
 from gpuplan.core.errors import InputError, located
-from gpuplan.core.files import write_whole
+from gpuplan.core.files import replaces_an_input, write_whole
 from gpuplan.core.loadtest import METRICS, Slo
 from gpuplan.core.results import Notice
 from gpuplan.core.traffic import Traffic
@@ -79,9 +79,8 @@ def advise(
     text, notices, miss = _draft(given, path.parent)
     decision = with_case(parse(text, path), {}, decide, None)
     if plan is not None:
-        others = (each for each in decision.inputs if each != path and each.exists())
-        if path.exists() and any(map(path.samefile, others)):
-            raise InputError(f"{path}: is an input of this command; write to another file")
+        if refusal := replaces_an_input(path, (each for each in decision.inputs if each != path)):
+            raise InputError(refusal)
         write_whole(path, text)
     elif (sure := decision.assurance) and sure.loadtest_advice:
         advice = f"Save the plan with -o plan.yaml. {sure.loadtest_advice}"

@@ -26,9 +26,8 @@ def fixed_replicas(problem: Problem, schedule: Schedule) -> Counter[Place]:
     """The replicas that fixed GPUs hold for good. Each goes to the pool that keeps it busiest."""
     found = Counter[Place]()
     left: dict[str, Floats | float] = dict.fromkeys((p.name for p in problem.pools), 1.0)
-    paid = Counter[str]()
-    for name, gpus in schedule.fixed_gpus.items():
-        paid[problem.offer(name).gpu] += gpus
+    types = {problem.offer(name).gpu for name in schedule.fixed_gpus}
+    paid = {gpu: schedule.of_type(problem, gpu)[0] for gpu in types}
     usable = {gpu: float(np.min(problem.usable_gpus(gpu, gpus))) for gpu, gpus in paid.items()}
     used = [part.offer.name for part in schedule.serving if part.offer.fixed]
     for name in dict.fromkeys([*used, *schedule.fixed_gpus]):

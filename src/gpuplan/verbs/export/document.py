@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml.representer import SafeRepresenter
 
 from gpuplan.core.fleet import Autoscaler
-from gpuplan.core.units import attained, duration, figure, listed, money, percent, plural, term
+from gpuplan.core.units import attained, duration, figure, listed, percent, plural, term
 from gpuplan.plan.file.write import yaml_lines
 from gpuplan.report.decision.answer import recommendation
 from gpuplan.report.document import Document, Verbatim
@@ -57,7 +57,7 @@ def notes(
 ) -> Iterator[str]:
     """The comment's paragraphs."""
     decision = billed.decision
-    cost, before = (money(each.best.monthly_cost, decision.currency) for each in (billed, decided))
+    cost, before = (decision.cash(each.best.monthly_cost) for each in (billed, decided))
     yield f"The plan: {recommendation(decided.decision)} It costs {before} a month in all."
     if billed.changes:
         other = " Another number of fixed GPUs may suit them better."
@@ -157,7 +157,7 @@ def _of_deployment(billed: Billed, metric: Metric) -> Iterator[str]:
     if error.exact:
         yield "On the plan's buckets it is exactly the load that was billed."
     else:
-        cost = f", which adds about {money(error.monthly_cost, decision.currency)} a month"
+        cost = f", which adds about {decision.cash(error.monthly_cost)} a month"
         yield (
             "It is fitted to the plan's buckets, where it is never below the load that was billed, "
             f"and above it by {percent(error.mean_excess_share)} on average and "

@@ -1,13 +1,12 @@
 """`loadtest`: what a running server sustains."""
 
 import gc
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 from gpuplan.core.errors import InputError
-from gpuplan.core.files import check_writable
+from gpuplan.core.files import check_writable, replaces_an_input
 from gpuplan.core.units import DAY_S
 from gpuplan.plan.file.faults import read_options
 from gpuplan.tester.client import parse_url
@@ -101,5 +100,5 @@ def _faults(
     if file and file.suffix.lower() not in (".json", ""):
         yield f"{file}: this command writes JSON; name it .json"
     inputs = (source.path for source in (*spec.files, *spec.tests))
-    if file and os.path.exists(file) and any(map(file.samefile, inputs)):
-        yield f"{file}: is an input of this command; write to another file"
+    if file and (refusal := replaces_an_input(file, inputs)):
+        yield refusal

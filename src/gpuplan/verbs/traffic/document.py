@@ -80,5 +80,5 @@ def _sparkline(summary: TrafficSummary) -> str:
 def traffic_csv(summary: TrafficSummary) -> str:
     load = summary.load
     columns = {name: v[load.observed] for name, v in load.columns.items() if name != "residency"}
-    synthetic = summary.basis == "assumed" or "synthetic_data" in (w.code for w in summary.warnings)
+    synthetic = summary.basis == "assumed" or summary.warns_of("synthetic_data")
     return series_csv(load.grid, load.observed, columns, synthetic)
